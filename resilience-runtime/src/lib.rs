@@ -45,6 +45,7 @@ mod alarm;
 mod ambient;
 #[cfg(feature = "axum")]
 pub mod axum;
+mod backoff;
 mod bulkhead;
 mod call;
 mod canonical;

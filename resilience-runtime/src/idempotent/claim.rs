@@ -44,7 +44,7 @@ impl Request {
         policy.check_backlog()?;
         let take_seat = || {
             let until = Moment::now() + policy.0.named.settings.max_wait();
-            policy.0.waiting.seat(self.id, self.fingerprint, until)
+            policy.0.waiting.seat(self.id, self.input_digest(), until)
         };
         // A claim that fails tells what is there, so a read first would only add a round trip.
         let (mut found, mut seat) = (None, None);
@@ -65,7 +65,7 @@ impl Request {
         }
         let mut races = 0;
         while races < MAX_RACES {
-            let decision = machine::decide(found.as_ref(), &self.fingerprint, mode, policy.terms());
+            let decision = machine::decide(found.as_ref(), self, mode, policy.terms());
             *tried_before |= !matches!(decision, Ok(Decision::Claim(None, _)));
             found = match decision.map_err(|reason| reporter.refuse(ErrorKind::Store, reason))? {
                 Decision::Claim(earlier, doubt) => {
@@ -73,7 +73,7 @@ impl Request {
                     let swap = claim.lease.claim().await;
                     claim.ending.take_if(|_| match &swap {
                         Ok(swap) => matches!(swap, Swap::Conflict(_)),
-                        Err(error) => error.is_full(),
+                        Err(error) => !error.may_have_written(),
                     });
                     races += 1;
                     match swap.map_err(|error| policy.store_failed(error))? {

@@ -10,7 +10,8 @@ use tokio::time::{sleep, sleep_until};
 use super::machine::{self, Doubt, Ending, Terms};
 use super::policy::Idempotent;
 use super::record::{Open, Record};
-use crate::clock::{Moment, scale};
+use crate::backoff::Backoff;
+use crate::clock::Moment;
 use crate::event::Event;
 use crate::key_store::{RecordId, Store, StoreError, Swap, Version, Write};
 use crate::policy::Policy;
@@ -18,8 +19,7 @@ use crate::policy::Policy;
 /// An owner renews its lease this many times in one lease.
 const RENEWALS: u32 = 3;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 
 /// Only an owner's own delayed writes make it try again, so this many means a broken store.
 const MAX_CONFLICTS: usize = 16;
@@ -125,7 +125,7 @@ impl Lease {
             sleep_until((until - self.terms.lease + interval).instant()).await;
             if self.renew().await.is_err() {
                 self.report(&"a lease could not be renewed");
-                sleep(LONGEST_PAUSE.min(interval / 2)).await;
+                sleep(BACKOFF.longest.min(interval / 2)).await;
             }
         }
     }
@@ -160,7 +160,7 @@ impl Lease {
     async fn write_patiently(&self, record: &Record, unconfirmed: bool) -> Result<bool, StoreError> {
         let mut written = self.written.lock().await;
         let version = Version::fresh();
-        let (mut pause, mut give_up) = (FIRST_PAUSE, None);
+        let (mut failures, mut give_up) = (0, None);
         loop {
             let error = match self.write(&mut written, version, record, unconfirmed).await {
                 Err(error) if !error.is_full() => error,
@@ -173,8 +173,8 @@ impl Lease {
             if now >= *give_up.get_or_insert(now + self.terms.ttl.max(self.terms.lease)) {
                 return Err(error);
             }
-            sleep(scale(pause, 1.0 - fastrand::f64() / 2.0)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            failures += 1;
+            sleep(BACKOFF.jittered(failures)).await;
         }
     }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::payload::Payload;
 use super::record::{Open, Record, Status};
 use super::request::Request;
-use crate::canonical::Hash;
 use crate::error::Reason;
 use crate::key_store::{Entry, Version};
 
@@ -72,12 +71,12 @@ pub(super) fn unknown_since(open: &Open, entry: &Entry) -> Option<Duration> {
 }
 
 /// What a call does about the entry that it found.
-pub(super) fn decide(entry: Option<&Entry>, fingerprint: &Hash, mode: Mode, terms: Terms) -> Result<Decision, Reason> {
+pub(super) fn decide(entry: Option<&Entry>, request: &Request, mode: Mode, terms: Terms) -> Result<Decision, Reason> {
     let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
     let open = match Record::decode(entry)? {
         Record::Vacant => return Ok(Decision::Claim(None, None)),
         Record::Complete { fingerprint: first, .. } | Record::Open(Open { fingerprint: first, .. })
-            if first != *fingerprint =>
+            if first != request.fingerprint =>
         {
             return Ok(Decision::KeyReused);
         }

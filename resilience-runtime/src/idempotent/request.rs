@@ -10,7 +10,7 @@ use crate::event::Reporter;
 use crate::key_store::RecordId;
 
 /// One call's key and input.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub(super) identity: Arc<Identity>,
     pub(super) id: RecordId,
@@ -30,6 +30,17 @@ impl Request {
         let fingerprint =
             input.finish().map_err(|_| invalid(&"an argument cannot be serialized for the fingerprint"))?;
         Ok(Self { id: identity.id(), identity: Arc::new(identity), fingerprint, input: None })
+    }
+
+    /// Equal for the calls in this process that are duplicates of each other, if their ids are.
+    pub(super) fn input_digest(&self) -> Hash {
+        self.fingerprint
+    }
+
+    /// The record of this call, once it has its outcome.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn completed(&self, outcome: Payload) -> super::record::Record {
+        super::record::Record::Complete { fingerprint: self.fingerprint, outcome }
     }
 
     /// Refuses input that cannot be kept, because nothing could then finish the operation.

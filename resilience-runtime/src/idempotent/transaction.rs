@@ -16,7 +16,7 @@ use super::request::Request;
 use super::waiting::Seat;
 use crate::alarm::within;
 use crate::ambient::remaining;
-use crate::canonical::{Hash, hash_lists};
+use crate::canonical::hash_lists;
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
@@ -55,7 +55,7 @@ pub(crate) struct Transaction<'a, H, DB: Dialect> {
     pub(crate) session: Session<H, DB>,
     policy: &'a Idempotent,
     id: RecordId,
-    fingerprint: Hash,
+    request: Request,
     claim: Version,
     terms: Terms,
     /// Keeps this process's duplicates from taking a connection each, only to wait for our lock.
@@ -71,7 +71,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
     ) -> Result<Begun<'a, H, DB>, Error> {
         policy.check_backlog()?;
         let until = Moment::now() + policy.0.named.settings.max_wait();
-        let (id, fingerprint) = (request.id, request.fingerprint);
+        let id = request.id;
         let (session, seat) = match source.0 {
             Origin::Pool(pool, into_session) => {
                 let seat = wait_for_turn(policy, pool, request, until).await?;
@@ -84,7 +84,8 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             }
             Origin::Borrowed(handle, link) => (Session::new(handle, link), None),
         };
-        let mut transaction = Self { session, policy, id, fingerprint, claim: Version::fresh(), terms, seat };
+        let mut transaction =
+            Self { session, policy, id, request: request.clone(), claim: Version::fresh(), terms, seat };
         let mut lock_wait = until.since(Moment::now());
         if let (None, Some(left)) = (&transaction.seat, remaining()) {
             // A wait that outlived the call would end in an error on the caller's next statement.
@@ -115,7 +116,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
         };
         let mut found = None;
         for _ in 0..MAX_RACES {
-            let earlier = match machine::decide(found.as_ref(), &self.fingerprint, Mode::Refuse, self.terms) {
+            let earlier = match machine::decide(found.as_ref(), request, Mode::Refuse, self.terms) {
                 Ok(Decision::Claim(earlier, _)) => earlier,
                 Ok(Decision::Replay(outcome)) => return Ok(Some(Ok(outcome))),
                 Ok(Decision::Wait) => break,
@@ -168,7 +169,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             return Err(self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason));
         }
         outcome.loss().inspect(|reason| self.policy.reporter().emit(Event::RecordTrouble { reason }));
-        let value = Record::Complete { fingerprint: self.fingerprint, outcome: outcome.clone() }.encode();
+        let value = self.request.completed(outcome.clone()).encode();
         let write = Write { version: Version::fresh(), value: &value, keep: self.terms.ttl, listed: false };
         let (connection, id, claim) = (self.session.connection(), self.id, self.claim);
         let recording = async move {
@@ -239,7 +240,7 @@ async fn wait_for_turn<'a, DB: Dialect>(
     // One function can serve several databases, and the same key in two of them is two operations.
     let database = Arc::as_ptr(&pool.connect_options()).addr().to_be_bytes();
     if let Some(mut seat) =
-        policy.0.waiting.seat(RecordId(hash_lists([[&request.id.0[..], &database]])), request.fingerprint, until)
+        policy.0.waiting.seat(RecordId(hash_lists([[&request.id.0[..], &database]])), request.input_digest(), until)
         && seat.take_turn().await
     {
         return Ok(seat);

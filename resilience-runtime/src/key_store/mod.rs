@@ -161,30 +161,46 @@ impl Swap {
 
 /// A store could not do what was asked.
 #[derive(Debug)]
-pub struct StoreError(Option<Box<dyn StdError + Send + Sync>>);
+pub struct StoreError {
+    /// `None` if the store is full.
+    cause: Option<Box<dyn StdError + Send + Sync>>,
+    may_have_written: bool,
+}
 
 impl StoreError {
     /// A failure after which a write may or may not have taken effect.
     pub fn new(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self(Some(cause.into()))
+        Self { cause: Some(cause.into()), may_have_written: true }
+    }
+
+    /// A failure that certainly wrote nothing, and never will: the request was not sent, or the server
+    /// rejected it. A claim that fails this way needs no clean-up.
+    pub fn unwritten(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self { cause: Some(cause.into()), may_have_written: false }
     }
 
     /// The store has no room for a new id, and wrote nothing.
     #[must_use]
     pub fn full() -> Self {
-        Self(None)
+        Self { cause: None, may_have_written: false }
     }
 
     /// Whether this is [`StoreError::full`].
     #[must_use]
     pub fn is_full(&self) -> bool {
-        self.0.is_none()
+        self.cause.is_none()
+    }
+
+    /// False for [`StoreError::unwritten`] and [`StoreError::full`].
+    #[must_use]
+    pub fn may_have_written(&self) -> bool {
+        self.may_have_written
     }
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &self.cause {
             Some(cause) => cause.fmt(f),
             None => f.write_str("the store has no room for a new key"),
         }
@@ -193,6 +209,6 @@ impl fmt::Display for StoreError {
 
 impl StdError for StoreError {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.as_ref()?.source()
+        self.cause.as_ref()?.source()
     }
 }
