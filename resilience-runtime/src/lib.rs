@@ -91,6 +91,8 @@ pub mod tower;
 #[path = "private/mod.rs"]
 pub mod __private;
 
+#[cfg(feature = "metrics")]
+pub use metrics;
 pub use resilience_macros::{bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
 pub use uuid::Uuid;
 
