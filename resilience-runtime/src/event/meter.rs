@@ -2,7 +2,7 @@
 //!
 //! Keys are kept and handles are not, so a recorder that is installed late, or for one test, is used.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -135,6 +135,10 @@ impl Meter {
 
     fn key(&self, metric: Metric, extra: Extra) -> Key {
         with_recorder(|recorder| describe(recorder, metric));
+        // Not for the gauge that `install` makes, as the recorder and the log may both come after that.
+        if metric != BREAKERS && with_recorder(is_missing) {
+            warn_of_missing_recorder();
+        }
         let subject = (if metric == BODIES { "function" } else { "policy" }, self.name);
         // A breaker and a bulkhead of one name can both refuse as `overloaded`.
         let kind = (metric == REFUSALS).then(|| ("policy_kind", self.kind.map_or("function", PolicyKind::as_str)));
@@ -150,5 +154,22 @@ fn describe(recorder: &dyn Recorder, metric: Metric) {
         BODIES => recorder.describe_histogram(name, Some(Unit::Seconds), help),
         BREAKERS | OCCUPANCY => recorder.describe_gauge(name, None, help),
         _ => recorder.describe_counter(name, None, help),
+    }
+}
+
+/// The facade does not tell. Its stand-in is a static of no size, and an installed recorder of no size
+/// is in a box, whose address is its alignment.
+fn is_missing(recorder: &dyn Recorder) -> bool {
+    size_of_val(recorder) == 0 && std::ptr::from_ref(recorder).addr() != align_of_val(recorder)
+}
+
+fn warn_of_missing_recorder() {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if !WARNED.swap(true, SeqCst) {
+        tracing::warn!(
+            target: "resilience::metrics",
+            event = "no_recorder",
+            "metrics are lost until a recorder is installed: it must be built on `metrics` 0.25, which is `resilience::metrics`"
+        );
     }
 }

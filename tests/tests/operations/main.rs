@@ -7,6 +7,10 @@ mod layers;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod mistakes;
+#[cfg(feature = "metrics")]
+mod own_process;
+#[cfg(feature = "metrics")]
+mod recorders;
 mod reload;
 mod snapshot;
 mod steering;
