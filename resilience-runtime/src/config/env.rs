@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Found;
-use super::option::{kind_named, set};
+use super::option::{check_length, kind_named, set};
 use crate::kind::PolicyKind;
 use crate::options::{Assignment, Layer, Source};
 
@@ -39,6 +39,7 @@ fn assignment(
     let (kind, rest) = parts.split_once("__").ok_or(FORM)?;
     let (name, option) = rest.rsplit_once("__").ok_or(FORM)?;
     let kind = kind_named(kind)?;
+    check_length(name)?;
     let (name, mut layer) = (resolve(kind, name)?, Layer::empty(kind));
     set(&mut layer, &name, option, Some(value))?;
     Ok(Assignment { name, layer, source: Source::Env, origin: None })

@@ -5,11 +5,15 @@ use std::path::Path;
 use serde::de::{Deserialize, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use super::Found;
 use super::tree::Node;
 
 const MAX_BYTES: u64 = 16 << 20;
+
+/// Two are enough for any setting. The parser allows 80, each with a key of 80 parts, which overflows the stack.
+const MAX_BRACKETS: usize = 4;
 
 pub(super) fn read(path: &Path, found: &mut Found) {
     let file = path.display().to_string();
@@ -23,6 +27,10 @@ pub(super) fn read(path: &Path, found: &mut Found) {
     let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let line_of = |offset| line_ends.partition_point(|end| *end < offset);
     let at = |offset| format!("{file}:{}", line_of(offset) + 1);
+    if let Some(offset) = too_deep_at(&text) {
+        let problem = format!("more than {MAX_BRACKETS} brackets are open: nest less, or close an earlier one");
+        return found.complain(Some(&at(offset)), &problem);
+    }
     match DeTable::parse(&text) {
         Ok(table) => tree_of(table.into_inner()).read(&|key| Some(at(key.span().start)), found),
         Err(error) => {
@@ -32,6 +40,19 @@ pub(super) fn read(path: &Path, found: &mut Found) {
             found.complain(Some(&at(offset)), &format!("{line:?} is not valid TOML: {}", error.message()));
         }
     }
+}
+
+fn too_deep_at(text: &str) -> Option<usize> {
+    let mut closers = Vec::new();
+    let too_deep = toml_parser::Source::new(text).lex().find(|token| {
+        match token.kind() {
+            TokenKind::LeftCurlyBracket => closers.push(TokenKind::RightCurlyBracket),
+            TokenKind::LeftSquareBracket => closers.push(TokenKind::RightSquareBracket),
+            kind => drop(closers.pop_if(|closer| *closer == kind)),
+        }
+        closers.len() > MAX_BRACKETS
+    });
+    too_deep.map(|token| token.span().start())
 }
 
 /// Tables are walked here, because serde shows a date or a time as a table whose key has no place.

@@ -8,7 +8,16 @@ use crate::spelling::nearest;
 const ATTRIBUTE_ONLY: [&str; 9] =
     ["name", "on", "when", "when_ok", "per", "priority", "retry_after", "on_unknown", "store"];
 
+/// The search for what a word meant takes over a hundred bytes of memory for each of its own.
+const MAX_WORD: usize = 1024;
+
+/// For a kind, a name or an option.
+pub(super) fn check_length(word: &str) -> Result<(), String> {
+    if word.len() > MAX_WORD { Err(format!("a key is longer than {MAX_WORD} bytes")) } else { Ok(()) }
+}
+
 pub(super) fn kind_named(written: &str) -> Result<PolicyKind, String> {
+    check_length(written)?;
     let kind = PolicyKind::ALL.into_iter().find(|kind| kind.as_str() == written);
     kind.ok_or_else(|| {
         format!("{written:?} is not a kind of policy: {}", suggest(written, &PolicyKind::ALL.map(PolicyKind::as_str)))
@@ -17,6 +26,7 @@ pub(super) fn kind_named(written: &str) -> Result<PolicyKind, String> {
 
 /// Sets `option` in `layer`, which is for the policy `name`.
 pub(super) fn set(layer: &mut Layer, name: &str, option: &str, text: Option<&str>) -> Result<(), String> {
+    check_length(option)?;
     let (kind, rows) = (layer.kind(), layer.table.rows);
     let policy = format!("{kind} `{}`", name.escape_debug());
     let Some(index) = rows.iter().position(|row| row.name == option) else {

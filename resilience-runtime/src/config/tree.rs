@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::Found;
-use super::option::{kind_named, set};
+use super::option::{check_length, kind_named, set};
 use crate::kind::PolicyKind;
 use crate::options::{Assignment, Layer, Source};
 
@@ -41,6 +41,9 @@ impl<K: Borrow<str>> Node<K> {
 
     fn read_policy(&self, kind: PolicyKind, key: &K, locate: Locate<'_, K>, found: &mut Found) {
         let (name, origin): (&str, _) = (key.borrow(), locate(key));
+        if let Err(problem) = check_length(name) {
+            return found.complain(origin.as_deref(), &problem);
+        }
         let Self::Table(options) = self else {
             let problem =
                 format!("{name:?} stands outside a named policy: put it in a table such as `[{kind}.payments]`");

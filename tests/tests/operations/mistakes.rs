@@ -3,7 +3,7 @@ use std::time::Duration;
 use resilience::options::Rate;
 use resilience::{ConfigError, Registry};
 
-use crate::support::{ConfigFile, assert_problems};
+use crate::support::{ConfigFile, FAIL, Served, assert_problems, charge, lookup, paced, pay, pooled, visit};
 
 fn error_of(content: &str) -> ConfigError {
     Registry::builder().config_file(ConfigFile::new(content).path()).build().expect_err(content)
@@ -101,4 +101,45 @@ fn a_file_that_is_missing_or_endless_is_named() {
 fn a_builders_rate_is_never_rounded_into_range() {
     let builder = Registry::builder().rate_limit("paced", |r| r.rate(Rate::new(1, Duration::from_micros(1500))));
     assert_problems(&builder.build().unwrap_err(), &[&["whole milliseconds"]]);
+}
+
+#[test]
+fn tables_nested_as_deep_as_toml_allows_are_an_error_and_no_overflow_of_the_stack() {
+    let key = ["a"; 79].join(".");
+    let deep = |depth| format!("{}1{}", format!("{{ {key} = ").repeat(depth), " }".repeat(depth));
+    for value in [deep(4), deep(78), format!("[{}]", deep(3)), format!("[{}]", deep(78)), "{ a = [ }, ".repeat(999)] {
+        assert_problems(&error_of(&format!("[bulkhead.pool]\nlimit = {value}")), &[&["policies.toml:2: "]]);
+    }
+}
+
+#[test]
+fn a_huge_key_is_refused_without_a_search_for_what_it_meant() {
+    let key = "a".repeat(1 << 20);
+    for content in [format!("[{key}.pool]"), format!("[bulkhead.{key}]"), format!("bulkhead.pool.{key} = 1")] {
+        assert_problems(&error_of(&content), &[&["policies.toml:1: ", "longer than 1024 bytes"]]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_value_of_any_option_panics_in_a_reload_or_in_the_calls_after_it() {
+    let values = "0 1 1000000 4294967295 4294967296 18446744073709551615 1e308 1e-320 inf -inf nan -0.0 0ns 1ns 146y \
+        18446744073709551615s 0.00000000000000000001s 1/1ms 4294967295/1ms 1/31d 4294967295/31d 1/0s / 1/ é 1µ 1.s";
+    let served = Served::new("# empty");
+    let calls = async || {
+        let _ = tokio::join!(pay(FAIL), visit("a", FAIL), pooled(async {}), paced(), lookup(5), charge("a", Ok(())));
+    };
+    calls().await;
+    let (mut taken, mut refused) = (0, 0);
+    for policy in served.registry.snapshot().policies {
+        for setting in policy.settings {
+            for value in values.split(' ') {
+                match served.reload(&format!("{}.{:?}.{} = {value:?}", policy.kind, policy.name, setting.option)) {
+                    Ok(()) => taken += 1,
+                    Err(_) => refused += 1,
+                }
+                let _ = tokio::time::timeout(Duration::from_secs(60), calls()).await;
+            }
+        }
+    }
+    assert!(taken > 100 && refused > 100, "{taken} and {refused}");
 }
