@@ -1,5 +1,13 @@
 //! A Redis server of a test's own, whose settings it may change.
 
+#[path = "redis_address.rs"]
+mod address;
+#[path = "redis_outages.rs"]
+mod outages;
+#[path = "redis_tls.rs"]
+mod tls;
+
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use redis::aio::MultiplexedConnection;
@@ -11,6 +19,7 @@ use crate::support::eventually;
 
 pub(crate) struct Server {
     pub(crate) url: String,
+    socket: PathBuf,
     admin: MultiplexedConnection,
     _process: Child,
     _folder: TempDir,
@@ -39,7 +48,7 @@ impl Server {
             admin.is_some()
         };
         eventually("Redis starts", connect).await;
-        Self { url, admin: admin.unwrap(), _process: process, _folder: folder }
+        Self { url, socket, admin: admin.unwrap(), _process: process, _folder: folder }
     }
 
     pub(crate) async fn ask<T: FromRedisValue>(&self, command: &str) -> T {

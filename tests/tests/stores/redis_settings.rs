@@ -3,11 +3,14 @@
 use redis::Client;
 use redis::aio::ConnectionManager;
 use resilience::store::{KeyStore, RedisStore};
+use resilience_tests::Log;
 
 use crate::redis_server::Server;
 use crate::support::{HOUR, has, id, put, refusal};
 
-const WAIVER: &str = "accept_lost_records";
+const EVICTION: &str = "accept_eviction()";
+const PERSISTENCE: &str = "accept_weak_persistence()";
+const HOSTED: &str = "--rename-command CONFIG HIDDEN";
 
 #[tokio::test]
 #[ignore = "needs scripts/with-servers"]
@@ -18,17 +21,46 @@ async fn a_setting_that_can_lose_records_is_refused_with_its_remedy_unless_accep
         ("--appendonly no", "`appendonly` is `no`", "`yes`"),
         ("--appendfsync everysec", "`appendfsync` is `everysec`", "`always`"),
         ("--no-appendfsync-on-rewrite yes", "`no-appendfsync-on-rewrite` is `yes`", "`no`"),
-        ("--rename-command CONFIG HIDDEN", "`appendonly` cannot be read", "CONFIG GET"),
+        ("--rename-command CONFIG HIDDEN", "`appendfsync` cannot be read", "CONFIG GET"),
         ("--appendonly no --appendfsync no", "`appendonly` is `no`", "`appendfsync` is `no`"),
     ] {
-        let (server, parts) = (Server::start(options).await, [setting, remedy, WAIVER]);
+        let (evicts, builder) = (options.contains("maxmemory"), RedisStore::builder);
+        let (server, parts) =
+            (Server::start(options).await, [setting, remedy, if evicts { EVICTION } else { PERSISTENCE }]);
         let client = Client::open(&*server.url).unwrap();
         refusal(RedisStore::connect(&server.url).await, &parts);
         refusal(RedisStore::from_client(client.clone()).await, &parts);
         refusal(RedisStore::from_manager(ConnectionManager::new(client).await.unwrap()).await, &parts);
-        let accepted = RedisStore::builder().accept_lost_records().connect(&server.url).await.unwrap();
+        assert_eq!(builder().accept_eviction().connect(&server.url).await.is_ok(), evicts);
+        assert_eq!(builder().accept_weak_persistence().connect(&server.url).await.is_ok(), !evicts);
+        let accepted = builder().accept_lost_records().connect(&server.url).await.unwrap();
         put(&accepted, 1, HOUR).await.unwrap();
     }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_server_that_hides_config_still_tells_whether_it_evicts() {
+    let (hosted, log) = (RedisStore::builder().accept_weak_persistence(), Log::start());
+    let server = Server::start(&format!("{HOSTED} --appendonly no")).await;
+    let text = refusal(RedisStore::connect(&server.url).await, &["`appendonly` is `no`", PERSISTENCE]);
+    assert!(!text.contains("evict"), "{text}");
+    hosted.clone().connect(&server.url).await.unwrap();
+    RedisStore::builder().accept_lost_records().connect(&server.url).await.unwrap();
+    assert_eq!(log.values("redis_evicts", "setting"), [""; 0]);
+
+    server.tell("HIDDEN SET maxmemory-policy volatile-lru").await;
+    refusal(hosted.connect(&server.url).await, &["`maxmemory-policy` is `volatile-lru`", EVICTION]);
+    RedisStore::builder().accept_lost_records().connect(&server.url).await.unwrap();
+    assert_eq!(log.values("redis_evicts", "setting"), ["volatile-lru"]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_server_that_tells_nothing_needs_both_choices() {
+    let server = Server::start(&format!("{HOSTED} --rename-command INFO SECRET")).await;
+    refusal(RedisStore::connect(&server.url).await, &["`maxmemory-policy` cannot be read", EVICTION, PERSISTENCE]);
+    RedisStore::builder().accept_weak_persistence().accept_eviction().connect(&server.url).await.unwrap();
 }
 
 #[tokio::test]
@@ -39,7 +71,7 @@ async fn a_user_needs_only_the_rights_that_the_manual_lists() {
         +zadd +zrem +zrangebylex +zrangebyscore";
     server.tell(&format!("ACL SETUSER app on >secret {rights}")).await;
     let url = format!("{}?user=app&pass=secret", server.url);
-    refusal(RedisStore::connect(&url).await, &["cannot be read", WAIVER]);
+    refusal(RedisStore::connect(&url).await, &["cannot be read", PERSISTENCE]);
     server.tell("ACL SETUSER app +config|get").await;
     resilience::store::conformance::check(RedisStore::connect(&url).await.unwrap()).await.unwrap();
 }

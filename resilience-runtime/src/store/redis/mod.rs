@@ -1,3 +1,5 @@
+mod dialer;
+mod failure;
 mod layout;
 mod link;
 mod vetting;
@@ -7,6 +9,8 @@ use std::sync::Arc;
 use redis::aio::ConnectionManager;
 use redis::{Client, RedisError};
 
+use self::dialer::{Dialer, Source};
+use self::failure::Doubt;
 use self::layout::{CLEAN_BATCH, Layout, Row};
 use self::link::Link;
 use self::vetting::Vetting;
@@ -17,9 +21,9 @@ const PAGE: usize = 128;
 
 /// Keeps records in Redis, for any number of processes and machines. Clones share a connection.
 ///
-/// A server whose settings can evict or forget records is refused, unless
-/// [`RedisStoreBuilder::accept_lost_records`] says otherwise. For TLS, turn on one of the redis crate's
-/// `tokio-*-comp` features in the application.
+/// A server whose settings can evict or forget records is refused, unless the [builder](Self::builder)
+/// accepts that. For TLS, the application turns on the redis crate's `tokio-rustls-comp` and installs a
+/// rustls provider.
 #[derive(Clone, Debug)]
 pub struct RedisStore {
     link: Arc<Link>,
@@ -34,10 +38,14 @@ pub struct RedisStoreBuilder(Vetting);
 impl RedisStore {
     /// For a key prefix, or to accept a server that can lose records.
     pub fn builder() -> RedisStoreBuilder {
-        RedisStoreBuilder(Vetting { layout: Layout::new("{resilience}"), accepts_loss: false })
+        RedisStoreBuilder(Vetting {
+            layout: Layout::new("{resilience}"),
+            accepts_eviction: false,
+            accepts_weak_persistence: false,
+        })
     }
 
-    /// Connects, and connects again whenever the connection closes or stops answering.
+    /// Connects, and connects again whenever the connection closes, stops answering or leads to a replica.
     ///
     /// # Errors
     /// If the server cannot be reached, can lose records, or holds records of a later release.
@@ -59,7 +67,8 @@ impl RedisStore {
         Self::builder().with_client(client).await
     }
 
-    /// Shares the application's connection, with its timeouts and its way of reconnecting. A manager
+    /// Shares the application's connection, with its timeouts and its pauses between dials. If the server
+    /// becomes a replica, the store closes that connection, so that the manager dials again. A manager
     /// keeps a connection that has gone silent, so prefer [`from_client`](Self::from_client).
     ///
     /// # Errors
@@ -97,10 +106,22 @@ impl RedisStoreBuilder {
         Self(Vetting { layout: Layout::new(prefix), ..self.0 })
     }
 
-    /// Does not check the server's settings. An operation whose record the server evicts or forgets
-    /// runs again when its key is sent again.
+    /// Accepts a server that may forget records at a restart or a power failure, or that does not tell.
+    /// An operation whose record is forgotten runs again when its key is sent again.
+    pub fn accept_weak_persistence(self) -> Self {
+        Self(Vetting { accepts_weak_persistence: true, ..self.0 })
+    }
+
+    /// Accepts a server that may evict records when its memory is short, or that does not tell. An
+    /// operation whose record is evicted runs again when its key is sent again, even while it still runs.
+    pub fn accept_eviction(self) -> Self {
+        Self(Vetting { accepts_eviction: true, ..self.0 })
+    }
+
+    /// Both [`accept_weak_persistence`](Self::accept_weak_persistence) and
+    /// [`accept_eviction`](Self::accept_eviction), so any settings pass.
     pub fn accept_lost_records(self) -> Self {
-        Self(Vetting { accepts_loss: true, ..self.0 })
+        self.accept_weak_persistence().accept_eviction()
     }
 
     /// [`RedisStore::connect`] with these options.
@@ -123,7 +144,7 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_client(self, client: Client) -> Result<RedisStore, StoreError> {
-        Ok(RedisStore { layout: self.0.layout.clone(), link: Arc::new(Link::own(client, self.0).await?) })
+        self.open(Source::Client(client)).await
     }
 
     /// [`RedisStore::from_manager`] with these options.
@@ -133,9 +154,13 @@ impl RedisStoreBuilder {
     ///
     /// # Cancellation
     /// Safe to drop.
-    pub async fn with_manager(self, mut manager: ConnectionManager) -> Result<RedisStore, StoreError> {
-        self.0.vet(&mut manager).await?;
-        Ok(RedisStore { layout: self.0.layout, link: Arc::new(Link::Managed(manager)) })
+    pub async fn with_manager(self, manager: ConnectionManager) -> Result<RedisStore, StoreError> {
+        self.open(Source::Manager(manager)).await
+    }
+
+    async fn open(self, source: Source) -> Result<RedisStore, StoreError> {
+        let layout = self.0.layout.clone();
+        Ok(RedisStore { layout, link: Arc::new(Link::open(Dialer { source, vetting: self.0 }).await?) })
     }
 }
 
@@ -146,8 +171,9 @@ impl KeyStore for RedisStore {
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        let reply = self.link.run(&self.layout.swap(id, expected, write)).await?;
-        Ok(layout::swapped(reply)?.or_own(write.version))
+        let mut doubt = Doubt::default();
+        let reply = self.link.send(&self.layout.swap(id, expected, write), &mut doubt).await;
+        reply.and_then(layout::swapped).map(|swap| swap.or_own(write.version)).map_err(|error| doubt.cast_on(error))
     }
 
     async fn list(&self, mut after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {

@@ -3,62 +3,125 @@
 use std::collections::HashMap;
 
 use redis::aio::ConnectionLike;
+use redis::{Cmd, FromRedisValue, InfoDict, RedisResult};
 
+use super::dialer::DialError;
 use super::layout::{Layout, VERSION};
-use crate::key_store::StoreError;
 
-/// A setting, the only safe value, and what any other lets happen.
-const SETTINGS: [(&str, &str, &str); 4] = [
-    ("maxmemory-policy", "noeviction", "it evicts records when memory is short"),
-    ("appendonly", "yes", "a restart forgets records"),
-    ("appendfsync", "always", "a power failure forgets the latest records"),
-    ("no-appendfsync-on-rewrite", "no", "a power failure during a rewrite forgets the latest records"),
+struct Setting {
+    name: &'static str,
+    /// Its field in `INFO`, if it has one.
+    info: Option<&'static str>,
+    safe: &'static str,
+    /// What any other value lets happen.
+    harm: &'static str,
+}
+
+const EVICTION: Setting = Setting {
+    name: "maxmemory-policy",
+    info: Some("maxmemory_policy"),
+    safe: "noeviction",
+    harm: "it evicts records when memory is short",
+};
+
+const PERSISTENCE: [Setting; 3] = [
+    Setting { name: "appendonly", info: Some("aof_enabled"), safe: "yes", harm: "a restart forgets records" },
+    Setting { name: "appendfsync", info: None, safe: "always", harm: "a power failure forgets the latest records" },
+    Setting {
+        name: "no-appendfsync-on-rewrite",
+        info: None,
+        safe: "no",
+        harm: "a power failure during a rewrite forgets the latest records",
+    },
 ];
 
 #[derive(Clone, Debug)]
 pub(super) struct Vetting {
     pub(super) layout: Layout,
-    pub(super) accepts_loss: bool,
+    pub(super) accepts_eviction: bool,
+    pub(super) accepts_weak_persistence: bool,
 }
 
 impl Vetting {
-    pub(super) async fn vet(&self, connection: &mut impl ConnectionLike) -> Result<(), StoreError> {
-        if !self.accepts_loss {
-            check_settings(connection).await?;
-        }
+    pub(super) async fn vet(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
+        self.check_settings(connection).await?;
         let found: String = self.layout.stamp().invoke_async(connection).await?;
         if found == VERSION {
+            if self.accepts_eviction {
+                warn_of_eviction(connection).await;
+            }
             return Ok(());
         }
-        Err(StoreError::new(format!(
-            "the records in Redis are at version {}, and this release of resilience knows version {VERSION}",
-            found.escape_debug()
-        )))
+        let found = found.escape_debug();
+        Err(format!(
+            "the records in Redis are at version {found}, and this release of resilience knows version {VERSION}"
+        )
+        .into())
+    }
+
+    async fn check_settings(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
+        let mut complaints = Vec::new();
+        for (accepted, settings, waiver) in [
+            (self.accepts_eviction, &[EVICTION][..], "accept_eviction"),
+            (self.accepts_weak_persistence, &PERSISTENCE[..], "accept_weak_persistence"),
+        ] {
+            let mut risks = Vec::new();
+            for setting in settings.iter().filter(|_| !accepted) {
+                risks.extend(setting.risk(connection).await?);
+            }
+            if !risks.is_empty() {
+                let risks = risks.join("; ");
+                complaints.push(format!("{risks}. To accept that, connect with `RedisStore::builder().{waiver}()`"));
+            }
+        }
+        if complaints.is_empty() {
+            return Ok(());
+        }
+        let complaints = complaints.join(". Also, ");
+        Err(format!(
+            "this Redis server may lose records, and an operation whose record is lost can run twice: {complaints}"
+        )
+        .into())
     }
 }
 
-async fn check_settings(connection: &mut impl ConnectionLike) -> Result<(), StoreError> {
-    let mut risks = Vec::new();
-    for (name, safe, harm) in SETTINGS {
-        let reply = redis::cmd("CONFIG").arg("GET").arg(name).query_async::<HashMap<String, String>>(connection).await;
-        let value = match reply {
-            Ok(mut values) => values.remove(name),
-            // Hosted servers often hide the command.
-            Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => None,
-            Err(error) => return Err(error.into()),
-        };
-        match value {
-            Some(value) if value == safe => {}
-            Some(value) => risks.push(format!("`{name}` is `{value}`, so {harm} (set it to `{safe}`)")),
-            None => risks.push(format!("`{name}` cannot be read (allow `CONFIG GET`; it must be `{safe}`)")),
-        }
+/// Whoever accepted every loss only to get past a hidden `CONFIG` may not know that the server evicts.
+async fn warn_of_eviction(connection: &mut impl ConnectionLike) {
+    if let Ok(Some(setting)) = EVICTION.read(connection).await
+        && setting != EVICTION.safe
+    {
+        tracing::warn!(target: "resilience", event = "redis_evicts", setting, "this Redis server can evict records");
     }
-    if risks.is_empty() {
-        return Ok(());
+}
+
+impl Setting {
+    async fn risk(&self, connection: &mut impl ConnectionLike) -> RedisResult<Option<String>> {
+        let Self { name, info, safe, harm } = self;
+        let commands = if info.is_some() { "`CONFIG GET` or `INFO`" } else { "`CONFIG GET`" };
+        Ok(match self.read(connection).await? {
+            Some(value) if value == *safe => None,
+            Some(value) => Some(format!("`{name}` is `{value}`, so {harm} (set it to `{safe}`)")),
+            None => Some(format!("`{name}` cannot be read (allow {commands}; it must be `{safe}`)")),
+        })
     }
-    Err(StoreError::new(format!(
-        "this Redis server may lose records, and an operation whose record is lost can run twice: {}. \
-         To accept that, connect with `RedisStore::builder().accept_lost_records()`",
-        risks.join("; ")
-    )))
+
+    async fn read(&self, connection: &mut impl ConnectionLike) -> RedisResult<Option<String>> {
+        let config = ask::<HashMap<String, String>>(connection, redis::cmd("CONFIG").arg("GET").arg(self.name)).await?;
+        let value = config.and_then(|mut values| values.remove(self.name));
+        let (None, Some(field)) = (&value, self.info) else { return Ok(value) };
+        let info = ask::<InfoDict>(connection, &redis::cmd("INFO")).await?;
+        Ok(info.and_then(|info| info.get::<String>(field)).map(|value| match &*value {
+            "0" => "no".to_owned(),
+            "1" => "yes".to_owned(),
+            _ => value,
+        }))
+    }
+}
+
+/// `None` if the server hides the command, as hosted ones often do.
+async fn ask<T: FromRedisValue>(connection: &mut impl ConnectionLike, command: &Cmd) -> RedisResult<Option<T>> {
+    match command.query_async(connection).await {
+        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(None),
+        reply => reply.map(Some),
+    }
 }

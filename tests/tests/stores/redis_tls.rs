@@ -1,0 +1,49 @@
+//! The manual's recipe for `rediss://`.
+
+#[path = "../operations/own_process.rs"]
+mod own_process;
+
+use std::process::Command;
+
+use resilience::store::RedisStore;
+
+use self::own_process::{is_own_process, run_in_own_process};
+use super::Server;
+use crate::support::{HOUR, has, put, refusal};
+
+const RECIPE: &str = "let _ = rustls::crypto::ring::default_provider().install_default();";
+
+#[test]
+fn the_manuals_recipe_is_the_one_that_is_tested() {
+    let page = include_str!("../../../docs/redis.md");
+    let block = page.split_once("```toml\n[dependencies]\n").unwrap().1.split_once("```").unwrap().0;
+    assert!(include_str!("../../Cargo.toml").contains(block), "{block}");
+    assert!(page.contains(RECIPE));
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn it_connects_to_a_server_that_it_trusts_and_to_no_other() {
+    #[allow(deprecated, reason = "ring has no post-quantum algorithms")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    if is_own_process() {
+        let store = RedisStore::connect(&std::env::var("TLS_URL").unwrap()).await.unwrap();
+        put(&store, 1, HOUR).await.unwrap();
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    let made = Command::new("openssl").args(request.split(' ')).current_dir(&folder).output().unwrap();
+    assert!(made.status.success(), "{made:?}");
+    let [cert, key] = ["cert", "key"].map(|file| folder.path().join(file).display().to_string());
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let options = format!("--bind 127.0.0.1 --tls-port {port} --tls-cert-file {cert} --tls-key-file {key}");
+    let server = Server::start(&format!("{options} --tls-auth-clients no")).await;
+
+    let url = format!("rediss://127.0.0.1:{port}");
+    refusal(RedisStore::connect(&url).await, &["cannot connect", "certificate"]);
+    // The roots that a process trusts come from its environment.
+    run_in_own_process(&[("TLS_URL", &url), ("SSL_CERT_FILE", &cert)]);
+    assert!(has(&RedisStore::connect(&server.url).await.unwrap(), 1).await);
+}
