@@ -11,6 +11,7 @@ use syn::{
     parse_quote_spanned,
 };
 
+use crate::tokens::is_punct;
 use crate::tokens::scan::find_word;
 
 /// The name under which `#[async_trait]` hands `self` to the body.
@@ -34,6 +35,8 @@ pub(crate) struct Argument {
     pub(crate) passing: Passing,
     /// Whether its type is a reference that is not `'static`.
     pub(crate) borrows: bool,
+    /// Whether an owned copy of it would still borrow, as one of a `&[&str]` does.
+    pub(crate) holds_borrow: bool,
     /// Whether it is a `ref mut` into a value that the function owns.
     pub(crate) lends_itself: bool,
     /// The parameter's `#[cfg]` attributes.
@@ -79,6 +82,7 @@ impl Function {
                     mutability: receiver.mutability,
                     passing: Passing::of(receiver),
                     borrows: matches!(&receiver.kind, ReceiverKind::Reference(_, lifetime, _) if !is_static(lifetime.as_ref())),
+                    holds_borrow: false,
                     lends_itself: false,
                     cfg: TokenStream::new(),
                 }),
@@ -140,6 +144,35 @@ fn ungrouped(mut ty: &Type) -> &Type {
     ty
 }
 
+/// One borrow is let pass where the runtime copies through it: in `&T`, `Option<&T>` and `Cow<T>`.
+fn holds_borrow(ty: &Type) -> bool {
+    #[derive(Default)]
+    struct Borrows(usize);
+
+    impl Visit<'_> for Borrows {
+        fn visit_type_reference(&mut self, reference: &syn::TypeReference) {
+            self.0 += usize::from(!is_static(reference.lifetime.as_ref()));
+            self.visit_type(&reference.elem);
+        }
+
+        fn visit_lifetime(&mut self, lifetime: &syn::Lifetime) {
+            self.0 += usize::from(!is_static(Some(lifetime)));
+        }
+    }
+
+    let copies_through = match ungrouped(ty) {
+        Type::Reference(reference) => !is_static(reference.lifetime.as_ref()),
+        Type::Path(path) => path.path.segments.last().is_some_and(|outer| {
+            let inside = outer.arguments.to_token_stream().into_iter().nth(1);
+            outer.ident == "Cow" || (outer.ident == "Option" && is_punct(inside.as_ref(), '&'))
+        }),
+        _ => false,
+    };
+    let mut borrows = Borrows::default();
+    borrows.visit_type(ty);
+    borrows.0 > usize::from(copies_through)
+}
+
 struct Bindings<'a> {
     arguments: &'a mut Vec<Argument>,
     passing: Passing,
@@ -164,6 +197,7 @@ impl Visit<'_> for Bindings<'_> {
                 lends_itself: pattern.by_ref.and(pattern.mutability).is_some()
                     && !matches!(ungrouped(&self.parameter.ty), Type::Reference(_)),
                 borrows: self.borrows,
+                holds_borrow: matches!(*self.parameter.pat, Pat::Ident(_)) && holds_borrow(&self.parameter.ty),
                 cfg: quote!(#(#cfg)*),
             });
         }

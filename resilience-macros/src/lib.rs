@@ -4,6 +4,7 @@
 
 mod attr;
 mod collect;
+mod derive_key;
 mod diagnose;
 mod expand;
 mod function;
@@ -58,6 +59,15 @@ pub fn bulkhead(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
     collect::attribute(Policy::Idempotent, &options.into(), &item.into()).into()
+}
+
+/// Lets a newtype be an idempotency key or a scope. Its parts are those of its field.
+///
+/// A tuple struct has the parts of all its fields, in order. If the dependency is renamed, add
+/// `#[key(crate = path)]`.
+#[proc_macro_derive(Key, attributes(key))]
+pub fn key(item: TokenStream) -> TokenStream {
+    derive_key::expand(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 #[doc(hidden)]

@@ -7,7 +7,7 @@ use crate::attr::{Attribute, Attributes, ON_UNKNOWN_CHOICES, OnUnknown, PRIORITI
 use crate::diagnose::{Errors, list, suggest};
 use crate::function::{Argument, Function, written_name};
 use crate::literal::{literal, lowercase_word, ungrouped};
-use crate::tokens::scan::{find_method_call, mentions};
+use crate::tokens::scan::{STEPS, find_method_call, mentions};
 
 pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) -> Result<()> {
     let mut errors = Errors::default();
@@ -86,6 +86,7 @@ fn check_options(attribute: &Attribute, errors: &mut Errors) {
         "`when` chooses among the body's errors, which `on` leaves out: add `error` to `on`",
     );
     pointless("retry_after_ok", has("when_ok"), "`retry_after_ok` reads an `Ok` that `when_ok` accepts: add `when_ok`");
+    pointless("capacity", has("last_good"), "`capacity` caps the values that `last_good` keeps: add `last_good`");
     pointless("per_limit", has("per"), "`per_limit` caps the values of `per`: add `per = expr`");
     pointless(
         "slow_rate",
@@ -130,6 +131,18 @@ fn check_arguments(attribute: &Attribute, function: &Function, errors: &mut Erro
         let name = written_name(skipped);
         if !names.contains(&name) {
             errors.at(skipped.span(), format!("this function has no argument `{name}`: {}", suggest(&name, &names)));
+        }
+    }
+    let is_skipped =
+        |name: String| attribute.names("skip").unwrap_or_default().iter().any(|it| written_name(it) == name);
+    for argument in function.arguments.iter().filter(|it| it.holds_borrow && attribute.has("last_good")) {
+        if !is_skipped(argument.name()) {
+            let message = format!(
+                "`last_good` keeps a copy of `{}`, and cannot keep what that borrows: give it a type that owns its \
+                 parts, such as `&[String]`, or name it in `skip(..)` if the result does not depend on it",
+                argument.name()
+            );
+            errors.at(argument.ident.span(), message);
         }
     }
     for binding in attribute.names("operation").unwrap_or_default() {
@@ -210,7 +223,7 @@ fn check_transaction(idempotent: &Attribute, function: &Function, body: &Group, 
         errors.at(connection.span(), message);
     }
     for operation in idempotent.names("operation").unwrap_or_default() {
-        if let Some(step) = find_method_call(body.stream(), operation, &["step", "transaction_step"]) {
+        if let Some(step) = find_method_call(body.stream(), operation, &STEPS) {
             errors.at(
                 step,
                 "a function with `transaction` commits as a whole, and has no steps: use `on_unknown = rerun` instead",

@@ -63,6 +63,7 @@ mod fallback;
 pub mod http;
 mod idempotent;
 mod injection;
+mod key;
 mod key_store;
 mod kind;
 pub mod options;
@@ -93,7 +94,7 @@ pub mod __private;
 
 #[cfg(feature = "metrics")]
 pub use metrics;
-pub use resilience_macros::{bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
+pub use resilience_macros::{Key, bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
 pub use uuid::Uuid;
 
 pub use crate::ambient::{Priority, Scoped, remaining, with_deadline, with_priority};
@@ -108,7 +109,8 @@ pub use crate::failure::Failure;
 pub use crate::fallback::Fallback;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::idempotent::StepConnection;
-pub use crate::idempotent::{Idempotent, Operation, UnknownRecord};
+pub use crate::idempotent::{ByDebug, Comparable, Idempotent, Lossy, Operation, UnknownRecord};
+pub use crate::key::Key;
 pub use crate::kind::PolicyKind;
 pub use crate::plain::{IdempotentCall, OnUnknown};
 pub use crate::rate_limit::RateLimit;

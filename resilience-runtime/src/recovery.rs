@@ -12,7 +12,7 @@ use tracing::Instrument;
 use crate::clock::scale;
 use crate::error::Error;
 use crate::event::Event;
-use crate::idempotent::{Idempotent, Unfinished, decode};
+use crate::idempotent::{Idempotent, Unfinished, decode_input};
 use crate::policy::Policy;
 use crate::registry::Registry;
 
@@ -43,7 +43,7 @@ impl Recovery {
         F: Future + Send + 'static,
     {
         let finish: Finish = Box::new(move |input| {
-            let call = finish(decode(input).ok()?);
+            let call = finish(decode_input(input).ok()?);
             Some(Box::pin(async move { drop(call.await) }))
         });
         Self { policy, finish, after: Duration::from_mins(1), max_attempts: 5 }
@@ -114,7 +114,7 @@ impl Recovery {
             Some(_) => Event::Recovering { attempt },
             None => Event::RecordTrouble { reason: "kept input does not decode as the type that the recovery takes" },
         });
-        Ok(call)
+        Ok(call.map(|call| Box::pin(operation.bind(call)) as Finishing))
     }
 }
 

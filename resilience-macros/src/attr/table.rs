@@ -126,9 +126,13 @@ impl Policy {
 
     pub(crate) fn options(self) -> impl Iterator<Item = Row> {
         let own: &[Row] = match self {
-            Self::Fallback => {
-                &[("on", Syntax::Kinds), ("when", Syntax::Hook), ("last_good", DURATION), ("skip", Syntax::Arguments)]
-            }
+            Self::Fallback => &[
+                ("on", Syntax::Kinds),
+                ("when", Syntax::Hook),
+                ("last_good", DURATION),
+                ("capacity", COUNT),
+                ("skip", Syntax::Arguments),
+            ],
             Self::Timeout => &[("limit", DURATION), ("total", DURATION)],
             Self::Retry => &[
                 ("attempts", COUNT),
@@ -158,6 +162,7 @@ impl Policy {
                 ("store", Syntax::Name),
                 ("transaction", Syntax::Transaction),
                 ("detach", Syntax::Flag),
+                ("lossy", Syntax::Flag),
                 ("keep_input", Syntax::Input),
             ],
             Self::CircuitBreaker => &[

@@ -10,7 +10,7 @@ use super::{Expansion, hygienic};
 use crate::attr::{Attribute, Given, Policy, Syntax, Value};
 use crate::function::{Argument, Passing};
 use crate::literal::ungrouped;
-use crate::tokens::rewrite::rename_self;
+use crate::tokens::rewrite::{redirect_steps, rename_self};
 use crate::tokens::scan::{may_hold_items, may_move_self, mentions};
 use crate::tokens::{generated_at, regroup};
 
@@ -44,7 +44,12 @@ impl Body {
         let arguments = expansion.function.arguments.iter().filter(|argument| Some(&argument.ident) != connection);
         let retries = expansion.attributes.get(Policy::Retry).is_some();
         let again = |argument: &Argument| retries || in_hooks(expansion.attributes.options(), argument);
-        Self::new(expansion, &prelude, expansion.body, arguments, again)
+        let mut block = expansion.body.clone();
+        if let Some((idempotent, [operation])) = idempotent.and_then(|it| Some((it, it.names("operation")?))) {
+            let choice = |span| expansion.comparison_choice(span, idempotent);
+            block = regroup(&block, redirect_steps(block.stream(), operation, &choice));
+        }
+        Self::new(expansion, &prelude, &block, arguments, again)
     }
 
     /// A whole detached call, after which only the fallback and `map_err` run.

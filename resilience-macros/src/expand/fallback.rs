@@ -26,8 +26,9 @@ impl Expansion<'_> {
         let function = hygienic!(#private::last_good(#private::type_id_of(&|| ())));
         let key = self.digest(fallback, &[], &function, |Argument { ident, .. }| {
             let add_to = self.method(ident.span(), "Remembered::add_to");
-            let hashed = hygienic!(at ident.span() => #add_to(&#ident, digest));
-            self.with_trait("NoContent", &hygienic!(#private::Content(&#ident).add_to(#hashed)))
+            let view = self.with_trait("ViewWhole", &hygienic!(#private::View(&#ident).view()));
+            let kept = hygienic!(at ident.span() => { let view = #view; #add_to(view, digest) });
+            self.with_trait("NoContent", &hygienic!(#private::Content(&#ident).add_to(#kept)))
         });
         let span = self.function.output_span();
         let kept = self.method(span, "Keepable::kept");

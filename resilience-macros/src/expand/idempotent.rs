@@ -1,6 +1,6 @@
 //! The calls that put an attempt under an idempotency key.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::Expr;
 use syn::spanned::Spanned;
@@ -76,24 +76,66 @@ impl Expansion<'_> {
             _ => quote!(Refuse),
         };
         let span = self.function.output_span();
-        let codec = self.method(span, "Recordable::codec");
-        let mut codec = hygienic!(at span => shape.codec(#codec()));
+        let (serde, comparison) = self.recorded_at(span, idempotent);
+        let mut codec = hygienic!(at span => shape.codec(#serde, #comparison));
         // A type that is still to be inferred would be taken for a response.
         if find_word(self.function.output_tokens.clone(), "impl").is_none() {
             codec = self.with_trait("RecordsResponse", &codec);
         }
+        // A response brings its own comparison.
+        let lossy = idempotent.has("lossy").then(|| hygienic!(.lossy()));
         let errors = idempotent.expr("record_err").map_or_else(
             || quote!(()),
             |select| {
-                let codec = self.method(select.span(), "Recordable::codec");
+                let (serde, comparison) = self.recorded_at(select.span(), idempotent);
                 let replay = hygienic!(at select.span() => <_ as #private::Replays<_>>::replay);
-                hygienic!(at select.span() => shape.record_err(#select, #codec(), #replay))
+                hygienic!(at select.span() => shape.record_err(#select, #serde, #comparison, #replay))
             },
         );
-        let keyed = hygienic!(#private::Keys.keyed(&stack, #codec, #private::Mode::#mode, #(#identity,)* #fingerprint));
-        let kept = idempotent.expr("keep_input").map(|input| self.call_on(input, "Input::keep", &hygienic!(keyed)));
-        let kept = kept.map(|kept| hygienic!(let keyed = #kept;));
-        hygienic!(let keyed = #keyed; #kept let errors = #errors;)
+        let keyed =
+            hygienic!(#private::Keys.keyed(&stack, #codec #lossy, #private::Mode::#mode, #(#identity,)* #fingerprint));
+        let kept = idempotent.expr("keep_input").map(|input| {
+            let checks = if idempotent.has("lossy") { Vec::new() } else { self.kept_parts(input) };
+            let kept = self.call_on(input, "Input::keep", &hygienic!(keyed, true #(&& #checks)*));
+            hygienic!(let keyed = #kept;)
+        });
+        let mutable = records_step_errors(idempotent).then(|| quote!(mut));
+        hygienic! {
+            let keyed = #keyed;
+            #kept
+            let #mutable errors = #errors;
+            let keyed = keyed.recording(shape.error_type(&errors));
+        }
+    }
+
+    /// How a recorded value is encoded, and how it is compared. A type that lacks either is reported at `span`.
+    fn recorded_at(&self, span: Span, idempotent: &Attribute) -> (TokenStream, TokenStream) {
+        let (private, serde) = (self.private(), self.method(span, "Recordable::serde"));
+        let choice = self.comparison_choice(span, idempotent);
+        (hygienic!(at span => #serde()), hygienic!(at span => <_ as #private::Compared<_>>::comparison(#choice)))
+    }
+
+    pub(super) fn comparison_choice(&self, span: Span, idempotent: &Attribute) -> TokenStream {
+        let private = self.private();
+        if idempotent.has("lossy") { hygienic!(#private::Unchecked) } else { hygienic!(at span => 0) }
+    }
+
+    /// For each variable or field in `keep_input`, whether it survives serialization. Other expressions may
+    /// have effects, so they are not evaluated again.
+    fn kept_parts(&self, input: &Expr) -> Vec<TokenStream> {
+        match ungrouped(input) {
+            Expr::Tuple(tuple) => tuple.elems.iter().flat_map(|part| self.kept_parts(part)).collect(),
+            Expr::Reference(reference) => self.kept_parts(&reference.expr),
+            part if is_place(part) => {
+                let (private, part) = (self.private(), borrowed(part));
+                vec![hygienic!({
+                    use #private::kept_part::*;
+                    let whole = (&&&&&#private::kept_part::KeptPart(#part)).comes_back_whole(&mut ::std::vec::Vec::new());
+                    whole
+                })]
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// The statement that binds `op`, from the claim or the transaction in `owned`.
@@ -103,7 +145,12 @@ impl Expansion<'_> {
             Some(map_err) => hygienic!(at map_err.span() => shape.converting(#map_err)),
             None => self.default_conversion(),
         };
-        Some(hygienic!(let #binding = owned.operation(#convert);))
+        let private = self.private();
+        Some(if records_step_errors(idempotent) {
+            hygienic!(let (#binding, mut step_errors) = #private::StepErrors::of(owned.operation(#convert));)
+        } else {
+            hygienic!(let #binding = owned.operation(#convert);)
+        })
     }
 
     fn transacted_attempt(
@@ -139,17 +186,28 @@ impl Expansion<'_> {
 
     fn claimed_attempt(&self, idempotent: &Attribute, body: &Body, lend: &TokenStream) -> TokenStream {
         let (operation, judge) = (self.operation(idempotent), self.judge());
-        let reconcile = match idempotent.on_unknown() {
-            Some(OnUnknown::Reconcile(ask)) => Some(hygienic! {
-                let found = owned.reconcile(&mut call, ::core::pin::pin!(async { (shape.reconciled())(#ask) })).await;
+        let serving = |work: TokenStream| {
+            if !records_step_errors(idempotent) {
+                return work;
+            }
+            hygienic!(step_errors.serve(&mut errors, ::core::pin::pin!(#work)))
+        };
+        let asking = match idempotent.on_unknown() {
+            Some(OnUnknown::Reconcile(ask)) => Some(serving(hygienic! {
+                owned.reconcile(&mut call, ::core::pin::pin!(async { (shape.reconciled())(#ask) }))
+            })),
+            _ => None,
+        };
+        let reconcile = asking.map(|asking| {
+            hygienic! {
+                let found = #asking.await;
                 if let ::core::option::Option::Some(outcome) = found {
                     owned.settle(&call).await;
                     break 'attempt outcome;
                 }
-            }),
-            _ => None,
-        };
-        let ran = body.run(lend, &hygienic!(owned.run(&mut call, body)));
+            }
+        });
+        let ran = body.run(lend, &serving(hygienic!(owned.run(&mut call, body))));
         let release_when = self.hook(Policy::Idempotent, "release_when", &quote!(false));
         hygienic!('attempt: {
             let mut owned = match keyed.claim(&mut call).await {
@@ -164,6 +222,18 @@ impl Expansion<'_> {
             owned.settle(&call).await;
             outcome
         })
+    }
+}
+
+fn records_step_errors(idempotent: &Attribute) -> bool {
+    idempotent.has("record_err") && idempotent.has("operation") && !idempotent.has("transaction")
+}
+
+/// `a` or `a.b`.
+fn is_place(expr: &Expr) -> bool {
+    match ungrouped(expr) {
+        Expr::Field(field) => is_place(&field.base),
+        other => word(other).is_some(),
     }
 }
 

@@ -1,10 +1,10 @@
 //! Changes to unparsed code.
 
-use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
-use quote::{ToTokens, quote_spanned};
+use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::Expr;
 
-use super::scan::find_word;
+use super::scan::{STEPS, find_method_call, find_word};
 use super::{generated_at, is_punct, is_word, regroup, trees};
 
 /// Joins tokens that were taken apart. rustc then ignores the invisible group around a
@@ -54,4 +54,32 @@ pub(crate) fn rename_self(tokens: TokenStream, name: &Ident) -> TokenStream {
         token.clone()
     });
     rejoin(&renamed.collect::<Vec<_>>())
+}
+
+/// Turns `op.step(..)` into `op.__step(choice, ..)`, which can compare its value by `Debug` too.
+pub(crate) fn redirect_steps(
+    tokens: TokenStream,
+    operation: &Ident,
+    choice: &impl Fn(Span) -> TokenStream,
+) -> TokenStream {
+    if find_method_call(tokens.clone(), operation, &STEPS).is_none() {
+        return tokens;
+    }
+    let mut tokens = trees(tokens);
+    for index in 0..tokens.len() {
+        let (before, [TokenTree::Group(group), ..]) = tokens.split_at_mut(index) else { continue };
+        let mut content = redirect_steps(group.stream(), operation, choice);
+        if let [earlier @ .., TokenTree::Ident(receiver), dot, TokenTree::Ident(method)] = before
+            && (receiver == operation && is_punct(Some(dot), '.') && !is_punct(earlier.last(), '.'))
+            && (STEPS.iter().any(|step| method == step) && group.delimiter() == Delimiter::Parenthesis)
+        {
+            let choice = choice(method.span());
+            content = quote!(#choice, #content);
+            *method = Ident::new(&format!("__{method}"), method.span());
+        } else if find_method_call(group.stream(), operation, &STEPS).is_none() {
+            continue;
+        }
+        *group = regroup(group, content);
+    }
+    rejoin(&tokens)
 }

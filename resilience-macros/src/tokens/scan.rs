@@ -7,6 +7,9 @@ use super::{is_punct, is_word, trees};
 /// The words that start an item with braces.
 const ITEMS: [&str; 8] = ["impl", "trait", "struct", "enum", "union", "fn", "mod", "macro_rules"];
 
+/// The methods of an `Operation` that run a step.
+pub(crate) const STEPS: [&str; 2] = ["step", "transaction_step"];
+
 /// The tokens before and after one.
 #[derive(Clone, Copy)]
 struct Place<'a> {

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::problem::problem;
 use crate::error::ErrorKind;
 use crate::idempotent::MAX_KEY_BYTES;
+use crate::key::Key;
 
 /// Extracts the `Idempotency-Key` header, for `key = ..`. `"abc"` and `abc` are the same key.
 ///
@@ -18,6 +19,13 @@ use crate::idempotent::MAX_KEY_BYTES;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct IdempotencyKey(pub String);
+
+#[diagnostic::do_not_recommend]
+impl Key for IdempotencyKey {
+    fn add_parts(&self, parts: &mut Vec<String>) {
+        self.0.add_parts(parts);
+    }
+}
 
 /// Why a request has no usable `Idempotency-Key`. As a response, it is a 400 problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

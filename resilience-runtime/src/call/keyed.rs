@@ -13,7 +13,10 @@ use crate::clock::Moment;
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
 use crate::failure::{Failure, Outcome};
-use crate::idempotent::{Claim, Claimed, Codec, Ending, ErrorCodec, Idempotent, Mode, Operation, Payload, Request};
+use crate::idempotent::{
+    Claim, Claimed, Codec, Ending, ErrorCodec, Idempotent, Mode, Operation, Payload, RecordedType, Request,
+};
+use crate::key::Key;
 use crate::key_store::STORE_WAIT;
 use crate::policy::Policy;
 
@@ -38,8 +41,8 @@ impl<'a, T> Keyed<'a, T> {
         stack: &'a Stack,
         values: Codec<T>,
         mode: Mode,
-        scope: &(impl Serialize + ?Sized),
-        key: &(impl Serialize + ?Sized),
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
         input: Fingerprint,
     ) -> Self {
         let request = match (&stack.idempotent, stack.fault()) {
@@ -52,9 +55,19 @@ impl<'a, T> Keyed<'a, T> {
 
     /// `keep_input = expr`.
     #[must_use]
-    pub fn keeping(mut self, input: &(impl Serialize + ?Sized)) -> Self {
-        self.request =
-            self.request.and_then(|(policy, request)| Ok((policy, request.keeping(policy.reporter(), input)?)));
+    pub fn keeping(mut self, input: &(impl Serialize + ?Sized), comes_back_whole: bool) -> Self {
+        self.request = self
+            .request
+            .and_then(|(policy, request)| Ok((policy, request.keeping(policy.reporter(), input, comes_back_whole)?)));
+        self
+    }
+
+    /// Notes the types that the function records, for whoever resolves its record.
+    #[must_use]
+    pub fn recording(mut self, error_type: Option<RecordedType>) -> Self {
+        if let Ok((policy, request)) = &mut self.request {
+            policy.note_types(request, self.values.recorded, error_type);
+        }
         self
     }
 
@@ -120,7 +133,7 @@ impl<T> Owned<'_, T> {
         self.claim.keep_renewed();
         Some(match call.bound(ask.as_mut()).await {
             Ok(Ok(Some(value))) => {
-                self.complete(call, (self.values.encode)(&value));
+                self.complete(call, self.values.encode(&value));
                 Ok(value)
             }
             Ok(Ok(None)) if may_land_for.is_zero() => return None,
@@ -181,7 +194,7 @@ impl<T> Owned<'_, T> {
         release_when: impl FnOnce(&E) -> bool,
     ) {
         match outcome {
-            Ok(value) => self.complete(call, (self.values.encode)(value)),
+            Ok(value) => self.complete(call, self.values.encode(value)),
             Err(Failure::Body(error)) => match errors.encode(error) {
                 Some(recorded) => self.complete(call, recorded),
                 None if release_when(error) => self.claim.set_ending(Ending::Release),

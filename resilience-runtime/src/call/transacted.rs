@@ -88,7 +88,7 @@ impl<T, H, DB: Dialect> Transacted<'_, T, H, DB> {
     /// Encodes the body's outcome.
     pub fn encode<E>(&self, outcome: &Outcome<T, E>, errors: &impl ErrorCodec<E>) -> Recorded {
         Recorded(match outcome {
-            Ok(value) => Some((self.values.encode)(value)),
+            Ok(value) => Some(self.values.encode(value)),
             Err(Failure::Body(error)) => errors.encode(error),
             Err(Failure::Policy(_)) => None,
         })

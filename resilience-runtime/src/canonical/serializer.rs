@@ -27,9 +27,15 @@ pub(super) mod tag {
     pub(crate) const END: u8 = b'.';
 }
 
-/// A value's `Serialize` failed. Its message is dropped, because it may quote the value.
-#[derive(Debug)]
-pub(crate) struct Unencodable;
+/// The deepest that a value may nest. A debug build encodes and decodes this well within a 2 MiB stack.
+const MAX_DEPTH: u32 = 200;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unencodable {
+    /// A value's `Serialize` failed. Its message is dropped, because it may quote the value.
+    Failed,
+    TooDeep,
+}
 
 impl fmt::Display for Unencodable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -41,7 +47,7 @@ impl std::error::Error for Unencodable {}
 
 impl ser::Error for Unencodable {
     fn custom<T: fmt::Display>(_: T) -> Self {
-        Self
+        Self::Failed
     }
 }
 
@@ -54,40 +60,95 @@ pub(super) enum Order {
     Ignored,
 }
 
+/// Which values give the same bytes. In every form, a field that is `None` is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Only equal ones.
+    Version1,
+    /// Also `Some(x)` and `x`, unless `x` is `None`.
+    Exact,
+    /// As `Exact`, but a field that is `false`, zero or empty is left out too, and `Some` of those is not.
+    Sparse,
+    /// As `Version1`, for bytes that are never stored.
+    Compared { order: Order, with_type_names: bool },
+    /// The bytes are of no interest, so most are not written.
+    Discarded,
+}
+
 #[derive(Debug)]
 pub(super) struct Canonical {
     bytes: Vec<u8>,
-    order: Order,
-    names_types: bool,
+    form: Form,
+    depth: u32,
+    /// Empty fields, which only `Sparse` leaves out.
+    omitted: u64,
+    has_some_of_empty: bool,
 }
 
 impl Canonical {
-    pub(super) fn new() -> Self {
-        Self { bytes: Vec::with_capacity(256), order: Order::Kept, names_types: false }
+    pub(super) fn new(form: Form) -> Self {
+        Self { bytes: Vec::with_capacity(256), form, depth: 0, omitted: 0, has_some_of_empty: false }
     }
 
-    /// For bytes that are never stored. The names tell the variants of an untagged enum apart.
-    pub(super) fn with_type_names(order: Order) -> Self {
-        Self { order, names_types: true, ..Self::new() }
-    }
-
-    fn name_type(&mut self, name: &str) {
-        if self.names_types {
-            self.sized(tag::VARIANT, name.as_bytes());
-        }
+    pub(super) fn restart(&mut self, form: Form) -> &mut Self {
+        self.bytes.clear();
+        (self.form, self.omitted, self.has_some_of_empty) = (form, 0, false);
+        self
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    pub(super) fn begin_entries(&mut self, skip_none: bool) -> Entries {
-        self.begin(tag::MAP, Order::Ignored, skip_none)
+    pub(super) fn omitted(&self) -> u64 {
+        self.omitted
+    }
+
+    /// After `Sparse`: whether `Exact` would have given other bytes.
+    pub(super) fn differs_from_exact(&self) -> bool {
+        self.omitted > 0 || self.has_some_of_empty
+    }
+
+    /// In `Sparse`: whether the value that begins at `start` is `None`, `false`, zero or empty.
+    pub(super) fn is_empty_from(&self, start: usize) -> bool {
+        matches!(
+            self.bytes[start..],
+            [tag::NONE | tag::UNIT]
+                | [tag::BOOL | tag::TEXT | tag::BYTES, 0]
+                | [tag::INTEGER, 1, b'0']
+                | [tag::FLOAT, 0, 0, 0, 0, 0, 0, 0, 0]
+                | [tag::SEQUENCE | tag::MAP, tag::END]
+        )
+    }
+
+    pub(super) fn begin_fields(&mut self) -> Entries {
+        self.begin(tag::MAP, Order::Ignored, true)
+    }
+
+    fn name_type(&mut self, name: &str) {
+        if matches!(self.form, Form::Compared { with_type_names: true, .. }) {
+            self.sized(tag::VARIANT, name.as_bytes());
+        }
+    }
+
+    fn sequence_order(&self) -> Order {
+        if let Form::Compared { order, .. } = self.form { order } else { Order::Kept }
+    }
+
+    fn nested(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
+        if self.depth == MAX_DEPTH {
+            return Err(Unencodable::TooDeep);
+        }
+        self.depth += 1;
+        let done = value.serialize(&mut *self);
+        self.depth -= 1;
+        done
     }
 
     fn begin(&mut self, tag: u8, order: Order, skip_none: bool) -> Entries {
         self.bytes.push(tag);
-        Entries { order, skip_none, first: self.bytes.len(), next: self.bytes.len(), written: Vec::new() }
+        let (first, next) = (self.bytes.len(), self.bytes.len());
+        Entries { order, skip_none, is_field: false, first, next, written: Vec::new() }
     }
 
     fn compound(&mut self, tag: u8, order: Order, skip_none: bool) -> Compound<'_> {
@@ -95,8 +156,17 @@ impl Canonical {
     }
 
     fn sized(&mut self, tag: u8, content: &[u8]) {
-        self.bytes.push(tag);
-        self.bytes.extend((content.len() as u64).to_be_bytes());
+        let length = (content.len() as u64).to_be_bytes();
+        match (self.form, u8::try_from(content.len())) {
+            (Form::Discarded, _) => return,
+            (Form::Version1, _) => self.bytes.push(tag),
+            (_, Ok(short)) if short < u8::MAX => {
+                self.bytes.extend([tag, short]);
+                return self.bytes.extend(content);
+            }
+            _ => self.bytes.extend([tag, u8::MAX]),
+        }
+        self.bytes.extend(length);
         self.bytes.extend(content);
     }
 
@@ -111,6 +181,8 @@ impl Canonical {
 pub(super) struct Entries {
     order: Order,
     skip_none: bool,
+    /// Whether the latest key is a field's name, and not a key of a flattened map.
+    is_field: bool,
     first: usize,
     next: usize,
     written: Vec<Range<usize>>,
@@ -119,15 +191,25 @@ pub(super) struct Entries {
 impl Entries {
     pub(super) fn add(&mut self, out: &mut Canonical, name: &str, value: &(impl Serialize + ?Sized)) -> Done {
         out.sized(tag::TEXT, name.as_bytes());
+        self.is_field = true;
         self.complete(out, value)
+    }
+
+    /// A derived `Serialize` gives a field's name as a `str`, and a map gives a reference to its own key.
+    fn key<K: Serialize + ?Sized>(&mut self, out: &mut Canonical, key: &K) -> Done {
+        self.is_field = self.skip_none && type_name::<K>() == "str";
+        out.nested(key)
     }
 
     /// Writes an element, or the value that follows a key.
     fn complete(&mut self, out: &mut Canonical, value: &(impl Serialize + ?Sized)) -> Done {
         let start = out.bytes.len();
-        value.serialize(&mut *out)?;
-        if self.skip_none && out.bytes[start..] == [tag::NONE] {
+        out.nested(value)?;
+        if out.form == Form::Discarded || (self.skip_none && out.bytes[start..] == [tag::NONE]) {
             out.bytes.truncate(self.next);
+        } else if self.is_field && out.form == Form::Sparse && out.is_empty_from(start) {
+            out.bytes.truncate(self.next);
+            out.omitted += 1;
         } else if self.order == Order::Ignored {
             self.written.push(self.next..out.bytes.len());
         } else if out.bytes.len() - self.first > LONGEST_RUN {
@@ -217,8 +299,18 @@ impl<'a> Serializer for &'a mut Canonical {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Done {
-        self.bytes.push(tag::SOME);
-        value.serialize(self)
+        if !matches!(self.form, Form::Exact | Form::Sparse) {
+            self.bytes.push(tag::SOME);
+            return self.nested(value);
+        }
+        let start = self.bytes.len();
+        self.nested(value)?;
+        let is_empty = self.form == Form::Sparse && self.is_empty_from(start);
+        if is_empty || matches!(self.bytes.get(start), Some(&(tag::NONE | tag::SOME))) {
+            self.has_some_of_empty = true;
+            self.bytes.insert(start, tag::SOME);
+        }
+        Ok(())
     }
 
     fn serialize_unit(self) -> Done {
@@ -237,7 +329,7 @@ impl<'a> Serializer for &'a mut Canonical {
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Done {
         self.name_type(name);
-        value.serialize(self)
+        self.nested(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -248,17 +340,17 @@ impl<'a> Serializer for &'a mut Canonical {
         value: &T,
     ) -> Done {
         self.sized(tag::VARIANT, variant.as_bytes());
-        value.serialize(self)
+        self.nested(value)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
-        Ok(self.compound(tag::SEQUENCE, self.order, false))
+        Ok(self.compound(tag::SEQUENCE, self.sequence_order(), false))
     }
 
     /// Serde's data model has no sets, but a set hands itself to this method.
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
         let outermost_type = type_name::<I>().split('<').next().unwrap_or_default();
-        let order = if outermost_type.ends_with("HashSet") { Order::Ignored } else { self.order };
+        let order = if outermost_type.ends_with("HashSet") { Order::Ignored } else { self.sequence_order() };
         let mut entries = self.begin(tag::SEQUENCE, order, false);
         items.into_iter().try_for_each(|item| entries.complete(self, &item))?;
         entries.finish(self);
@@ -325,16 +417,12 @@ macro_rules! compound {
     )*};
 }
 
-fn write_key(_: &mut Entries, out: &mut Canonical, key: &(impl Serialize + ?Sized)) -> Done {
-    key.serialize(out)
-}
-
 compound! {
     SerializeSeq { serialize_element() => Entries::complete; }
     SerializeTuple { serialize_element() => Entries::complete; }
     SerializeTupleStruct { serialize_field() => Entries::complete; }
     SerializeTupleVariant { serialize_field() => Entries::complete; }
-    SerializeMap { serialize_key() => write_key; serialize_value() => Entries::complete; }
+    SerializeMap { serialize_key() => Entries::key; serialize_value() => Entries::complete; }
     SerializeStruct { serialize_field(name) => Entries::add; }
     SerializeStructVariant { serialize_field(name) => Entries::add; }
 }

@@ -118,7 +118,7 @@ impl Request {
     ) -> Claim {
         let terms = policy.terms();
         let open = machine::claim(earlier, self, Version::fresh(), terms);
-        let lease = Arc::new(Lease::new(policy, store, self.id, over, open, doubt, terms));
+        let lease = Arc::new(Lease::new(policy, store, self, over, open, doubt, terms));
         Claim { lease, ending: Some(Ending::Release), renewer: None }
     }
 }

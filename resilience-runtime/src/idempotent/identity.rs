@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::canonical::{hash_lists, text_parts};
+use crate::canonical::hash_lists;
 use crate::error::Reason;
+use crate::key::Key;
 use crate::key_store::RecordId;
 
 pub(crate) const MAX_KEY_BYTES: usize = 255;
@@ -18,13 +19,8 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(
-        name: &str,
-        scope: &(impl Serialize + ?Sized),
-        key: &(impl Serialize + ?Sized),
-    ) -> Result<Self, Reason> {
-        let scope = text_parts(scope).ok_or(&"the scope is missing, or is not made of strings, integers and UUIDs")?;
-        let key = text_parts(key).ok_or(&"the key is missing, or is not made of strings, integers and UUIDs")?;
+    pub(crate) fn new(name: &str, scope: &(impl Key + ?Sized), key: &(impl Key + ?Sized)) -> Result<Self, Reason> {
+        let (scope, key) = (parts_of(scope), parts_of(key));
         let bytes = |parts: &[String]| parts.iter().map(String::len).sum::<usize>();
         if !(1..=MAX_KEY_BYTES).contains(&bytes(&key)) {
             return Err(&"an idempotency key must be 1 to 255 bytes long");
@@ -39,6 +35,12 @@ impl Identity {
         let name = std::slice::from_ref(&self.name);
         RecordId(hash_lists([name, &self.scope, &self.key].map(|parts| parts.iter().map(String::as_bytes))))
     }
+}
+
+fn parts_of(key: &(impl Key + ?Sized)) -> Vec<String> {
+    let mut parts = Vec::new();
+    key.add_parts(&mut parts);
+    parts
 }
 
 pub(super) fn derived_key(id: RecordId, label: &str) -> Uuid {

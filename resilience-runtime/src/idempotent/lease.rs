@@ -10,7 +10,9 @@ use tokio::time::{sleep, sleep_until};
 use super::machine::{self, Doubt, Ending, Terms};
 use super::policy::Idempotent;
 use super::record::{Open, Record};
+use super::request::Request;
 use crate::backoff::Backoff;
+use crate::canonical::Hash;
 use crate::clock::Moment;
 use crate::event::Event;
 use crate::key_store::{RecordId, Store, StoreError, Swap, Version, Write};
@@ -28,6 +30,7 @@ const MAX_CONFLICTS: usize = 16;
 pub(super) struct Lease {
     pub(super) policy: Idempotent,
     pub(super) id: RecordId,
+    input: Hash,
     pub(super) doubt: Option<Doubt>,
     store: Store,
     pub(super) terms: Terms,
@@ -63,7 +66,7 @@ impl Lease {
     pub(super) fn new(
         policy: &Idempotent,
         store: &Store,
-        id: RecordId,
+        request: &Request,
         claimed_over: Option<Version>,
         open: Open,
         doubt: Option<Doubt>,
@@ -72,7 +75,8 @@ impl Lease {
         let owner = Version(open.owner);
         Self {
             policy: policy.clone(),
-            id,
+            id: request.id,
+            input: request.input_digest(),
             doubt,
             store: store.clone(),
             terms,
@@ -145,7 +149,6 @@ impl Lease {
             }
             (machine::end(&state.open, self.doubt, ending), std::mem::replace(&mut state.standing, Standing::Ended))
         };
-        let fingerprint = self.state.lock().open.fingerprint;
         async move {
             let unconfirmed = standing == Standing::Unconfirmed;
             match self.write_patiently(&record, unconfirmed).await {
@@ -153,7 +156,7 @@ impl Lease {
                 Err(error) if !(unconfirmed && error.is_full()) => self.report(&"gave up recording an attempt"),
                 _ => {}
             }
-            self.policy.0.waiting.announce(self.id, fingerprint);
+            self.policy.0.waiting.announce(self.id, self.input);
         }
     }
 

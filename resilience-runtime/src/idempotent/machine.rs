@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::payload::Payload;
 use super::record::{Open, Record, Status};
 use super::request::Request;
+use crate::canonical::StoredDigest;
 use crate::error::Reason;
 use crate::key_store::{Entry, Version};
 
@@ -75,8 +76,8 @@ pub(super) fn decide(entry: Option<&Entry>, request: &Request, mode: Mode, terms
     let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
     let open = match Record::decode(entry)? {
         Record::Vacant => return Ok(Decision::Claim(None, None)),
-        Record::Complete { fingerprint: first, .. } | Record::Open(Open { fingerprint: first, .. })
-            if first != request.fingerprint =>
+        Record::Complete { fingerprint: ref first, .. } | Record::Open(Open { fingerprint: ref first, .. })
+            if !request.has_input(first) =>
         {
             return Ok(Decision::KeyReused);
         }
@@ -105,10 +106,13 @@ pub(super) fn decide(entry: Option<&Entry>, request: &Request, mode: Mode, terms
 /// The record of a claim by `owner`.
 pub(super) fn claim(earlier: Option<Open>, request: &Request, owner: Version, terms: Terms) -> Open {
     let (owner, status) = (owner.0, Status::Running { lease: terms.lease });
+    let (fingerprint, types) = (request.stored_digest(), request.types.clone());
     match earlier {
-        Some(open) => Open { owner, status, ..open },
+        // The first call's input stands, because matching is not transitive.
+        Some(open @ Open { fingerprint: StoredDigest::Version2(_), .. }) => Open { owner, status, types, ..open },
+        Some(open) => Open { fingerprint, owner, status, types, ..open },
         None => Open {
-            fingerprint: request.fingerprint,
+            fingerprint,
             identity: request.identity.clone(),
             owner,
             generation: owner,
@@ -117,6 +121,7 @@ pub(super) fn claim(earlier: Option<Open>, request: &Request, owner: Version, te
             steps: BTreeMap::new(),
             input: request.input.clone(),
             recoveries: 0,
+            types,
         },
     }
 }
@@ -124,7 +129,7 @@ pub(super) fn claim(earlier: Option<Open>, request: &Request, owner: Version, te
 /// The record that an attempt leaves behind.
 pub(super) fn end(open: &Open, doubt: Option<Doubt>, ending: Ending) -> Record {
     let status = match (ending, doubt) {
-        (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint, outcome },
+        (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint.clone(), outcome },
         (Ending::Unknown, _) => Status::Unknown { last_attempt: None },
         (Ending::Release, Some(doubt)) => Status::Unknown { last_attempt: Some(doubt.last_attempt) },
         // Only the claim that made the record: an older generation may have a step that committed unheard.

@@ -7,14 +7,17 @@ use uuid::Uuid;
 
 use super::identity::derived_key;
 use super::lease::Lease;
-use super::payload::{Codec, MAX_BYTES, Payload};
+use super::payload::{Codec, Comparable, MAX_BYTES, NO_RECORD_ERR, Payload};
 use super::policy::Idempotent;
+use super::step_errors::RecordErrClient;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::key_store::RecordId;
 use crate::policy::Policy;
 
 const MAX_STEPS: usize = 256;
 const MAX_LABEL_BYTES: usize = 255;
+
+const OVER: Reason = &"this attempt is over, or another call has taken over";
 
 /// What `operation = op` gives a body: keys for its effects, and steps that a rerun skips.
 ///
@@ -25,17 +28,18 @@ pub struct Operation<E> {
     /// `None` in a transaction.
     lease: Option<Arc<Lease>>,
     pub(super) convert: fn(Error) -> E,
+    pub(super) record_err: Option<RecordErrClient<E>>,
 }
 
-pub(super) enum Step<'a, T> {
-    Recorded(T),
+pub(super) enum Step<'a> {
+    Recorded(Payload),
     /// The store has just confirmed that the operation is still ours.
     Due(&'a Lease),
 }
 
 impl<E> Operation<E> {
     pub(super) fn new(policy: &Idempotent, id: RecordId, lease: Option<Arc<Lease>>, convert: fn(Error) -> E) -> Self {
-        Self { policy: policy.clone(), id, lease, convert }
+        Self { policy: policy.clone(), id, lease, convert, record_err: None }
     }
 
     /// An idempotency key to send to a provider. It depends only on the operation's name, scope and
@@ -45,7 +49,11 @@ impl<E> Operation<E> {
         derived_key(self.id, label)
     }
 
-    /// Runs `work` and records its `Ok`. If an earlier attempt recorded one, returns that instead.
+    /// Runs `work` and records its `Ok`, or an error that `record_err` takes. If an earlier attempt
+    /// recorded either, returns that instead.
+    ///
+    /// The value is compared with its decoded copy. Where the attribute sees `op.step(..)` in the body,
+    /// `Debug` will do for that. Elsewhere the value must be [`Comparable`].
     ///
     /// A step that was cut off before its checkpoint runs again, so give its effect a
     /// [derived key](Self::derived_key). An operation has up to 256 steps, of 1 MiB together.
@@ -60,32 +68,73 @@ impl<E> Operation<E> {
     /// Dropping this drops `work`. A value that `work` has returned is recorded all the same.
     pub async fn step<T>(&self, label: &str, work: impl IntoFuture<Output = Result<T, E>>) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Comparable,
     {
+        self.run_step(Codec::comparable(), label, work).await
+    }
+
+    pub(crate) async fn run_step<T>(
+        &self,
+        values: Codec<T>,
+        label: &str,
+        work: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let lease = match self.begin_step(label).await.map_err(self.convert)? {
-            Step::Recorded(value) => return Ok(value),
+            Step::Recorded(recorded) => return self.replay_step(recorded, values).await,
             Step::Due(lease) => lease,
         };
         lease.state.lock().steps_in_doubt += 1;
-        let has_returned = || lease.state.lock().steps_in_doubt -= 1;
-        let value = work.await.inspect(|_| has_returned()).inspect_err(|_| has_returned())?;
-        lease.add_step(label, Payload::of(&value));
+        let returned = work.await;
+        lease.state.lock().steps_in_doubt -= 1;
+        let value = match returned {
+            Ok(value) => value,
+            Err(error) => return Err(self.fail_step(lease, label, error).await),
+        };
+        lease.add_step(label, values.encode(&value));
         lease.checkpoint().await;
         Ok(value)
     }
 
-    pub(super) async fn begin_step<T: Serialize + DeserializeOwned>(&self, label: &str) -> Result<Step<'_, T>, Error> {
-        let refuse = |kind, reason| self.policy.reporter().refuse(kind, reason).after_running(true);
+    pub(super) async fn begin_step(&self, label: &str) -> Result<Step<'_>, Error> {
         let no_steps = &"a function with `transaction` commits as a whole, and has no steps";
-        let lease = self.lease.as_deref().ok_or_else(|| refuse(ErrorKind::Config, no_steps))?;
-        if let Some(recorded) = lease.use_label(label).map_err(|reason| refuse(ErrorKind::Config, reason))? {
-            return recorded.value(Codec::serde()).map(Step::Recorded).map_err(|why| refuse(ErrorKind::Store, why));
+        let lease = self.lease.as_deref().ok_or_else(|| self.refuse(ErrorKind::Config, no_steps))?;
+        if let Some(recorded) = lease.use_label(label).map_err(|reason| self.refuse(ErrorKind::Config, reason))? {
+            return Ok(Step::Recorded(recorded));
         }
         match lease.renew().await {
             Ok(true) => Ok(Step::Due(lease)),
-            Ok(false) => Err(refuse(ErrorKind::InProgress, &"this attempt is over, or another call has taken over")),
+            Ok(false) => Err(self.refuse(ErrorKind::InProgress, OVER)),
             Err(error) => Err(self.policy.store_failed(error).after_running(true)),
         }
+    }
+
+    pub(super) async fn replay_step<T>(&self, recorded: Payload, values: Codec<T>) -> Result<T, E> {
+        let refuse = |kind, reason| (self.convert)(self.refuse(kind, reason));
+        let Payload::Failure(bytes) = recorded else {
+            return recorded.value(values).map_err(|reason| refuse(ErrorKind::Store, reason));
+        };
+        let Some(record_err) = &self.record_err else { return Err(refuse(ErrorKind::Store, NO_RECORD_ERR)) };
+        Err(match record_err.decode(bytes).await {
+            Some(decoded) => decoded.unwrap_or_else(|reason| refuse(ErrorKind::Store, reason)),
+            None => refuse(ErrorKind::InProgress, OVER),
+        })
+    }
+
+    /// Records an error that is an outcome before the body can act on it, so that a rerun takes the same path.
+    pub(super) async fn fail_step(&self, lease: &Lease, label: &str, error: E) -> E {
+        let Some(record_err) = &self.record_err else { return error };
+        let Some((error, recorded)) = record_err.encode(error).await else {
+            return (self.convert)(self.refuse(ErrorKind::InProgress, OVER));
+        };
+        if let Some(recorded) = recorded {
+            lease.add_step(label, recorded);
+            lease.checkpoint().await;
+        }
+        error
+    }
+
+    pub(super) fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
+        self.policy.reporter().refuse(kind, reason).after_running(true)
     }
 }
 
@@ -123,7 +172,10 @@ impl Lease {
 
 impl<E> Clone for Operation<E> {
     fn clone(&self) -> Self {
-        Self::new(&self.policy, self.id, self.lease.clone(), self.convert)
+        Self {
+            record_err: self.record_err.clone(),
+            ..Self::new(&self.policy, self.id, self.lease.clone(), self.convert)
+        }
     }
 }
 

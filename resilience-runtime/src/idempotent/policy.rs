@@ -2,6 +2,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::backlog::Backlog;
 use super::machine::Terms;
+use super::outcome_types::SeenTypes;
+use super::payload::RecordedType;
+use super::request::Request;
 use super::waiting::Waiting;
 use crate::config_error::ConfigError;
 use crate::error::{Error, ErrorKind};
@@ -21,6 +24,7 @@ pub(crate) struct Shared {
     pub(super) store: OnceLock<Store>,
     pub(crate) backlog: Backlog,
     pub(super) waiting: Waiting,
+    pub(super) types: SeenTypes,
 }
 
 impl Idempotent {
@@ -56,6 +60,11 @@ impl Idempotent {
         self.0.store.get().ok_or_else(|| self.reporter().refuse(ErrorKind::Config, missing))
     }
 
+    /// Notes the types that `request`'s outcome will have, here and in its record.
+    pub(crate) fn note_types(&self, request: &mut Request, value: RecordedType, error: Option<RecordedType>) {
+        request.types = Some(self.0.types.note(value, error));
+    }
+
     pub(crate) fn check_backlog(&self) -> Result<(), Error> {
         if self.0.backlog.is_full() {
             return Err(self.reporter().refuse(ErrorKind::Store, &"too many attempts still wait to be recorded"));
@@ -88,6 +97,7 @@ impl Policy for Idempotent {
             store: OnceLock::new(),
             backlog: Backlog::default(),
             waiting: Waiting::default(),
+            types: SeenTypes::default(),
         }))
     }
 

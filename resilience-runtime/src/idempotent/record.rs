@@ -7,20 +7,22 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
+use super::outcome_types::OutcomeTypes;
 use super::payload::Payload;
-use crate::canonical::Hash;
+use crate::canonical::StoredDigest;
 use crate::error::Reason;
 use crate::key_store::Entry;
 
-const FORMAT: u8 = 1;
+/// Format 2 adds version 2 of the fingerprint, errors among the steps, and `Open::types`. So whatever is in
+/// format 1 reads as format 2.
+const FORMAT: u8 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
     /// Reads as absent. It is there so that a delayed claim, which expects no entry, fails.
     Vacant,
     Complete {
-        #[serde(with = "serde_bytes")]
-        fingerprint: Hash,
+        fingerprint: StoredDigest,
         outcome: Payload,
     },
     Open(Open),
@@ -30,8 +32,7 @@ pub(crate) enum Record {
 /// the time of its own write, so `None` stands for that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Open {
-    #[serde(with = "serde_bytes")]
-    pub(crate) fingerprint: Hash,
+    pub(crate) fingerprint: StoredDigest,
     pub(crate) identity: Arc<Identity>,
     /// The version of the latest claim.
     #[serde(with = "serde_bytes")]
@@ -46,6 +47,8 @@ pub(crate) struct Open {
     pub(crate) input: Option<Payload>,
     /// How often that worker has taken the operation up.
     pub(crate) recoveries: u32,
+    #[serde(default)]
+    pub(crate) types: Option<OutcomeTypes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +74,7 @@ impl Record {
 
     pub(crate) fn decode(entry: &Entry) -> Result<Self, Reason> {
         let mut record = match entry.value.split_first() {
-            Some((&FORMAT, body)) => rmp_serde::from_slice(body).map_err(|_| &"the stored record is damaged")?,
+            Some((1..=FORMAT, body)) => rmp_serde::from_slice(body).map_err(|_| &"the stored record is damaged")?,
             _ => return Err(&"the stored record is damaged, or is in a format from a later release"),
         };
         if let Self::Open(open) = &mut record {

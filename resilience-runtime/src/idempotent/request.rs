@@ -3,10 +3,13 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::identity::Identity;
+use super::outcome_types::OutcomeTypes;
 use super::payload::Payload;
-use crate::canonical::{Fingerprint, Hash};
+use super::recovering;
+use crate::canonical::{Fingerprint, Hash, InputDigest, StoredDigest, Unencodable};
 use crate::error::{Error, ErrorKind};
-use crate::event::Reporter;
+use crate::event::{Event, Reporter};
+use crate::key::Key;
 use crate::key_store::RecordId;
 
 /// One call's key and input.
@@ -14,42 +17,71 @@ use crate::key_store::RecordId;
 pub(crate) struct Request {
     pub(super) identity: Arc<Identity>,
     pub(super) id: RecordId,
-    pub(super) fingerprint: Hash,
+    /// `None` for a step's own record, whose operation has checked the input.
+    pub(super) fingerprint: Option<InputDigest>,
     pub(super) input: Option<Payload>,
+    pub(super) types: Option<OutcomeTypes>,
 }
 
 impl Request {
     pub(crate) fn new(
         reporter: &Reporter,
-        scope: &(impl Serialize + ?Sized),
-        key: &(impl Serialize + ?Sized),
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
         input: Fingerprint,
     ) -> Result<Self, Error> {
         let invalid = |reason| reporter.refuse(ErrorKind::InvalidKey, reason);
         let identity = Identity::new(reporter.name(), scope, key).map_err(invalid)?;
-        let fingerprint =
-            input.finish().map_err(|_| invalid(&"an argument cannot be serialized for the fingerprint"))?;
-        Ok(Self { id: identity.id(), identity: Arc::new(identity), fingerprint, input: None })
+        let fingerprint = input.finish().map_err(|failure| match failure {
+            Unencodable::Failed => invalid(&"an argument cannot be serialized for the fingerprint"),
+            Unencodable::TooDeep => invalid(&"an argument nests over 200 levels"),
+        })?;
+        let id = identity.id();
+        if !recovering::admits(reporter.name(), id) {
+            let reason = &"the kept input gives another scope or key than that of the operation to recover";
+            reporter.emit(Event::RecordTrouble { reason });
+            return Err(invalid(reason));
+        }
+        Ok(Self { id, identity: Arc::new(identity), fingerprint: Some(fingerprint), input: None, types: None })
     }
 
     /// Equal for the calls in this process that are duplicates of each other, if their ids are.
     pub(super) fn input_digest(&self) -> Hash {
-        self.fingerprint
+        self.fingerprint.as_ref().map_or(self.id.0, |fingerprint| fingerprint.whole)
+    }
+
+    pub(super) fn has_input(&self, first: &StoredDigest) -> bool {
+        self.fingerprint.as_ref().is_none_or(|fingerprint| fingerprint.matches(first))
+    }
+
+    pub(super) fn stored_digest(&self) -> StoredDigest {
+        self.fingerprint.as_ref().map_or_else(|| StoredDigest::Version2(Arc::default()), InputDigest::stored)
     }
 
     /// The record of this call, once it has its outcome.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn completed(&self, outcome: Payload) -> super::record::Record {
-        super::record::Record::Complete { fingerprint: self.fingerprint, outcome }
+        super::record::Record::Complete { fingerprint: self.stored_digest(), outcome }
     }
 
-    /// Refuses input that cannot be kept, because nothing could then finish the operation.
-    pub(crate) fn keeping(self, reporter: &Reporter, input: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
+    /// Refuses input that cannot be kept, because nothing could then finish the operation. Input that
+    /// would come back altered is not kept, which leaves the operation to its client or to a person.
+    pub(crate) fn keeping(
+        self,
+        reporter: &Reporter,
+        input: &(impl Serialize + ?Sized),
+        comes_back_whole: bool,
+    ) -> Result<Self, Error> {
         let input = Payload::unchecked(input);
         if input.loss().is_some() {
-            let reason = &"the input to keep cannot be serialized, or is over the limit of 1 MiB";
+            let reason = &"the input to keep cannot be serialized, or is over 1 MiB or nests over 200 levels";
             return Err(reporter.refuse(ErrorKind::InvalidKey, reason));
         }
-        Ok(Self { input: Some(input), ..self })
+        if !comes_back_whole {
+            let reason = "the input to keep does not survive serialization, so no recovery will use it: if a field is \
+                          skipped on purpose, add `lossy`";
+            reporter.emit(Event::RecordTrouble { reason });
+        }
+        Ok(Self { input: comes_back_whole.then_some(input), ..self })
     }
 }

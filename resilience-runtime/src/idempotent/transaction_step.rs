@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use super::lease::Lease;
 use super::machine::{KEEP_UNFINISHED, Terms};
 use super::operation::{Operation, Step};
-use super::payload::{Codec, Payload};
+use super::payload::{Codec, Comparable};
 use super::request::Request;
 use super::transaction::{Begun, Source, Transaction};
 use crate::canonical::hash_lists;
@@ -47,12 +47,22 @@ impl<E> Operation<E> {
     ) -> Result<T, E>
     where
         DB: Dialect,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
+        self.run_transaction_step(Codec::comparable(), label, pool, work).await
+    }
+
+    pub(crate) async fn run_transaction_step<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+        &self,
+        values: Codec<T>,
+        label: &str,
+        pool: &Pool<DB>,
+        work: impl FnOnce(StepConnection<DB>) -> F,
+    ) -> Result<T, E> {
         let fail = |error: Error| (self.convert)(error.after_running(true));
         let lease = match self.begin_step(label).await.map_err(fail)? {
-            Step::Recorded(value) => return Ok(value),
+            Step::Recorded(recorded) => return self.replay_step(recorded, values).await,
             Step::Due(lease) => lease,
         };
         // The row must outlive the operation's record, which may not hear of this step.
@@ -60,18 +70,25 @@ impl<E> Operation<E> {
         let begun = Transaction::begin(&self.policy, &step_request(lease, label), Source::pool(pool), terms).await;
         let value = match begun.map_err(fail)? {
             Begun::Recorded(recorded) => {
-                let value = recorded.value(Codec::serde());
+                let value = recorded.value(values);
                 lease.add_step(label, recorded);
                 value.map_err(|reason| fail(self.policy.reporter().refuse(ErrorKind::Store, reason)))?
             }
             Begun::Claimed(mut transaction) => {
                 let session = Arc::new(Mutex::new(transaction.session));
-                let value = work(StepConnection(Arc::clone(&session).lock_owned().await)).await?;
+                let value = match work(StepConnection(Arc::clone(&session).lock_owned().await)).await {
+                    Ok(value) => value,
+                    Err(error) => {
+                        // On SQLite the checkpoint would wait for this transaction.
+                        drop(session);
+                        return Err(self.fail_step(lease, label, error).await);
+                    }
+                };
                 let kept = &"a step kept its connection after it returned, so nothing was committed";
                 let session =
                     Arc::into_inner(session).ok_or_else(|| self.policy.reporter().refuse(ErrorKind::Config, kept));
                 transaction.session = session.map_err(fail)?.into_inner();
-                let recorded = Payload::of(&value);
+                let recorded = values.encode(&value);
                 transaction.record(&recorded, false).await.map_err(fail)?;
                 lease.state.lock().steps_in_doubt += 1;
                 let committed = transaction.commit(&recorded).await;
@@ -94,7 +111,7 @@ impl<E> Operation<E> {
 fn step_request(lease: &Lease, label: &str) -> Request {
     let open = &lease.state.lock().open;
     let id = RecordId(hash_lists([[&b"step"[..], &lease.id.0, &open.generation, label.as_bytes()]]));
-    Request { identity: open.identity.clone(), id, fingerprint: open.fingerprint, input: None }
+    Request { identity: open.identity.clone(), id, fingerprint: None, input: None, types: None }
 }
 
 impl<DB: Dialect> Deref for StepConnection<DB> {

@@ -6,6 +6,7 @@ use super::machine;
 use super::payload::Payload;
 use super::policy::Idempotent;
 use super::record::{Open, Record, Status};
+use super::recovering;
 use crate::error::{Error, ErrorKind};
 use crate::key_store::{Entry, RecordId, Swap, Version, Write};
 use crate::policy::Policy;
@@ -52,6 +53,11 @@ impl Unfinished {
         let write = Write { version: Version::fresh(), value: &value, keep, listed: record.is_listed() };
         let swap = self.policy.store()?.swap(self.id, Some(self.entry.version), write).await;
         Ok(matches!(swap.map_err(|error| self.policy.store_failed(error))?, Swap::Written { .. }))
+    }
+
+    /// In `call`, the function takes this operation and no other.
+    pub(crate) fn bind<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        recovering::only_for(self.policy.reporter().name(), self.id, call)
     }
 
     /// The recovery's number and the kept input, if the operation is abandoned and ours to finish.

@@ -1,5 +1,6 @@
 //! Listing and resolving operations whose outcome is unknown.
 
+use std::any::type_name;
 use std::fmt;
 use std::time::Duration;
 
@@ -9,12 +10,13 @@ use uuid::Uuid;
 
 use super::identity::{Identity, derived_key};
 use super::machine::{self, Ending};
-use super::payload::Payload;
+use super::payload::{Codec, Comparable, Payload};
 use super::policy::Idempotent;
 use super::record::{Open, Record, Status};
 use super::unfinished::Unfinished;
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
+use crate::key::Key;
 use crate::key_store::Version;
 use crate::policy::Policy;
 
@@ -53,8 +55,8 @@ impl Idempotent {
     /// This only reads.
     pub async fn unknown_record(
         &self,
-        scope: &(impl Serialize + ?Sized),
-        key: &(impl Serialize + ?Sized),
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
     ) -> Result<Option<UnknownRecord>, Error> {
         let identity = Identity::new(self.reporter().name(), scope, key);
         let id = identity.map_err(|reason| self.reporter().refuse(ErrorKind::InvalidKey, reason))?.id();
@@ -118,12 +120,13 @@ impl UnknownRecord {
     /// The effect happened. Later calls get `value`, which must be of the function's `Ok` type.
     ///
     /// # Errors
-    /// See the [type](Self). Also `Store`, with nothing changed, if `value` could not be replayed.
+    /// See the [type](Self). Also `Store`, with nothing changed, if `value` is of another type or could
+    /// not be replayed.
     ///
     /// # Cancellation
     /// See the [type](Self).
-    pub async fn complete<T: Serialize + DeserializeOwned>(self, value: &T) -> Result<(), Error> {
-        self.resolve(Ending::Complete(Payload::of(value))).await
+    pub async fn complete<T: Serialize + DeserializeOwned + Comparable>(self, value: &T) -> Result<(), Error> {
+        self.resolve_with(Codec::comparable().encode(value), type_name::<T>()).await
     }
 
     /// The operation failed for good. Later calls get `error`, which must be of the type that the
@@ -134,8 +137,8 @@ impl UnknownRecord {
     ///
     /// # Cancellation
     /// See the [type](Self).
-    pub async fn fail<D: Serialize + DeserializeOwned>(self, error: &D) -> Result<(), Error> {
-        self.resolve(Ending::Complete(Payload::of(error).into_failure())).await
+    pub async fn fail<D: Serialize + DeserializeOwned + Comparable>(self, error: &D) -> Result<(), Error> {
+        self.resolve_with(Codec::comparable().encode(error).into_failure(), type_name::<D>()).await
     }
 
     /// The effect did not happen, and never will. The next call with the same input runs the body, past
@@ -150,12 +153,21 @@ impl UnknownRecord {
         self.resolve(Ending::Release).await
     }
 
+    async fn resolve_with(self, outcome: Payload, given: &str) -> Result<(), Error> {
+        let Unfinished { policy, open, .. } = &self.record;
+        let refuse = |reason| policy.reporter().refuse(ErrorKind::Store, reason);
+        if outcome.loss().is_some() {
+            return Err(refuse(
+                &"this outcome does not survive serialization, or is over 1 MiB or nests over 200 levels",
+            ));
+        }
+        let checked = policy.0.types.check(&outcome, given, open.types.as_ref());
+        checked.map_err(|problem| refuse(&"this outcome is of the wrong type").with_text(problem))?;
+        self.resolve(Ending::Complete(outcome)).await
+    }
+
     async fn resolve(mut self, ending: Ending) -> Result<(), Error> {
         let reporter = self.record.policy.reporter();
-        if matches!(&ending, Ending::Complete(outcome) if outcome.loss().is_some()) {
-            let reason = &"this outcome does not survive serialization, or is over the limit of 1 MiB";
-            return Err(reporter.refuse(ErrorKind::Store, reason));
-        }
         // A stalled owner that wakes up must find itself replaced.
         self.record.open.owner = Version::fresh().0;
         let open = &self.record.open;

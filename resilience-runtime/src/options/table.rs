@@ -33,6 +33,8 @@ options! {
     Fallback: FallbackOptions, FallbackSettings, given o {
         /// How old the latest success may be, to serve as the answer. Default: none is kept.
         last_good: Duration, |v| !v.is_zero() => "longer than zero";
+        /// The most sets of arguments that `last_good` keeps a success for. Default: 10,000.
+        capacity: usize = 10_000, |v| v >= 1 && v <= 10 * MILLION as usize => "from 1 to 10000000";
     }
 }
 

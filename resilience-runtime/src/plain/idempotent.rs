@@ -9,7 +9,8 @@ use crate::call::{Call, Keyed};
 use crate::canonical::Fingerprint;
 use crate::error::Error;
 use crate::failure::{Failure, On, Outcome};
-use crate::idempotent::{Codec, ErrorCodec, Idempotent, Mode, Operation, RecordErr, Request};
+use crate::idempotent::{Codec, Comparable, ErrorCodec, Idempotent, Mode, Operation, RecordErr, Request, StepErrors};
+use crate::key::Key;
 use crate::policy::Policy;
 
 type Asking<'a, T, E> = Pin<Box<dyn Future<Output = Result<Option<T>, E>> + Send + 'a>>;
@@ -61,8 +62,8 @@ impl Idempotent {
     /// scope and key must have equal `input`.
     pub fn call<E>(
         &self,
-        scope: &(impl Serialize + ?Sized),
-        key: &(impl Serialize + ?Sized),
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
         input: &(impl Serialize + ?Sized),
     ) -> IdempotentCall<'_, E> {
         let request = Request::new(self.reporter(), scope, key, Fingerprint::of(input));
@@ -80,14 +81,16 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     /// Errors that are outcomes, such as a declined card, and so are recorded and replayed.
     pub fn record_err<D>(mut self, select: impl Fn(&E) -> Option<D> + Send + Sync + 'a) -> Self
     where
-        D: Serialize + DeserializeOwned + 'a,
+        D: Serialize + DeserializeOwned + Comparable + 'a,
         E: From<D>,
     {
-        self.errors = Box::new(RecordErr { select, codec: Codec::serde() });
+        self.errors = Box::new(RecordErr { select, codec: Codec::comparable() });
         self
     }
 
     /// Runs `body` unless the key has an outcome already.
+    ///
+    /// The value is compared with its decoded copy before it is recorded, so it must be [`Comparable`].
     ///
     /// # Errors
     /// The body's error, a recorded one, or the policy's refusal.
@@ -96,33 +99,45 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     /// Dropping this drops the body. If that had begun, the outcome is unknown.
     pub async fn run<T, F>(self, on_unknown: OnUnknown<'_, T, E>, body: impl FnOnce(Operation<E>) -> F) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
         self.outcome(on_unknown, body).await.map_err(Failure::into_error)
     }
 
-    async fn outcome<T, F>(self, on_unknown: OnUnknown<'_, T, E>, body: impl FnOnce(Operation<E>) -> F) -> Outcome<T, E>
+    async fn outcome<T, F>(
+        mut self,
+        on_unknown: OnUnknown<'_, T, E>,
+        body: impl FnOnce(Operation<E>) -> F,
+    ) -> Outcome<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
         let stack = stack_of(self.policy, |stack| &mut stack.idempotent);
-        let keyed = Keyed::of(self.request.map(|request| (self.policy, request)), Codec::serde(), on_unknown.0);
+        let keyed = Keyed::of(self.request.map(|request| (self.policy, request)), Codec::comparable(), on_unknown.0);
+        let keyed = keyed.recording(self.errors.recorded());
         let mut call = Call::new(&stack, On::NOTHING, None);
         let mut owned = match keyed.claim(&mut call).await {
             Ok(owned) => owned,
             Err(found) => return keyed.answer(&mut call, found, &*self.errors),
         };
-        let operation = owned.operation(E::from);
+        let (operation, mut step_errors) = StepErrors::of(owned.operation(E::from));
         if let Some(ask) = on_unknown.1 {
             let operation = operation.clone();
-            if let Some(outcome) = owned.reconcile(&mut call, pin!(async move { ask(operation).await })).await {
+            let found = {
+                let ask = pin!(async move { ask(operation).await });
+                step_errors.serve(&mut *self.errors, pin!(owned.reconcile(&mut call, ask))).await
+            };
+            if let Some(outcome) = found {
                 owned.settle(&call).await;
                 return outcome;
             }
         }
-        let ran = owned.run(&mut call, pin!(async move { body(operation).await })).await;
+        let ran = {
+            let body = pin!(async move { body(operation).await });
+            step_errors.serve(&mut *self.errors, pin!(owned.run(&mut call, body))).await
+        };
         let mut outcome = Failure::flatten(ran);
         call.judge(&outcome, |_| true, |_| false);
         owned.judge(&mut call, &mut outcome, &*self.errors, &self.release_when);

@@ -164,13 +164,14 @@ impl Fallback {
     /// Runs `work`. If it fails, answers with the latest success for the same `input` while that is
     /// younger than `last_good`, and otherwise with `degrade`.
     ///
-    /// `input` must hold all that the answer depends on, such as the customer.
+    /// `input` must hold all that the answer depends on, such as the customer. A copy of it is kept, and
+    /// compared with `==`.
     ///
     /// # Cancellation
     /// Dropping this drops whichever future is running.
     pub async fn call<T, E, D>(
         &self,
-        input: &(impl Hash + ?Sized),
+        input: &(impl Hash + ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized),
         work: impl IntoFuture<Output = Result<T, E>>,
         degrade: impl FnOnce(Failure<E>) -> D,
     ) -> T
@@ -178,7 +179,7 @@ impl Fallback {
         T: Clone + Send + Sync + 'static,
         D: IntoFuture<Output = T>,
     {
-        let memory = LastGood::new(std::any::TypeId::of::<T>()).with(input);
+        let memory = LastGood::new(std::any::TypeId::of::<T>()).hashing(input).keeping(input.to_owned());
         let stack = stack_of(self, |stack| &mut stack.fallback);
         let degraded = {
             let mut call = Call::new(&stack, On::FALLBACK, None);

@@ -7,8 +7,8 @@ use serde::Serialize;
 use crate::call::{Keyed, Stack};
 use crate::canonical::Fingerprint;
 use crate::digest::Digest;
-use crate::fallback::LastGood;
 use crate::idempotent::{Codec, Mode};
+use crate::key::Key;
 
 /// `Serialize`, for an argument.
 #[diagnostic::on_unimplemented(
@@ -19,57 +19,16 @@ use crate::idempotent::{Codec, Mode};
 )]
 pub trait Fingerprinted {
     /// Adds the argument.
-    fn add_to(&self, fingerprint: Fingerprint, name: &str) -> Fingerprint;
+    fn add_to(&self, fingerprint: Fingerprint, name: &'static str) -> Fingerprint;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + ?Sized> Fingerprinted for T {
-    fn add_to(&self, mut fingerprint: Fingerprint, name: &str) -> Fingerprint {
+    fn add_to(&self, mut fingerprint: Fingerprint, name: &'static str) -> Fingerprint {
         fingerprint.add(name, self);
         fingerprint
     }
 }
-
-/// `Hash`, for an argument under `last_good`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` must be `Hash`, because `last_good` keeps an answer for each set of arguments",
-    label = "tells one caller's answer from another's",
-    note = "derive `Hash`, or name the argument in `skip(..)` if the result does not depend on it"
-)]
-pub trait Remembered {
-    /// Adds the argument.
-    fn add_to(&self, key: LastGood) -> LastGood;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Hash + ?Sized> Remembered for T {
-    fn add_to(&self, key: LastGood) -> LastGood {
-        key.with(self)
-    }
-}
-
-/// An argument under `last_good`, whose `Hash` may leave out a field that its `Serialize` has.
-///
-/// The inherent method goes before [`NoContent`]'s.
-pub struct Content<'a, T>(pub &'a T);
-
-impl<T: Serialize> Content<'_, T> {
-    /// Adds the argument's fingerprint.
-    #[must_use]
-    pub fn add_to(self, key: LastGood) -> LastGood {
-        key.with(&Fingerprint::of(self.0).finish().ok())
-    }
-}
-
-/// An argument that is not `Serialize`.
-pub trait NoContent: Sized {
-    /// Adds nothing.
-    fn add_to(self, key: LastGood) -> LastGood {
-        key
-    }
-}
-
-impl<T> NoContent for Content<'_, T> {}
 
 /// An empty fingerprint.
 #[must_use]
@@ -87,7 +46,7 @@ pub trait Input {
     /// `fingerprint = expr`.
     fn fingerprint(&self) -> Fingerprint;
     /// `keep_input = expr`.
-    fn keep<'a, T>(&self, keyed: Keyed<'a, T>) -> Keyed<'a, T>;
+    fn keep<'a, T>(&self, keyed: Keyed<'a, T>, comes_back_whole: bool) -> Keyed<'a, T>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -96,25 +55,8 @@ impl<I: Serialize + ?Sized> Input for I {
         Fingerprint::of(self)
     }
 
-    fn keep<'a, T>(&self, keyed: Keyed<'a, T>) -> Keyed<'a, T> {
-        keyed.keeping(self)
-    }
-}
-
-/// `Serialize`, for a key or scope.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be an idempotency key or scope",
-    label = "must be a string, an integer, a UUID, or a newtype or tuple of those",
-    note = "on a newtype, derive `serde::Serialize`"
-)]
-pub trait KeyText {
-    fn text(&self) -> &(impl Serialize + ?Sized);
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + ?Sized> KeyText for T {
-    fn text(&self) -> &(impl Serialize + ?Sized) {
-        self
+    fn keep<'a, T>(&self, keyed: Keyed<'a, T>, comes_back_whole: bool) -> Keyed<'a, T> {
+        keyed.keeping(self, comes_back_whole)
     }
 }
 
@@ -123,7 +65,7 @@ pub struct Keys;
 
 impl Keys {
     /// [`Keyed::new`], with a better message for the scope and the key.
-    pub fn keyed<'a, T, S: KeyText + ?Sized, K: KeyText + ?Sized>(
+    pub fn keyed<'a, T, S: Key + ?Sized, K: Key + ?Sized>(
         self,
         stack: &'a Stack,
         values: Codec<T>,
@@ -132,7 +74,7 @@ impl Keys {
         key: &K,
         input: Fingerprint,
     ) -> Keyed<'a, T> {
-        Keyed::new(stack, values, mode, scope.text(), key.text(), input)
+        Keyed::new(stack, values, mode, scope, key, input)
     }
 }
 

@@ -1,13 +1,23 @@
-//! `detach`: a call that runs in its caller's task, and moves to its own if the caller leaves.
+//! `detach`: a call that runs in a task of its own, and outlives its caller once its body has begun.
+//!
+//! The task starts with the call, and not when the caller leaves. So the body sees the same task-locals,
+//! which are none, whether or not its client disconnects.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::panic::resume_unwind;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use crate::ambient::{self, Deadline, Lent, with_priority};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tracing::Instrument;
+use tracing::instrument::WithSubscriber;
+
+use crate::ambient::{self, with_priority};
 use crate::call::Stack;
-use crate::idempotent::Idempotent;
+use crate::idempotent::{Idempotent, recovering};
 use crate::registry::Registry;
 
 /// Whether any attempt's body has begun.
@@ -22,9 +32,11 @@ impl Began {
 }
 
 /// The future of [`detach`].
-pub struct Detached<T: 'static> {
-    call: Option<Pin<Box<dyn Future<Output = T> + Send>>>,
-    began: Began,
+pub struct Detached<T: Send + 'static> {
+    /// Its output is `None` only if the caller has left.
+    task: Option<JoinHandle<Option<T>>>,
+    /// Dropping this tells the task that the caller has left.
+    _waiting: oneshot::Receiver<()>,
     policy: Option<Idempotent>,
 }
 
@@ -34,30 +46,46 @@ pub struct Detached<T: 'static> {
 /// If a body has begun, the call goes on in the background. Otherwise it is dropped.
 pub fn detach<F>(stack: Stack, start: impl FnOnce(Stack, Began) -> F) -> Detached<F::Output>
 where
-    F: Future + Send + 'static,
+    F: Future<Output: Send> + Send + 'static,
 {
     let (began, policy) = (Began::default(), stack.idempotent.clone());
-    let call = with_priority(ambient::priority(), start(stack, began.clone()));
-    Detached { call: Some(Box::pin(Registry::current().scope(call))), began, policy }
+    let (mut caller, waiting) = oneshot::channel();
+    let call = Box::pin(start(stack, began.clone()));
+    let call = Registry::current().scope(with_priority(ambient::priority(), recovering::inherit(call)));
+    let task = async move {
+        let mut call = pin!(call);
+        // Decided between two polls, so that no body can begin in the meantime.
+        poll_fn(|cx| {
+            if !began.0.load(Relaxed) && caller.poll_closed(cx).is_ready() {
+                return Poll::Ready(None);
+            }
+            call.as_mut().poll(cx).map(Some)
+        })
+        .await
+    };
+    Detached { task: Some(tokio::spawn(task.in_current_span().with_current_subscriber())), _waiting: waiting, policy }
 }
 
-impl<T> Future for Detached<T> {
+impl<T: Send> Future for Detached<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        // Taken for the poll, so that a call that panics is not handed on.
-        let Some(mut call) = self.call.take() else { return Poll::Pending };
-        let _lent = Lent::new(Deadline::NONE, false);
-        let progress = call.as_mut().poll(cx);
-        self.call = progress.is_pending().then_some(call);
-        progress
+        let Some(task) = &mut self.task else { return Poll::Pending };
+        let ended = ready!(Pin::new(task).poll(cx));
+        self.task = None;
+        match ended.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(Some(output)) => Poll::Ready(output),
+            Err(Ok(panic)) => resume_unwind(panic),
+            // The runtime is shutting down, and drops this call next.
+            Ok(None) | Err(Err(_)) => Poll::Pending,
+        }
     }
 }
 
-impl<T> Drop for Detached<T> {
+impl<T: Send> Drop for Detached<T> {
     fn drop(&mut self) {
-        if let (Some(call), Some(policy), true) = (self.call.take(), &self.policy, self.began.0.load(Relaxed)) {
-            policy.0.backlog.spawn(async move { drop(call.await) });
+        if let (Some(task), Some(policy)) = (self.task.take(), &self.policy) {
+            policy.0.backlog.spawn(async move { drop(task.await) });
         }
     }
 }

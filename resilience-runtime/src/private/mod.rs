@@ -5,7 +5,10 @@
 
 mod arguments;
 mod detach;
+pub mod kept_part;
+mod last_good;
 mod outcomes;
+mod recorded;
 mod reuse;
 mod shape;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -14,9 +17,11 @@ mod window;
 
 pub use inventory;
 
-pub use self::arguments::{Content, Fingerprinted, Input, Keys, NoContent, PerValue, Remembered, fingerprint};
+pub use self::arguments::{Fingerprinted, Input, Keys, PerValue, fingerprint};
 pub use self::detach::{Began, detach};
-pub use self::outcomes::{CarriesPolicyError, Keepable, Recordable, Replays, last_good};
+pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};
+pub use self::outcomes::{CarriesPolicyError, Replays};
+pub use self::recorded::{Compared, Comparison, Recordable, Serde, Unchecked};
 pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, RecordsResponse, Returns, ReturnsPlain, no_conversion};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -25,7 +30,7 @@ pub use self::window::WindowArgument;
 pub use crate::__resilience_with_sql as with_sql;
 pub use crate::call::{Call, Keyed, has};
 pub use crate::failure::On;
-pub use crate::idempotent::Mode;
+pub use crate::idempotent::{Mode, StepErrors};
 pub use crate::registry::{Declaration, Registered, Site, StoreChoice};
 pub use resilience_macros::__resilience_policies;
 pub use typeid::of as type_id;

@@ -1,13 +1,7 @@
 //! What the attributes need of a function's value and error types.
 
-use std::any::TypeId;
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use crate::error::{Error, Reason};
-use crate::fallback::{Fallback, LastGood, Memory};
-use crate::idempotent::{Codec, ErrorCodec, Payload, RecordErr};
+use crate::idempotent::{ErrorCodec, Payload, RecordErr, RecordedType};
 
 /// `From<Error>`.
 #[diagnostic::on_unimplemented(
@@ -26,24 +20,6 @@ impl<E: From<Error>> CarriesPolicyError for E {
     #[inline]
     fn carry(error: Error) -> Self {
         error.into()
-    }
-}
-
-/// `Serialize` and `DeserializeOwned`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` must be `Serialize` and `Deserialize`, because `#[idempotent]` records and replays it",
-    label = "recorded in the key store",
-    note = "derive `serde::Serialize` and `serde::Deserialize`, and return owned data"
-)]
-pub trait Recordable: Sized {
-    /// How it is recorded.
-    fn codec() -> Codec<Self>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> Recordable for T {
-    fn codec() -> Codec<Self> {
-        Codec::serde()
     }
 }
 
@@ -81,44 +57,8 @@ impl<F, D, E> ErrorCodec<E> for Recording<F, D, E> {
     fn decode(&self, bytes: &[u8]) -> Result<E, Reason> {
         (self.replay)(&self.errors).decode(bytes)
     }
-}
 
-/// `Clone + Send + Sync + 'static`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` must be `Clone`, `Send` and `Sync`, because `last_good` keeps it for later calls",
-    label = "kept as the latest success",
-    note = "derive `Clone`, or return an `Arc`"
-)]
-pub trait Keepable: Sized {
-    /// The latest success under `key`.
-    fn kept(key: LastGood) -> Kept<Self>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Clone + Send + Sync + 'static> Keepable for T {
-    fn kept(key: LastGood) -> Kept<Self> {
-        Kept { key, as_memory: |key| key }
-    }
-}
-
-/// The key of `function`'s latest success, before its arguments are added.
-#[must_use]
-pub fn last_good(function: TypeId) -> LastGood {
-    LastGood::new(function)
-}
-
-/// `last_good`, with its bounds already met.
-pub struct Kept<T> {
-    key: LastGood,
-    as_memory: fn(&LastGood) -> &dyn Memory<T>,
-}
-
-impl<T> Memory<T> for Kept<T> {
-    fn remember(&self, fallback: &Fallback, value: &T) {
-        (self.as_memory)(&self.key).remember(fallback, value);
-    }
-
-    fn recall(&self, fallback: &Fallback) -> Option<T> {
-        (self.as_memory)(&self.key).recall(fallback)
+    fn recorded(&self) -> Option<RecordedType> {
+        Some(self.errors.codec.recorded)
     }
 }

@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::outcomes::{Kept, Recording, Replay};
+use super::last_good::Kept;
+use super::outcomes::{Recording, Replay};
+use super::recorded::{Comparison, Serde};
 use crate::error::Error;
 use crate::failure::{Failure, Outcome};
-use crate::idempotent::{Codec, RecordErr};
+use crate::idempotent::{Codec, ErrorCodec, RecordErr, RecordedType};
 
 type Found<T, E> = Result<Option<T>, E>;
 
@@ -25,7 +27,7 @@ impl<T, E> Copy for Fallible<T, E> {}
 /// A shape whose value `R` is a web framework's wrapper around a `Body` that can be recorded.
 pub trait RecordsResponse<R, Body> {
     /// Takes `self`, and so goes before [`Fallible::codec`].
-    fn codec(self, body: Codec<Body>) -> Codec<R>;
+    fn codec(self, body: Serde<Body>, unused: Comparison<()>) -> Codec<R>;
 }
 
 /// The shape of a function that returns a plain `T`.
@@ -115,16 +117,27 @@ impl<T, E> Fallible<T, E> {
 
     /// Gives the codec of `Ok` values its type.
     #[must_use]
-    pub fn codec(&self, codec: Codec<T>) -> Codec<T> {
-        codec
+    pub fn codec(&self, serde: Serde<T>, comparison: Comparison<T>) -> Codec<T> {
+        serde.with(comparison)
     }
 
     /// `record_err = select`.
-    pub fn record_err<F, D>(&self, select: F, codec: Codec<D>, replay: Replay<F, D, E>) -> Recording<F, D, E>
+    pub fn record_err<F, D>(
+        &self,
+        select: F,
+        serde: Serde<D>,
+        comparison: Comparison<D>,
+        replay: Replay<F, D, E>,
+    ) -> Recording<F, D, E>
     where
         F: Fn(&E) -> Option<D>,
     {
-        Recording { errors: RecordErr { select, codec }, replay }
+        Recording { errors: RecordErr { select, codec: serde.with(comparison) }, replay }
+    }
+
+    /// The type that `errors` records.
+    pub fn error_type(&self, errors: &impl ErrorCodec<E>) -> Option<RecordedType> {
+        errors.recorded()
     }
 
     /// Gives `reconcile(expr)` its type. Unlike a method, a pointer has no source for an error to quote.

@@ -61,6 +61,7 @@ impl Agreement {
         let lacks = [
             self.first.filter(|(_, declaration)| !declaration.per).map(|_| ("per_limit", "per")),
             self.first.filter(|_| !self.layer.sets("last_good")).map(|_| ("last_good", "last_good")),
+            self.first.filter(|_| !self.layer.sets("last_good")).map(|_| ("capacity", "last_good")),
         ];
         lacks.into_iter().flatten()
     }

@@ -54,7 +54,7 @@ async fn attached(
 type Created = Result<(StatusCode, Json<Order>), Error>;
 
 #[idempotent(name = "http_detached", key = key, scope = (), skip(shop), on_unknown = refuse, detach)]
-async fn detached(State(shop): State<Arc<Shop>>, key: Option<IdempotencyKey>, Json(dish): Json<String>) -> Created {
+async fn detached(State(shop): State<Arc<Shop>>, key: IdempotencyKey, Json(dish): Json<String>) -> Created {
     Ok((StatusCode::CREATED, shop.place(dish).await))
 }
 
@@ -181,7 +181,7 @@ async fn record_of(call: impl Future) -> String {
     hex::encode(store.latest_record().await.1)
 }
 
-const GOLDEN: &str = include_str!("../../golden/http_records.txt");
+const GOLDEN: &str = include_str!("../../golden/format-2/http_records.txt");
 
 /// If this fails, existing records would be misread.
 #[tokio::test(start_paused = true)]
@@ -196,7 +196,8 @@ async fn a_record_from_before_is_replayed_unless_its_status_is_no_status() {
     let store = FaultyStore::new();
     let _entered = Registry::builder().key_store(store.clone()).build().unwrap().enter();
     let _ = with_status(order(1)).await.unwrap();
-    let record = GOLDEN.lines().find_map(|line| line.strip_suffix(" status and json")).unwrap();
+    let format_1 = include_str!("../../golden/format-1/http_records.txt");
+    let record = format_1.lines().find_map(|line| line.strip_suffix(" status and json")).unwrap();
 
     store.overwrite_latest(&hex::decode(record).unwrap()).await;
     let (status, Json(replayed)) = with_status(order(1)).await.unwrap();

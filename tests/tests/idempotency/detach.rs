@@ -123,3 +123,18 @@ async fn a_fallback_does_not_run_for_a_caller_that_left() {
     Registry::current().flush().await;
     assert_eq!((bank.runs(), bank.inquiries()), (2, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_sees_no_task_local_whether_or_not_its_caller_stays() {
+    tokio::task_local!(static TENANT: u32);
+    #[idempotent(name = "detached_local", key = key, scope = (), on_unknown = refuse, detach)]
+    async fn tenants(key: u32) -> Result<[Option<u32>; 2], AppError> {
+        let before = TENANT.try_get().ok();
+        sleep(secs(1)).await;
+        Ok([before, TENANT.try_get().ok()])
+    }
+    let _entered = isolated();
+    abandon(TENANT.scope(7, tenants(1))).await;
+    Registry::current().flush().await;
+    assert_eq!([tenants(1).await, TENANT.scope(7, tenants(2)).await], [Ok([None; 2]), Ok([None; 2])]);
+}

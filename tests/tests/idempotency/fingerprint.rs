@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::support::{Act, Bank, LEASE, MODES, Paid, Process, assert_refused, offer, plain_policy};
 
 /// Whether a call with `second` replays the outcome of one with `first`.
-async fn agree(first: &impl Serialize, second: &impl Serialize) -> bool {
+pub(crate) async fn agree(first: &impl Serialize, second: &impl Serialize) -> bool {
     let (policy, _) = plain_policy("inputs");
     offer(&policy, &(), &"key", first, 1).await.unwrap();
     let again = offer(&policy, &(), &"key", second, 2).await;

@@ -4,8 +4,8 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use resilience::{OnUnknown, Uuid, idempotent};
-use resilience_tests::{AppError, FaultyStore};
+use resilience::{ErrorKind, Key, OnUnknown, Uuid, idempotent};
+use resilience_tests::{AppError, FaultyStore, kind_of};
 use serde::{Deserialize, Serialize};
 
 use crate::support::{as_rejection, offer, plain_policy, registry_on};
@@ -32,7 +32,7 @@ pub(crate) fn assert_golden(file: &str, cases: &[(&str, String)]) {
     assert!(file.lines().eq(&computed), "this release computes:\n{}\n", computed.join("\n"));
 }
 
-async fn record_id(name: &'static str, scope: impl Serialize, key: impl Serialize) -> String {
+async fn record_id(name: &'static str, scope: impl Key, key: impl Key) -> String {
     let (policy, store) = plain_policy(name);
     offer(&policy, &scope, &key, &(), 1).await.unwrap();
     hex(&store.latest_id().0)
@@ -51,7 +51,7 @@ async fn record_ids() {
     assert_golden(include_str!("../../golden/record_ids.txt"), &cases);
 }
 
-async fn derived_key(scope: impl Serialize, key: impl Serialize, label: &str) -> String {
+async fn derived_key(scope: impl Key, key: impl Key, label: &str) -> String {
     let (policy, _) = plain_policy("charge");
     let call = policy.call::<AppError>(&scope, &key, &());
     call.run(OnUnknown::refuse(), |op| async move { Ok(op.derived_key(label).to_string()) }).await.unwrap()
@@ -73,12 +73,19 @@ async fn with_input(key: &str, input: impl Serialize, coupon: Option<u8>) -> Res
     Ok(())
 }
 
-/// The first 32-byte binary field of the completed record.
-async fn fingerprint(input: impl Serialize) -> String {
+/// The completed record, which is little more than the fingerprint. First it checks that `input` still matches
+/// the fingerprint that format 1 has for `case`.
+async fn fingerprint(case: &'static str, input: impl Serialize) -> (&'static str, String) {
     let store = FaultyStore::new();
-    registry_on(store.clone()).scope(with_input("key", input, None)).await.unwrap();
+    let _entered = registry_on(store.clone()).enter();
+    with_input("key", &input, None).await.unwrap();
     let (_, record) = store.latest_record().await;
-    hex(&record.windows(34).find(|field| field.starts_with(&[0xc4, 32])).unwrap()[2..])
+    let version_1 = stored_bytes(include_str!("../../golden/format-1/fingerprints.txt"), case);
+    let (start, unit) = (b"\x01\x81\xa8Complete\x92\xc4\x20", b"\x81\xa5Value\xc4\x01\xc0");
+    store.overwrite_latest(&[start, &version_1[..], unit].concat()).await;
+    assert_eq!(with_input("key", &input, None).await, Ok(()), "{case}");
+    assert_eq!(kind_of(&with_input("key", &input, Some(0)).await), Some(ErrorKind::KeyReused), "{case}");
+    (case, hex(&record))
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,19 +100,19 @@ async fn fingerprints() {
     let variants =
         [Variant::Unit, Variant::Newtype(1), Variant::Tuple(1, 2), Variant::Struct { b: 1, a: Some(2), c: None }];
     let cases = [
-        ("nothing", fingerprint(None::<u8>).await),
-        ("unit", fingerprint(()).await),
-        ("integer", fingerprint(42).await),
-        ("scalars", fingerprint((true, i128::MIN, 1.5, f64::NAN, 'é', "text")).await),
-        ("bytes", fingerprint(c"bytes").await),
-        ("uuid", fingerprint(Uuid::from_u128(0xabc)).await),
-        ("list", fingerprint(vec![Some(2), None, Some(1)]).await),
-        ("variants", fingerprint(variants).await),
-        ("hash set", fingerprint((0..20).collect::<HashSet<_>>()).await),
-        ("hash map", fingerprint((0..20).map(|n| (n.to_string(), n)).collect::<HashMap<_, _>>()).await),
-        ("long list", fingerprint((0..20_000).collect::<Vec<_>>()).await),
+        fingerprint("nothing", None::<u8>).await,
+        fingerprint("unit", ()).await,
+        fingerprint("integer", 42).await,
+        fingerprint("scalars", (true, i128::MIN, 1.5, f64::NAN, 'é', "text")).await,
+        fingerprint("bytes", c"bytes").await,
+        fingerprint("uuid", Uuid::from_u128(0xabc)).await,
+        fingerprint("list", vec![Some(2), None, Some(1)]).await,
+        fingerprint("variants", variants).await,
+        fingerprint("hash set", (0..20).collect::<HashSet<_>>()).await,
+        fingerprint("hash map", (0..20).map(|n| (n.to_string(), n)).collect::<HashMap<_, _>>()).await,
+        fingerprint("long list", (0..20_000).collect::<Vec<_>>()).await,
     ];
-    assert_golden(include_str!("../../golden/fingerprints.txt"), &cases);
+    assert_golden(include_str!("../../golden/format-2/fingerprints.txt"), &cases);
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -122,7 +129,10 @@ async fn with_outcome(outcome: Charged) -> Charged {
     outcome
 }
 
-const COMPLETED: &str = include_str!("../../golden/completed_records.txt");
+const COMPLETED: [&str; 2] = [
+    include_str!("../../golden/format-1/completed_records.txt"),
+    include_str!("../../golden/format-2/completed_records.txt"),
+];
 
 fn outcomes() -> [(&'static str, Charged); 3] {
     let receipt = Receipt { id: Uuid::from_u128(0xabc), cents: 1250 };
@@ -137,7 +147,7 @@ async fn completed_records_are_written_as_before() {
         let _ = registry_on(store.clone()).scope(with_outcome(outcome)).await;
         cases.push((case, hex(&store.latest_record().await.1)));
     }
-    assert_golden(COMPLETED, &cases);
+    assert_golden(COMPLETED[1], &cases);
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,8 +155,8 @@ async fn completed_records_from_before_are_replayed() {
     let store = FaultyStore::new();
     let _entered = registry_on(store.clone()).enter();
     with_outcome(Ok(None)).await.unwrap();
-    for (case, outcome) in outcomes() {
-        store.overwrite_latest(&stored_bytes(COMPLETED, case)).await;
+    for (file, (case, outcome)) in COMPLETED.into_iter().flat_map(|file| outcomes().map(|case| (file, case))) {
+        store.overwrite_latest(&stored_bytes(file, case)).await;
         match (case, with_outcome(Ok(None)).await) {
             ("unencodable", replay) => assert!(replay.unwrap_err().to_string().contains("cannot be replayed")),
             (_, replay) => assert_eq!(replay, outcome),

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::golden::{assert_golden, hex, stored_bytes};
 use crate::support::{Act, Bank, LEASE, Paid, TTL, assert_refused, is_rejection, registry_on, started};
 
-const UNFINISHED: &str = include_str!("../../golden/unfinished_records.txt");
+const UNFINISHED: &str = include_str!("../../golden/format-1/unfinished_records.txt");
 
 #[idempotent(name = "golden_open", key = "key", scope = ("shop", 7), fingerprint = (), on_unknown = rerun,
              operation = op, release_when = is_rejection)]
@@ -31,7 +31,7 @@ async fn left_by(call: impl Future<Output = Paid> + Send + 'static) -> String {
     let _task = started(registry_on(store.clone()).scope(call)).await;
     let (_, mut record) = store.latest_record().await;
     let is_two_versions = |bytes: &[u8]| bytes[..2] == [0xc4, 16] && bytes[18..20] == [0xc4, 16];
-    if let Some(at) = record.windows(36).position(is_two_versions) {
+    if let Some(at) = record.windows(36).rposition(is_two_versions) {
         record[at + 2..at + 18].fill(0x11);
         record[at + 20..at + 36].fill(0x22);
         // Seconds and nanoseconds, each in as few bytes as it needs.
@@ -53,7 +53,7 @@ async fn they_are_written_as_before() {
         ("kept input", left_by(kept("key".into(), 1250, Act::Fail)).await),
         ("vacant", left_by(open(None, Act::Reject)).await),
     ];
-    assert_golden(UNFINISHED, &cases);
+    assert_golden(include_str!("../../golden/format-2/unfinished_records.txt"), &cases);
 }
 
 /// A registry whose store has the golden record, under the id that `call` uses.

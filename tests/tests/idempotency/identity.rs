@@ -1,18 +1,18 @@
 //! Which calls share a record, and for how long.
 
-use resilience::{ErrorKind, Uuid, idempotent};
+use resilience::{ErrorKind, Key, Uuid, idempotent};
 use resilience_tests::{isolated, ms};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tokio::time::{advance, sleep};
 
 use crate::support::{Act, Bank, MODES, Mode, Paid, Process, TTL, assert_refused, offer, plain_policy};
 
 #[idempotent(name = "by_text", key = key, scope = scope, skip(bank), on_unknown = refuse)]
-async fn by_text(bank: &Bank, scope: impl Serialize, key: impl Serialize) -> Paid {
+async fn by_text(bank: &Bank, scope: impl Key, key: impl Key) -> Paid {
     bank.run(Act::Succeed).await
 }
 
-#[derive(Serialize)]
+#[derive(Key)]
 struct Newtype<T>(T);
 
 #[tokio::test(start_paused = true)]
@@ -87,17 +87,9 @@ async fn a_key_is_1_to_255_bytes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_or_scope_that_is_not_text_is_refused() {
+async fn an_empty_key_or_a_long_scope_is_refused() {
     let (_registry, bank) = (isolated(), Bank::default());
-    let refusals = [
-        by_text(&bank, (), ()).await,
-        by_text(&bank, (), None::<&str>).await,
-        by_text(&bank, (), 1.5).await,
-        by_text(&bank, (), vec!["a"]).await,
-        by_text(&bank, None::<u64>, "key").await,
-        by_text(&bank, true, "key").await,
-        by_text(&bank, "s".repeat(1025), "key").await,
-    ];
+    let refusals = [by_text(&bank, (), ()).await, by_text(&bank, "s".repeat(1025), "key").await];
     for refusal in &refusals {
         assert_refused(refusal, ErrorKind::InvalidKey, false);
     }
@@ -115,10 +107,24 @@ async fn an_outcome_lasts_ttl_from_its_completion_however_often_it_is_replayed()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_scope_that_skips_all_its_fields_is_not_everyones() {
-    #[derive(Serialize)]
-    #[expect(dead_code, reason = "nothing but a serializer would read them")]
+async fn a_scope_that_redacts_or_skips_itself_still_tells_customers_apart() {
+    #[derive(Key)]
+    struct ApiKey {
+        secret: &'static str,
+    }
+    impl Serialize for ApiKey {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.serialize_str("[REDACTED]")
+        }
+    }
+    #[derive(Key, Serialize)]
     struct Secret(#[serde(skip)] u32, #[serde(skip)] u32);
     let (_registry, bank) = (isolated(), Bank::default());
-    assert_refused(&by_text(&bank, Secret(1, 2), "key").await, ErrorKind::InvalidKey, false);
+    for _ in 0..2 {
+        assert_eq!(by_text(&bank, ApiKey { secret: "ann" }, "1").await, Ok(1));
+        assert_eq!(by_text(&bank, ApiKey { secret: "bob" }, "1").await, Ok(2));
+        assert_eq!(by_text(&bank, Secret(1, 2), "1").await, Ok(3));
+        assert_eq!(by_text(&bank, Secret(2, 1), "1").await, Ok(4));
+    }
+    assert_eq!(by_text(&bank, (1, 2), "1").await, Ok(3));
 }

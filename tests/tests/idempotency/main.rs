@@ -1,5 +1,7 @@
 //! `#[idempotent]` and `Idempotent`, on a store in memory and on one that misbehaves.
 
+mod comparison;
+mod deploys;
 mod detach;
 mod doubt;
 mod duplicates;
@@ -18,6 +20,7 @@ mod recovery;
 mod replay;
 mod resolving;
 mod stacked;
+mod step_errors;
 mod steps;
 mod store_faults;
 mod stores;

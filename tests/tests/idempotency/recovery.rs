@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use resilience::{ErrorKind, Recovery, idempotent};
-use resilience_tests::{Fault, Log, secs};
+use resilience_tests::{AppError, Fault, Log, secs};
 use tokio::time::sleep;
 
 use crate::support::{Act, Bank, LEASE, Mode, Paid, Process, assert_refused, is_rejection, started};
@@ -127,4 +127,50 @@ async fn input_that_is_too_large_to_keep_is_refused_before_the_body() {
     let process = Process::new(Mode::Rerun);
     assert_refused(&process.order(1, "x".repeat(1 << 20), Act::Succeed).await, ErrorKind::InvalidKey, false);
     assert_eq!((process.bank.runs(), process.store.round_trips()), (0, 0));
+}
+
+/// It can be neither compared nor printed, so nothing shows that it comes back altered.
+#[derive(resilience::Key, serde::Deserialize)]
+struct ApiKey(String);
+
+impl serde::Serialize for ApiKey {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str("[REDACTED]")
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redacted_scope_never_starts_another_operation() {
+    #[idempotent(name = "redacted_scope", key = 1, scope = caller, skip(bank), on_unknown = rerun, detach,
+                 keep_input = &caller)]
+    async fn pay(bank: Arc<Bank>, caller: ApiKey) -> Paid {
+        bank.run(Act::Fail).await
+    }
+    let process = Process::new(Mode::Rerun);
+    let (_entered, bank) = (process.registry.enter(), Arc::clone(&process.bank));
+    pay(bank.clone(), ApiKey("ann".into())).await.unwrap_err();
+    let policy = process.registry.idempotent("redacted_scope").unwrap();
+    let recovery = Recovery::new(policy.clone(), move |caller| pay(bank.clone(), caller));
+    assert_eq!(recovery.after(secs(0)).run_once().await, Ok(1));
+    assert_eq!((process.bank.runs(), policy.unknown_records(None, 2).await.unwrap().len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_that_would_come_back_altered_is_left_to_a_person() {
+    #[derive(Debug, serde::Serialize, serde::Deserialize)]
+    struct Card(u8, #[serde(skip)] u8);
+    #[idempotent(name = "altered_input", key = key, scope = (), on_unknown = rerun, keep_input = (key, card))]
+    async fn pay(key: u8, card: &Card) -> Paid {
+        Err(AppError::Transient)
+    }
+    let process = Process::new(Mode::Rerun);
+    let _entered = process.registry.enter();
+    for code in [0, 1] {
+        assert_eq!(pay(code, &Card(1, code)).await, Err(AppError::Transient));
+    }
+    let recovery =
+        Recovery::new(process.registry.idempotent("altered_input").unwrap(), async |(key, card): (u8, Card)| {
+            assert_eq!(key, card.1);
+        });
+    assert_eq!(recovery.after(secs(0)).run_once().await, Ok(1));
 }

@@ -12,12 +12,15 @@ use crate::support::{Act, MODES, Process, assert_refused, plain_policy};
 
 const LIMIT: usize = 1 << 20;
 
-async fn rerun<T: Serialize + DeserializeOwned>(policy: &Idempotent, body: impl FnOnce() -> T) -> Result<T, AppError> {
+async fn rerun<T: Serialize + DeserializeOwned + PartialEq>(
+    policy: &Idempotent,
+    body: impl FnOnce() -> T,
+) -> Result<T, AppError> {
     policy.call(&(), &"key", &()).run(OnUnknown::rerun(), |_| async { Ok(body()) }).await
 }
 
 /// What the first caller gets, and what the second does. The body must not run for the second.
-async fn twice<T: Serialize + DeserializeOwned>(value: T) -> (T, Result<T, AppError>) {
+async fn twice<T: Serialize + DeserializeOwned + PartialEq>(value: T) -> (T, Result<T, AppError>) {
     let (policy, _) = plain_policy("outcomes");
     (rerun(&policy, || value).await.unwrap(), rerun(&policy, || panic!("the body ran again")).await)
 }

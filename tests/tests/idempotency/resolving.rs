@@ -120,6 +120,29 @@ async fn an_outcome_that_could_not_be_replayed_resolves_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_value_of_the_wrong_type_resolves_nothing_in_any_process() {
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    struct Order(u8);
+    for is_an_operators_tool in [false, true] {
+        let (owner, store) = plain_policy("typed");
+        let place = || owner.call(&(), "key", &()).run(OnUnknown::refuse(), |_| async { Err(AppError::Transient) });
+        let _: Result<(u16, Order), _> = place().await;
+        let tool = Idempotent::new("typed", store.peer(), |options| options).unwrap();
+        let policy = if is_an_operators_tool { &tool } else { &owner };
+
+        let refused = the_record(policy).await.complete(&Order(7)).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::Store);
+        assert!(refused.to_string().contains("the function records a `(u16, "), "{refused}");
+        let refused = the_record(policy).await.fail(&(201_u16, Order(7))).await.unwrap_err();
+        assert!(refused.to_string().contains("no `record_err`"), "{refused}");
+        assert_unknown(&place().await);
+
+        the_record(policy).await.complete(&(201_u16, Box::new(Order(7)))).await.unwrap();
+        assert_eq!(place().await, Ok((201, Order(7))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failing_store_is_an_error_and_not_an_empty_list() {
     let (process, policy) = left_unknown().await;
     process.store.always(Fault::Fail);

@@ -14,7 +14,7 @@ type Op = Operation<AppError>;
              release_when = is_rejection)]
 async fn workflow<T>(body: impl AsyncFnOnce(&Op) -> Result<T, AppError>) -> Result<T, AppError>
 where
-    T: serde::Serialize + serde::de::DeserializeOwned,
+    T: serde::Serialize + serde::de::DeserializeOwned + PartialEq,
 {
     body(&op).await
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use resilience::store::KeyStore;
-use resilience::{ErrorKind, Idempotent, OnUnknown, Registry, idempotent};
+use resilience::{ErrorKind, Idempotent, Key, OnUnknown, Registry, idempotent};
 use resilience_tests::{AppError, Fault, FaultyStore, kind_of, ms};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
@@ -89,7 +89,7 @@ pub(crate) fn is_rejection(error: &AppError) -> bool {
 }
 
 /// What `record_err` keeps of [`AppError::Rejected`].
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rejection {
     code: u8,
 }
@@ -194,8 +194,8 @@ pub(crate) fn plain_policy(name: &'static str) -> (Idempotent, FaultyStore) {
 /// A call whose body returns `value`.
 pub(crate) async fn offer(
     policy: &Idempotent,
-    scope: &impl Serialize,
-    key: &impl Serialize,
+    scope: &impl Key,
+    key: &impl Key,
     input: &impl Serialize,
     value: u32,
 ) -> Paid {

@@ -1,6 +1,8 @@
 //! Answering with the latest success for the same arguments.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use resilience::{circuit_breaker, fallback, timeout};
 use resilience_tests::{AppError, isolated, ms, secs};
@@ -56,7 +58,7 @@ async fn without_an_expression_or_a_success_the_failure_stands() {
 
 #[tokio::test(start_paused = true)]
 async fn self_is_one_of_the_arguments() {
-    #[derive(Hash)]
+    #[derive(Clone, PartialEq, Hash)]
     struct Session(u32);
     impl Session {
         #[fallback(Ok(0), last_good = "10m", skip(step))]
@@ -97,7 +99,7 @@ async fn it_goes_by_the_arguments_as_they_came_in() {
 
 #[tokio::test(start_paused = true)]
 async fn customers_are_told_apart_by_a_field_that_is_never_serialized() {
-    #[derive(Hash, serde::Serialize)]
+    #[derive(Clone, PartialEq, Hash, serde::Serialize)]
     struct Session {
         #[serde(skip)]
         token: &'static str,
@@ -113,11 +115,16 @@ async fn customers_are_told_apart_by_a_field_that_is_never_serialized() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn customers_are_told_apart_by_a_field_that_is_never_hashed() {
-    #[derive(serde::Serialize)]
+async fn customers_are_told_apart_by_a_field_that_is_only_serialized() {
+    #[derive(Clone, serde::Serialize)]
     struct Customer {
         region: u8,
         name: &'static str,
+    }
+    impl PartialEq for Customer {
+        fn eq(&self, other: &Self) -> bool {
+            self.region == other.region
+        }
     }
     impl std::hash::Hash for Customer {
         fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
@@ -142,4 +149,76 @@ async fn an_ok_that_is_really_a_failure_is_not_kept() {
         step.answer().await
     }
     assert_eq!([status(value(200)).await, status(value(503)).await, status(FAIL).await], [Ok(200), Ok(503), Ok(200)]);
+}
+
+#[derive(Clone, PartialEq)]
+struct RegionalSession {
+    region: u8,
+    user: u32,
+}
+
+impl std::hash::Hash for RegionalSession {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.region.hash(hasher);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn customers_are_told_apart_by_a_field_that_is_only_compared() {
+    #[fallback(last_good = "1m", skip(fails))]
+    async fn balance(session: &RegionalSession, fails: bool) -> Result<u32, AppError> {
+        if fails { Err(AppError::Transient) } else { Ok(session.user) }
+    }
+    let (_registry, of) = (isolated(), |user| RegionalSession { region: 1, user });
+    assert_eq!(balance(&of(1), false).await, Ok(1));
+    assert_eq!(balance(&of(2), true).await, Err(AppError::Transient));
+    assert_eq!(balance(&of(1), true).await, Ok(1));
+
+    let plain = resilience::Fallback::new("balance", |options| options.last_good(secs(60))).unwrap();
+    for (user, answer, expected) in [(1, Ok(1), 1), (2, Err(()), 0), (1, Err(()), 1)] {
+        assert_eq!(plain.call(&of(user), async { answer }, |_| async { 0 }).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn borrowed_arguments_are_kept_as_copies() {
+    #[fallback(Ok(0), last_good = "1m", skip(step))]
+    async fn search(text: &str, ids: &[u8], filter: Option<&str>, sort: Cow<'_, str>, step: Step) -> Answer {
+        let _ = (text, ids, filter, sort);
+        step.answer().await
+    }
+    let _registry = isolated();
+    let (text, filter) = (String::from("soup"), String::from("vegan"));
+    search(&text, &[1], Some(&filter), Cow::Borrowed(&text), value(5)).await.unwrap();
+    drop((text, filter));
+    assert_eq!(search("soup", &[1], Some("vegan"), Cow::Owned("soup".into()), FAIL).await, Ok(5));
+    assert_eq!(search("soup", &[1], None, "soup".into(), FAIL).await, Ok(0));
+}
+
+#[fallback(last_good = "10m", capacity = 2, skip(value))]
+async fn kept(customer: u32, value: Option<Arc<u8>>) -> Result<Arc<u8>, AppError> {
+    let _ = customer;
+    value.ok_or(AppError::Transient)
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_values_are_freed_with_no_further_call() {
+    let (_registry, value) = (isolated(), Arc::new(7));
+    for _ in 0..2 {
+        kept(1, Some(value.clone())).await.unwrap();
+        tokio::time::sleep(secs(599)).await;
+        assert_eq!(Arc::strong_count(&value), 2);
+        tokio::time::sleep(secs(62)).await;
+        assert_eq!(Arc::strong_count(&value), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_its_capacity_the_least_recently_used_value_is_freed() {
+    let (_registry, values) = (isolated(), [1, 2, 3].map(Arc::new));
+    for customer in [1, 2, 1, 3] {
+        kept(customer, Some(values[customer as usize - 1].clone())).await.unwrap();
+    }
+    assert_eq!(values.each_ref().map(Arc::strong_count), [2, 1, 2]);
+    assert_eq!((kept(1, None).await, kept(2, None).await), (Ok(Arc::new(1)), Err(AppError::Transient)));
 }

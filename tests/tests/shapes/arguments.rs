@@ -156,7 +156,7 @@ async fn a_tuple_in_an_option_leaves_its_parts_to_the_body() {
 #[tokio::test(start_paused = true)]
 #[expect(non_snake_case)]
 async fn an_argument_with_a_capital_is_input_like_any_other() {
-    #[derive(Clone, Copy, Hash, serde::Serialize)]
+    #[derive(Clone, Copy, PartialEq, Hash, serde::Serialize)]
     struct Marker;
     #[retry(attempts = 1)]
     #[fallback(last_good = "1m")]

@@ -26,7 +26,7 @@ impl From<sqlx::Error> for Failed {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Decline;
 
 impl From<Decline> for Failed {

@@ -1,3 +1,4 @@
+#[derive(Clone, PartialEq)]
 struct Order(u32);
 
 #[resilience::fallback(last_good = "1m")]

@@ -1,0 +1,4 @@
+#[derive(resilience::Key)]
+struct Account(f64);
+
+fn main() {}

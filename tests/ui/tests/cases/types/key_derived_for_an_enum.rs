@@ -1,0 +1,6 @@
+#[derive(resilience::Key)]
+enum Caller {
+    User(u64),
+}
+
+fn main() {}
