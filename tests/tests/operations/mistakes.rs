@@ -137,7 +137,7 @@ async fn no_value_of_any_option_panics_in_a_reload_or_in_the_calls_after_it() {
                     Ok(()) => taken += 1,
                     Err(_) => refused += 1,
                 }
-                let _ = tokio::time::timeout(Duration::from_secs(60), calls()).await;
+                let _ = tokio::time::timeout(Duration::from_mins(1), calls()).await;
             }
         }
     }

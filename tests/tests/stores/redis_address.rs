@@ -76,7 +76,9 @@ async fn relay(mut client: TcpStream, routes: watch::Receiver<Route>) -> io::Res
             match route.read_only {
                 _ if length == 0 || route.socket.is_none() => return Ok(()),
                 _ if route.silent => std::future::pending().await,
-                Some(words) if reply.starts_with(b"-READONLY") => to_client.write_all(words.as_bytes()).await?,
+                Some(words) if String::from_utf8_lossy(reply).contains("-READONLY") => {
+                    to_client.write_all(words.as_bytes()).await?
+                }
                 _ => to_client.write_all(reply).await?,
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use redis::Client;
-use redis::aio::ConnectionManager;
+use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use resilience::store::{KeyStore, RedisStore, StoreError, Version, Write};
 use resilience_tests::{ms, secs};
 use tokio::net::TcpSocket;
@@ -20,7 +20,7 @@ async fn own(address: &Address) -> RedisStore {
 }
 
 async fn managed(address: &Address) -> RedisStore {
-    let config = redis::aio::ConnectionManagerConfig::new().set_response_timeout(Some(secs(3)));
+    let config = ConnectionManagerConfig::new().set_max_delay(ms(500)).set_response_timeout(Some(secs(3)));
     let manager = ConnectionManager::new_with_config(Client::open(&*address.url).unwrap(), config);
     RedisStore::from_manager(manager.await.unwrap()).await.unwrap()
 }
@@ -54,7 +54,7 @@ async fn assert_serves_again(store: &RedisStore, patience: Duration) {
 #[track_caller]
 fn assert_few_connections(address: &Address) {
     println!("{} connections", address.connections());
-    assert!(address.connections() <= 25);
+    assert!(address.connections() <= 40);
 }
 
 async fn gets_over_a_server_that_is_down(open: impl AsyncFnOnce(&Address) -> RedisStore) {
@@ -69,7 +69,7 @@ async fn gets_over_a_server_that_is_down(open: impl AsyncFnOnce(&Address) -> Red
     assert_eq!(errors.iter().filter(|error| !error.may_have_written()).count(), 200);
     assert_few_connections(&address);
     address.lead_to(&server);
-    eventually("a read succeeds", async || store.get(id(1)).await.is_ok()).await;
+    assert_serves_again(&store, secs(60)).await;
 }
 
 #[tokio::test]

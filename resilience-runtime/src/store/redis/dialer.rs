@@ -18,7 +18,7 @@ pub(super) type DialError = Box<dyn StdError + Send + Sync>;
 
 #[derive(Debug)]
 pub(super) enum Source {
-    Client(Client),
+    Client(Box<Client>),
     /// It dials by itself, but would not vet the server that it finds.
     Manager(ConnectionManager),
 }

@@ -144,7 +144,7 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_client(self, client: Client) -> Result<RedisStore, StoreError> {
-        self.open(Source::Client(client)).await
+        self.open(Source::Client(Box::new(client))).await
     }
 
     /// [`RedisStore::from_manager`] with these options.
