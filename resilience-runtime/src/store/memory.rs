@@ -17,6 +17,9 @@ const DEFAULT_CAPACITY: usize = 1_000_000;
 /// Moka's clock is not tokio's, so it only cleans up, and this much later.
 const CLEAN_UP_DELAY: Duration = Duration::from_mins(1);
 
+/// A recount locks every stripe, so a full store does one no more often than this.
+const RECOUNT_PAUSE: Duration = Duration::from_millis(100);
+
 /// A full store is searched for expired entries no more often than this, for each entry it holds.
 const SWEEP_PAUSE_PER_ENTRY: Duration = Duration::from_micros(10);
 
@@ -36,6 +39,7 @@ struct Shared {
     capacity: u64,
     /// Never below the number of entries. It hears of expired ones only in `make_room`.
     counted: AtomicU64,
+    next_recount: Mutex<Moment>,
     next_sweep: Mutex<Moment>,
 }
 
@@ -64,6 +68,7 @@ impl MemoryStore {
             capacity: keys as u64,
             counted: AtomicU64::new(0),
             stripes: std::array::from_fn(|_| Mutex::default()),
+            next_recount: Mutex::new(Moment::DAWN),
             next_sweep: Mutex::new(Moment::DAWN),
         }))
     }
@@ -103,6 +108,9 @@ impl KeyStore for MemoryStore {
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
         let (now, mut page) = (Moment::now(), Vec::new());
         for stripe in &self.0.stripes[after.map_or(0, |id| id.0[0].into())..] {
+            if page.len() == limit {
+                break;
+            }
             let listed = stripe.lock();
             let above = listed.range((after.map_or(Unbounded, Excluded), Unbounded));
             page.extend(above.filter_map(|(id, stored)| Some((*id, stored.read(now)?))).take(limit - page.len()));
@@ -147,10 +155,17 @@ impl Shared {
     }
 
     fn make_room(&self) {
-        if self.recount() < self.capacity {
+        let now = Moment::now();
+        // Those who come during a recount wait for it, as it may find room for them.
+        let mut next_recount = self.next_recount.lock();
+        if now >= *next_recount {
+            self.recount();
+            *next_recount = Moment::now() + RECOUNT_PAUSE;
+        }
+        drop(next_recount);
+        if self.counted.load(Relaxed) < self.capacity {
             return;
         }
-        let now = Moment::now();
         let Some(mut next_sweep) = self.next_sweep.try_lock().filter(|next| now >= **next) else { return };
         *next_sweep = now + SWEEP_PAUSE_PER_ENTRY.saturating_mul(self.capacity.try_into().unwrap_or(u32::MAX));
         let has_expired = |stored: &Stored| stored.expires_at <= now;
@@ -166,12 +181,11 @@ impl Shared {
         self.recount();
     }
 
-    fn recount(&self) -> u64 {
+    fn recount(&self) {
         let stripes = self.stripes.each_ref().map(Mutex::lock);
         self.unlisted.run_pending_tasks();
         let count = self.unlisted.entry_count() + stripes.iter().map(|listed| listed.len() as u64).sum::<u64>();
         self.counted.store(count, Relaxed);
-        count
     }
 }
 
@@ -202,5 +216,66 @@ impl Expiry<RecordId, Arc<Stored>> for CleanUp {
         _: Option<Duration>,
     ) -> Option<Duration> {
         self.expire_after_create(id, stored, at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    async fn put(store: &MemoryStore, stripe: u8) -> Result<Swap, StoreError> {
+        let write = Write { version: Version([1; _]), value: &[], listed: true, keep: Duration::from_hours(1) };
+        store.swap(RecordId([stripe; _]), None, write).await
+    }
+
+    /// Whether `work` ends while another thread holds the last stripe. That thread gives up only if it does not.
+    async fn avoids_the_last_stripe(store: &MemoryStore, work: impl Future<Output = ()>) -> bool {
+        let (store, (locked, is_locked), (done, is_done)) = (store.clone(), mpsc::channel(), mpsc::channel::<()>());
+        let holder = std::thread::spawn(move || {
+            let _stripe = store.0.stripes[255].lock();
+            locked.send(()).unwrap();
+            is_done.recv_timeout(Duration::from_secs(20)) != Err(mpsc::RecvTimeoutError::Timeout)
+        });
+        is_locked.recv().unwrap();
+        work.await;
+        drop(done);
+        holder.join().unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn refusals_after_the_first_lock_only_their_own_stripes() {
+        let store = MemoryStore::with_capacity(1);
+        put(&store, 0).await.unwrap();
+        put(&store, 1).await.unwrap_err();
+        let refusals = async {
+            for stripe in 1..255 {
+                put(&store, stripe).await.unwrap_err();
+            }
+        };
+        assert!(avoids_the_last_stripe(&store, refusals).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn room_that_the_clean_up_made_is_found_after_the_pause_and_before_the_next_sweep() {
+        let store = MemoryStore::with_capacity(1);
+        put(&store, 0).await.unwrap();
+        put(&store, 1).await.unwrap_err();
+        *store.0.next_sweep.lock() = Moment::NEVER;
+        store.0.stripes[0].lock().clear();
+        put(&store, 1).await.unwrap_err();
+        tokio::time::advance(RECOUNT_PAUSE).await;
+        put(&store, 1).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_listing_stops_once_its_page_is_full() {
+        let store = MemoryStore::new();
+        for stripe in 0..3 {
+            put(&store, stripe).await.unwrap();
+        }
+        let listing = async { assert_eq!(store.list(None, 2).await.unwrap().len(), 2) };
+        assert!(avoids_the_last_stripe(&store, listing).await);
     }
 }
