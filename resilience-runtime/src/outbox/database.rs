@@ -1,6 +1,6 @@
 //! Runs the outbox's statements. sqlx binds and decodes only for a known database, so a macro writes this for each.
 
-use sqlx::{Arguments, query_as_with, query_scalar_with, query_with};
+use sqlx::{Arguments, AssertSqlSafe, Row as _, query_as_with, query_scalar_with, query_with};
 use uuid::Uuid;
 
 use super::statements::{self, Statements};
@@ -12,6 +12,12 @@ pub enum Param<'a> {
     Text(Option<&'a str>),
     Bytes(&'a [u8]),
     Ids(&'a [Uuid]),
+}
+
+impl Param<'_> {
+    pub(super) fn count(count: usize) -> Self {
+        Self::Number(count.try_into().unwrap_or(i64::MAX))
+    }
 }
 
 #[doc(hidden)]
@@ -38,13 +44,28 @@ pub trait Database: Dialect {
     #[doc(hidden)]
     fn ids<'a>(connection: &'a mut Self::Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>>;
 
+    #[doc(hidden)]
+    fn numbers<'a>(
+        connection: &'a mut Self::Connection,
+        sql: &'static str,
+        params: &[Param<'_>],
+    ) -> Reply<'a, Vec<i64>>;
+
+    #[doc(hidden)]
+    fn topics<'a>(
+        connection: &'a mut Self::Connection,
+        sql: &'static str,
+        params: &[Param<'_>],
+    ) -> Reply<'a, Vec<(Uuid, String)>>;
+
     /// This runs outside a relay's transaction and its planner settings, so it is planned afresh each time.
     /// A plan kept from when the table was small would scan the whole backlog.
     #[doc(hidden)]
     fn rows<'a>(connection: &'a mut Self::Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<Row>>;
 
+    /// Its numbers go into the text, so that it and its planner settings are one request.
     #[doc(hidden)]
-    fn has_work(connection: &mut Self::Connection) -> Reply<'_, bool>;
+    fn peek(connection: &mut Self::Connection, after: i64, limit: usize) -> Reply<'_, Vec<i64>>;
 
     /// All rows, the dead ones, and the age of the oldest of the others.
     #[doc(hidden)]
@@ -93,9 +114,27 @@ macro_rules! database {
                     })
                 }
 
-                fn has_work(on: &mut Connection) -> Reply<'_, bool> {
-                    let peek = sqlx::raw_sql(Self::OUTBOX.peek);
-                    Box::pin(async move { Ok(!peek.fetch_all(on).await?.is_empty()) })
+                fn numbers<'a>(on: &'a mut Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<i64>> {
+                    let arguments = bind(params);
+                    Box::pin(async move { query_scalar_with(sql, arguments?).fetch_all(on).await })
+                }
+
+                fn topics<'a>(
+                    on: &'a mut Connection,
+                    sql: &'static str,
+                    params: &[Param<'_>],
+                ) -> Reply<'a, Vec<(Uuid, String)>> {
+                    let arguments = bind(params);
+                    Box::pin(async move {
+                        let rows = query_as_with(sql, arguments?).fetch_all(on).await?;
+                        rows.into_iter().map(|(id, topic)| Ok((uuid(id)?, topic))).collect()
+                    })
+                }
+
+                fn peek(on: &mut Connection, after: i64, limit: usize) -> Reply<'_, Vec<i64>> {
+                    let sql = Self::OUTBOX.peek.replace("$1", &after.to_string()).replace("$2", &limit.to_string());
+                    let peek = sqlx::raw_sql(AssertSqlSafe(sql));
+                    Box::pin(async move { peek.fetch_all(on).await?.iter().map(|row| row.try_get(0)).collect() })
                 }
 
                 fn counts(on: &mut Connection) -> Reply<'_, (i64, i64, Option<i64>)> {

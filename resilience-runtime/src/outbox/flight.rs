@@ -14,36 +14,50 @@ use tracing::Instrument;
 
 use super::database::Database;
 use super::publish::{Attempt, Failure, Publisher};
+use super::queue::Topic;
+use super::schedule::{Limits, Scheduler, Signal, Slot};
 use super::turn::{self, Outcome};
+use crate::clock::Moment;
 
-/// So many failures in a row look like an outage of the broker.
-const OUTAGE: u32 = 16;
+/// How many rows a turn sorts from each end of a burst.
+const BULK_SORT: usize = 500;
 
-/// The messages that one run of a relay holds: at most `concurrency`, running or waiting to be recorded.
+/// What a turn left in the table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Left {
+    Nothing,
+    /// Messages that wait for room, or for the end of their topic's pause.
+    HeldBack,
+    /// Work that another turn could do at once.
+    Work,
+}
+
+/// The messages that one run of a relay holds: no more than its ceiling, running or waiting to be recorded.
 pub(super) struct Flight<'a, DB: Database, E> {
     pool: &'a Pool<DB>,
     publisher: &'a Publisher<E>,
-    interval: Duration,
+    scheduler: Scheduler,
     tasks: JoinSet<Result<(), Failure>>,
-    attempts: HashMap<task::Id, Attempt>,
+    attempts: HashMap<task::Id, (Attempt, Slot)>,
     outcomes: Vec<Outcome>,
     pub(super) published: u64,
-    failures_in_a_row: u32,
-    rest: Duration,
+    next_bulk_sort: Moment,
+    /// No turn is taken for this long, whatever ends meanwhile.
+    pub(super) rest: Duration,
 }
 
 impl<'a, DB: Database, E: fmt::Display + 'static> Flight<'a, DB, E> {
-    pub(super) fn new(pool: &'a Pool<DB>, publisher: &'a Publisher<E>, interval: Duration) -> Self {
+    pub(super) fn new(pool: &'a Pool<DB>, publisher: &'a Publisher<E>, limits: Limits) -> Self {
         let (tasks, attempts, outcomes) = Default::default();
         Self {
             pool,
             publisher,
-            interval,
+            scheduler: Scheduler::new(limits),
             tasks,
             attempts,
             outcomes,
             published: 0,
-            failures_in_a_row: 0,
+            next_bulk_sort: Moment::DAWN,
             rest: Duration::ZERO,
         }
     }
@@ -57,31 +71,46 @@ impl<'a, DB: Database, E: fmt::Display + 'static> Flight<'a, DB, E> {
         while !self.is_empty() {
             let pause = if self.outcomes.is_empty() { Duration::MAX } else { Duration::ZERO };
             self.wait(pause, pin!(pending::<()>())).await;
-            self.advance(0).await?;
+            self.take_turn(false).await?;
         }
         Ok(())
     }
 
-    /// Records the outcomes, and starts publishes until `limit` run. Tells whether to come back at once.
-    pub(super) async fn advance(&mut self, limit: u32) -> sqlx::Result<bool> {
+    /// Records the outcomes, and starts the publishes that there is room for.
+    pub(super) async fn advance(&mut self) -> sqlx::Result<Left> {
+        self.take_turn(true).await
+    }
+
+    async fn take_turn(&mut self, may_start: bool) -> sqlx::Result<Left> {
         let Self { pool, publisher, .. } = *self;
-        let room = limit.saturating_sub(self.tasks.len().try_into().unwrap_or(u32::MAX));
-        let turn = turn::take(pool, &mut self.outcomes, room, publisher.rules.lease()).await?;
+        let plan = self.scheduler.plan(Moment::now());
+        let mut plan = if may_start { plan } else { plan.without_room() };
+        // A stream moves by one message a turn, so sorting a burst gets only half the time of a relay that publishes.
+        let is_bulk = self.is_empty() || Moment::now() >= self.next_bulk_sort;
+        let sort_batch = if is_bulk { BULK_SORT } else { plan.room().clamp(1, BULK_SORT) };
+        let turn = turn::take(pool, &mut self.outcomes, &mut plan, sort_batch, publisher.rules.lease()).await?;
+        self.scheduler.last_served = plan.last_served();
+
+        let now = Moment::now();
+        if is_bulk && turn.has_more {
+            self.next_bulk_sort = now + turn.rest + turn.sorting + turn.rest;
+        }
         for row in turn.leased {
+            let slot = self.scheduler.start(Topic::named(&row.topic), now);
             let (attempt, publishing) = publisher.start(row, turn.lease);
-            self.attempts.insert(self.tasks.spawn(publishing.in_current_span()).id(), attempt);
+            self.attempts.insert(self.tasks.spawn(publishing.in_current_span()).id(), (attempt, slot));
         }
         self.rest = turn.rest;
-        Ok(turn.has_more)
+        Ok(match (turn.has_more, turn.is_held_back) {
+            (true, _) => Left::Work,
+            (false, true) => Left::HeldBack,
+            (false, false) => Left::Nothing,
+        })
     }
 
     /// Until a publish ends, `pause` is over, or `stop` is ready, which gives `true`.
     pub(super) async fn wait(&mut self, pause: Duration, mut stop: Pin<&mut impl Future>) -> bool {
-        let mut rest = std::mem::take(&mut self.rest);
-        if self.failures_in_a_row >= OUTAGE && !self.tasks.is_empty() {
-            // Or else a broker that refuses at once has the whole backlog thrown at it, at full speed.
-            rest = rest.max(self.interval.min(self.publisher.rules.delay));
-        }
+        let rest = std::mem::take(&mut self.rest);
         let (mut rested, mut paused) = (pin!(sleep(rest)), pin!(sleep(pause)));
         let mut has_news = pause.is_zero();
         poll_fn(|context| {
@@ -103,13 +132,16 @@ impl<'a, DB: Database, E: fmt::Display + 'static> Flight<'a, DB, E> {
 
     fn note(&mut self, ended: Result<(task::Id, Result<(), Failure>), task::JoinError>) {
         let task = ended.as_ref().map_or_else(task::JoinError::id, |(task, _)| *task);
-        let Some(attempt) = self.attempts.remove(&task) else { return };
+        let Some((attempt, slot)) = self.attempts.remove(&task) else { return };
         let result = match ended {
             Ok((_, result)) => result,
-            Err(_) => Err(self.publisher.rules.failure(attempt.number, "panic", "the publisher panicked")),
+            Err(_) => {
+                Err(self.publisher.rules.failure(attempt.number, "panic", Signal::Refused, "the publisher panicked"))
+            }
         };
         self.published += u64::from(result.is_ok());
-        self.failures_in_a_row = if result.is_ok() { 0 } else { self.failures_in_a_row.saturating_add(1) };
+        let signal = result.as_ref().map_or_else(|failure| failure.signal, |()| Signal::Accepted);
+        self.scheduler.end(slot, signal, Moment::now());
         self.outcomes.push((attempt, result));
     }
 }

@@ -7,7 +7,10 @@ mod database;
 mod flight;
 mod message;
 mod publish;
+mod queue;
 mod relay;
+mod schedule;
+mod sort;
 mod statements;
 mod turn;
 
@@ -20,6 +23,7 @@ use uuid::Uuid;
 pub use self::database::Database;
 use self::database::Param::{Bytes, Ids, Number, Text};
 pub use self::message::{DeadLetter, Delivery, Message};
+use self::queue::Topic;
 pub use self::relay::Relay;
 use self::turn::{exclusively, read_rows};
 use crate::key_store::StoreError;
@@ -80,6 +84,7 @@ impl<DB: Database> Outbox<DB> {
             Text(Some(&message.topic)),
             Text(message.stream.as_deref()),
             Bytes(&message.payload),
+            Number(Topic::named(&message.topic).first_place()),
         ];
         DB::change(tx, DB::OUTBOX.enqueue, &params).await?;
         Ok(id)

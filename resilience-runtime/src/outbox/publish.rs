@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::database::Row;
 use super::message::{Delivery, FORMAT};
-use crate::clock::scale;
+use super::schedule::Signal;
+use crate::backoff::Backoff;
 
 const MAX_ERROR: usize = 1000;
 
@@ -39,14 +40,14 @@ pub(super) struct Failure {
     pub(super) text: String,
     /// `None` makes a dead letter.
     pub(super) pause: Option<Duration>,
+    pub(super) signal: Signal,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rules {
     pub(super) timeout: Duration,
     pub(super) attempts: u32,
-    pub(super) delay: Duration,
-    pub(super) max_delay: Duration,
+    pub(super) backoff: Backoff,
 }
 
 impl Rules {
@@ -55,11 +56,10 @@ impl Rules {
         self.timeout.saturating_mul(2)
     }
 
-    pub(super) fn failure(&self, attempt: u32, cause: &'static str, text: &str) -> Failure {
-        let backoff = scale(self.delay, f64::from(attempt.saturating_sub(1)).exp2()).min(self.max_delay);
-        let pause = (attempt < self.attempts).then(|| scale(backoff, 1.0 - fastrand::f64() / 2.0));
+    pub(super) fn failure(&self, attempt: u32, cause: &'static str, signal: Signal, text: &str) -> Failure {
+        let pause = (attempt < self.attempts).then(|| self.backoff.jittered(attempt));
         // PostgreSQL would refuse a NUL, and with it the outcomes of every other message.
-        Failure { cause, text: text[..text.floor_char_boundary(MAX_ERROR)].replace('\0', " "), pause }
+        Failure { cause, text: text[..text.floor_char_boundary(MAX_ERROR)].replace('\0', " "), pause, signal }
     }
 }
 
@@ -84,22 +84,36 @@ impl<E: fmt::Display + 'static> Publisher<E> {
             if format != FORMAT {
                 // Not hopeless: during an upgrade, a newer relay can take it.
                 let text = format!("the message has format {format}, and this release of resilience knows {FORMAT}");
-                return Err(rules.failure(number, "format", &text));
+                return Err(rules.failure(number, "format", Signal::Nothing, &text));
             }
             if number > rules.attempts {
-                return Err(rules.failure(number, "abandoned", "a relay stopped during the last attempt"));
+                return Err(rules.failure(
+                    number,
+                    "abandoned",
+                    Signal::Nothing,
+                    "a relay stopped during the last attempt",
+                ));
             }
             let left = lease.length.saturating_sub(lease.asked_at.elapsed());
             if left.is_zero() {
-                return Err(rules.failure(number, "stalled", "the relay's lease ended before it could publish"));
+                return Err(rules.failure(
+                    number,
+                    "stalled",
+                    Signal::Nothing,
+                    "the relay's lease ended before it could publish",
+                ));
             }
             match timeout(rules.timeout.min(left), publish(delivery)).await {
                 Ok(Ok(())) => Ok(()),
                 Ok(Err(error)) => {
-                    let failure = rules.failure(number, "error", &format!("{error:#}"));
-                    Err(Failure { pause: failure.pause.filter(|_| !is_hopeless(&error)), ..failure })
+                    let failure = rules.failure(number, "error", Signal::Refused, &format!("{error:#}"));
+                    Err(if is_hopeless(&error) {
+                        Failure { pause: None, signal: Signal::Nothing, ..failure }
+                    } else {
+                        failure
+                    })
                 }
-                Err(_) => Err(rules.failure(number, "timeout", "the publisher timed out")),
+                Err(_) => Err(rules.failure(number, "timeout", Signal::TimedOut, "the publisher timed out")),
             }
         };
         (attempt, publishing)

@@ -9,12 +9,19 @@ use std::time::Duration;
 use sqlx::Pool;
 
 use super::database::Database;
-use super::flight::Flight;
+use super::flight::{Flight, Left};
 use super::message::Delivery;
 use super::publish::{Publisher, Rules};
+use super::schedule::Limits;
+use crate::backoff::Backoff;
 
 const MAX_CONCURRENCY: u32 = 1000;
-const AFTER_DATABASE_FAILURE: Duration = Duration::from_secs(1);
+const DEFAULT_CONCURRENCY: usize = 16;
+/// With the publishes that stand in for slow ones.
+const DEFAULT_CEILING: usize = 64;
+const MAX_SLOW_AFTER: Duration = Duration::from_secs(1);
+/// Between tries of a database, broker or topic that is failing.
+const OUTAGE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 
 /// Hands an outbox's messages to a publisher whose error is `E`. Made by [`Outbox::relay`](super::Outbox::relay).
 ///
@@ -24,7 +31,8 @@ const AFTER_DATABASE_FAILURE: Duration = Duration::from_secs(1);
 pub struct Relay<DB: Database, E> {
     pool: Pool<DB>,
     publisher: Publisher<E>,
-    concurrency: u32,
+    concurrency: usize,
+    ceiling: usize,
     poll: Duration,
 }
 
@@ -39,11 +47,16 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
             rules: Rules {
                 timeout: Duration::from_secs(10),
                 attempts: 1000,
-                delay: Duration::from_secs(1),
-                max_delay: Duration::from_mins(1),
+                backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_mins(1) },
             },
         };
-        Self { pool, publisher, concurrency: 16, poll: Duration::from_millis(100) }
+        Self {
+            pool,
+            publisher,
+            concurrency: DEFAULT_CONCURRENCY,
+            ceiling: DEFAULT_CEILING,
+            poll: Duration::from_millis(100),
+        }
     }
 
     /// How long one publish may take. Other relays take over a stopped relay's messages after twice this.
@@ -57,10 +70,10 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
         self
     }
 
-    /// The pause after a failure starts at `delay` and doubles up to `max_delay`, less a random share of up
+    /// A message's pause after a failure starts at `delay` and doubles up to `max_delay`, less a random share of up
     /// to half. Default: 1 second, up to 1 minute.
     pub fn backoff(mut self, delay: Duration, max_delay: Duration) -> Self {
-        self.publisher.rules = Rules { delay, max_delay, ..self.publisher.rules };
+        self.publisher.rules.backoff = Backoff { first: delay, longest: max_delay };
         self
     }
 
@@ -81,13 +94,14 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
         self
     }
 
-    /// How many messages this relay publishes at once. Default: 16.
+    /// The most messages that this relay publishes at once. Default: 16, and up to 64 while slow publishes would
+    /// keep other topics waiting.
     ///
     /// # Panics
     /// If it is not 1 to 1,000.
     pub fn concurrency(mut self, limit: u32) -> Self {
         assert!((1..=MAX_CONCURRENCY).contains(&limit), "a relay's `concurrency` must be 1 to {MAX_CONCURRENCY}");
-        self.concurrency = limit;
+        (self.concurrency, self.ceiling) = (limit as usize, limit as usize);
         self
     }
 
@@ -115,21 +129,21 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     /// As [`run`](Self::run).
     pub async fn run_until(self, stop: impl Future) {
         let mut stop = pin!(stop);
-        let mut flight = Flight::new(&self.pool, &self.publisher, self.poll);
-        let mut pause = Duration::ZERO;
+        let mut flight = Flight::new(&self.pool, &self.publisher, self.limits());
+        let (mut pause, mut failures) = (Duration::ZERO, 0_u32);
         while !flight.wait(pause, stop.as_mut()).await {
-            pause = match flight.advance(self.concurrency).await {
-                Ok(has_more) if has_more => Duration::ZERO,
-                Ok(_) => self.poll,
+            match flight.advance().await {
+                Ok(left) => (pause, failures) = (self.pause(left), 0),
                 Err(sqlx::Error::PoolClosed) => return,
                 Err(error) => {
-                    report_failure(&error);
-                    self.poll.max(AFTER_DATABASE_FAILURE)
+                    failures = failures.saturating_add(1);
+                    (pause, flight.rest) = (Duration::ZERO, OUTAGE_BACKOFF.jittered(failures));
+                    report_failure(&error, Some(flight.rest));
                 }
-            };
+            }
         }
         if let Err(error) = flight.land().await {
-            report_failure(&error);
+            report_failure(&error, None);
         }
     }
 
@@ -142,28 +156,50 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     /// # Cancellation
     /// As [`run`](Self::run).
     pub async fn drain(&self) -> sqlx::Result<u64> {
-        let mut flight = Flight::new(&self.pool, &self.publisher, self.poll);
+        // It has to try every message before it ends, so a failing topic gets whole batches, and pauses stay short.
+        let mut limits = self.limits();
+        (limits.probe_size, limits.backoff.longest) = (limits.concurrency, limits.backoff.first);
+        let mut flight = Flight::new(&self.pool, &self.publisher, limits);
         loop {
-            let has_more = flight.advance(self.concurrency).await?;
-            if flight.is_empty() && !has_more {
+            let left = flight.advance().await?;
+            if flight.is_empty() && left == Left::Nothing {
                 return Ok(flight.published);
             }
-            flight.wait(if has_more { Duration::ZERO } else { self.poll }, pin!(pending::<()>())).await;
+            flight.wait(self.pause(left), pin!(pending::<()>())).await;
+        }
+    }
+
+    fn limits(&self) -> Limits {
+        let Rules { timeout, backoff, .. } = self.publisher.rules;
+        // A topic pauses no longer than one of its messages would.
+        let longest = OUTAGE_BACKOFF.longest.min(backoff.longest);
+        let backoff = Backoff { first: OUTAGE_BACKOFF.first.min(backoff.after(1)), longest };
+        let slow_after = (timeout / 10).min(MAX_SLOW_AFTER);
+        Limits { concurrency: self.concurrency, ceiling: self.ceiling, slow_after, backoff, probe_size: 1 }
+    }
+
+    /// How long to wait for the next turn, if no publish ends.
+    fn pause(&self, left: Left) -> Duration {
+        match left {
+            Left::Nothing => self.poll,
+            Left::HeldBack => self.poll.min(OUTAGE_BACKOFF.first),
+            Left::Work => Duration::ZERO,
         }
     }
 }
 
-fn report_failure(error: &sqlx::Error) {
-    tracing::warn!(target: "resilience", event = "relay_failed", %error, "the relay could not use the database");
+fn report_failure(error: &sqlx::Error, pause: Option<Duration>) {
+    let pause = pause.map(tracing::field::debug);
+    tracing::warn!(target: "resilience", event = "relay_failed", %error, pause, "the relay could not use the database");
 }
 
 impl<DB: Database, E> fmt::Debug for Relay<DB, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Rules { timeout, attempts, delay, max_delay } = &self.publisher.rules;
+        let Rules { timeout, attempts, backoff } = &self.publisher.rules;
         f.debug_struct("Relay")
             .field("timeout", timeout)
             .field("attempts", attempts)
-            .field("backoff", &(delay, max_delay))
+            .field("backoff", &(backoff.first, backoff.longest))
             .field("concurrency", &self.concurrency)
             .field("poll", &self.poll)
             .finish_non_exhaustive()

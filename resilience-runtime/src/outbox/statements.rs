@@ -8,7 +8,7 @@
 //!
 //! A writer reads nothing and takes no lock that a relay takes, so on PostgreSQL neither waits for the
 //! other. A row is sorted once and `waiting` rows are in no index that a relay walks, so a blocked
-//! stream costs nothing however long it is.
+//! stream costs nothing however long it is. `queue.rs` explains a negative `due_at`.
 
 #[doc(hidden)]
 #[derive(Debug)]
@@ -18,14 +18,20 @@ pub struct Statements {
     pub(super) begin: &'static str,
     /// Whether the application's writers wait for it too.
     pub(super) begin_blocks_writers: bool,
-    /// id, format, topic, stream, payload
+    /// id, format, topic, stream, payload, place
     pub(super) enqueue: &'static str,
-    /// Gives a row if there is work.
+    /// As `queues`, with a zero if there are rows for `sort` or `unqueued`.
     pub(super) peek: &'static str,
+    /// limit. Each pair is for the oldest rows, and for the newest.
+    pub(super) sort: [&'static str; 2],
     /// limit
-    pub(super) sort: &'static str,
-    /// limit, lease, its length
-    pub(super) claim: &'static str,
+    pub(super) unqueued: [&'static str; 2],
+    /// ids, their topic's first place
+    pub(super) queue: &'static str,
+    /// The queues that hold messages, in turn: the queue to start after, limit
+    pub(super) queues: &'static str,
+    /// limit, lease, its length, first place, last place
+    pub(super) claim: [&'static str; 2],
     /// ids, lease
     pub(super) load: &'static str,
     /// ids, lease
@@ -58,10 +64,48 @@ macro_rules! statements {
         }
         macro_rules! wake_after {
             ($condition:literal) => { concat!(
-                "UPDATE resilience_outbox SET state = 'ready', due_at = ", $now, " WHERE id ", $among, "
+                "UPDATE resilience_outbox SET state = 'ready' WHERE id ", $among, "
                     SELECT (SELECT id FROM resilience_outbox WHERE stream = gone.stream AND seq > gone.seq
                             ORDER BY seq LIMIT 1)
                     FROM resilience_outbox gone WHERE id ", $listed, " AND ", $condition, "))"
+            ) };
+        }
+        macro_rules! sort {
+            ($order:literal) => { concat!(
+                "UPDATE resilience_outbox AS this SET state = coalesce(
+                    (SELECT 'waiting' FROM resilience_outbox WHERE stream = this.stream AND seq < this.seq
+                     ORDER BY seq DESC LIMIT 1), 'ready')
+                WHERE id ", $among, "SELECT id FROM resilience_outbox WHERE state = 'new'
+                                     ORDER BY seq ", $order, " LIMIT $1))"
+            ) };
+        }
+        macro_rules! ready {
+            ($columns:literal, $due:expr, $order:literal, $limit:literal) => { concat!(
+                "SELECT ", $columns, " FROM resilience_outbox WHERE state = 'ready' AND due_at ", $due, "
+                ORDER BY due_at ", $order, ", seq ", $order, " LIMIT ", $limit
+            ) };
+        }
+        macro_rules! unqueued {
+            ($order:literal, $limit:literal) => { ready!("id, topic", concat!("BETWEEN 0 AND ", $now), $order, $limit) };
+        }
+        macro_rules! queue_after {
+            ($queue:literal) => { concat!(
+                "coalesce((", ready!("due_at", concat!("< 0 AND due_at > ", $queue), "ASC", "1"), "),
+                          (", ready!("due_at", "< 0", "ASC", "1"), ")) | 1048575"
+            ) };
+        }
+        // `UNION` ends the walk once it has come round.
+        macro_rules! queues {
+            () => { concat!(
+                "WITH RECURSIVE walk (queue) AS (
+                    SELECT ", queue_after!("$1"), " UNION SELECT ", queue_after!("walk.queue"), " FROM walk)
+                SELECT queue FROM walk WHERE queue IS NOT NULL LIMIT $2"
+            ) };
+        }
+        macro_rules! claim {
+            ($order:literal) => { concat!(
+                "UPDATE resilience_outbox SET lease = $2, due_at = ", $now, " + $3, attempts = attempts + 1
+                WHERE id ", $among, ready!("id", "BETWEEN $4 AND $5", $order, "$1"), ")) RETURNING id"
             ) };
         }
         Statements {
@@ -70,28 +114,24 @@ macro_rules! statements {
             begin_blocks_writers: $blocks,
             enqueue: concat!(
                 "INSERT INTO resilience_outbox (id, format, topic, stream, payload, state, enqueued_at, due_at)
-                SELECT $1, $2, $3, $4, $5, CASE WHEN $4 IS NULL THEN 'ready' ELSE 'new' END, ", $now, ", ", $now,
+                SELECT $1, $2, $3, $4, $5, CASE WHEN $4 IS NULL THEN 'ready' ELSE 'new' END, ", $now, ", $6",
                 $lock_stream
             ),
             peek: concat!(
                 $use_indexes,
-                "SELECT id FROM (SELECT id FROM resilience_outbox WHERE state = 'new' ORDER BY seq LIMIT 1) unsorted
-                UNION ALL
-                SELECT id FROM (SELECT id FROM resilience_outbox WHERE state = 'ready' AND due_at <= ", $now, "
-                                ORDER BY due_at, seq LIMIT 1) due"
+                "SELECT queue FROM (", queues!(), ") queues
+                UNION ALL SELECT 0 FROM (SELECT id FROM resilience_outbox WHERE state = 'new' ORDER BY seq LIMIT 1) unsorted
+                UNION ALL SELECT 0 FROM (", unqueued!("ASC", "1"), ") unqueued"
             ),
-            sort: concat!(
-                "UPDATE resilience_outbox AS this SET state = coalesce(
-                    (SELECT 'waiting' FROM resilience_outbox WHERE stream = this.stream AND seq < this.seq
-                     ORDER BY seq DESC LIMIT 1), 'ready')
-                WHERE id ", $among, "SELECT id FROM resilience_outbox WHERE state = 'new' ORDER BY seq LIMIT $1))"
+            sort: [sort!("ASC"), sort!("DESC")],
+            unqueued: [unqueued!("ASC", "$1"), unqueued!("DESC", "$1")],
+            queue: concat!(
+                "UPDATE resilience_outbox
+                SET due_at = $2 + CASE WHEN attempts = 0 THEN 0 ELSE 1048576 + (attempts & 1048575) END
+                WHERE id ", $listed
             ),
-            claim: concat!(
-                "UPDATE resilience_outbox SET lease = $2, due_at = ", $now, " + $3, attempts = attempts + 1
-                WHERE id ", $among, "SELECT id FROM resilience_outbox WHERE state = 'ready' AND due_at <= ", $now, "
-                                     ORDER BY due_at, seq LIMIT $1))
-                RETURNING id"
-            ),
+            queues: queues!(),
+            claim: [claim!("ASC"), claim!("DESC")],
             load: concat!(select!(), " WHERE id ", $listed, " AND lease = $2"),
             wake_after_published: wake_after!("lease = $2"),
             delete_published: concat!("DELETE FROM resilience_outbox WHERE id ", $listed, " AND lease = $2 RETURNING id"),

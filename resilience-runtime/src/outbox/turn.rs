@@ -1,6 +1,7 @@
 //! A relay's visit to the database: one short transaction that records outcomes and leases more messages.
 
 use std::collections::{BTreeMap, HashSet};
+use std::pin::pin;
 use std::time::Duration;
 
 use sqlx::Pool;
@@ -11,10 +12,14 @@ use uuid::Uuid;
 use super::database::Param::{Bytes, Ids, Number, Text};
 use super::database::{Database, Param, Row};
 use super::publish::{Attempt, Failure, Lease};
+use super::queue::Queue;
+use super::schedule::Plan;
+use super::sort::sort;
+use crate::alarm::within;
 use crate::sql::{Session, bounded, millis};
 
-const SORT_BATCH: u32 = 500;
 const DATABASE_WAIT: Duration = Duration::from_secs(30);
+const CONNECT_WAIT: Duration = Duration::from_secs(5);
 const MAX_REST: Duration = Duration::from_millis(100);
 
 pub(super) type Outcome = (Attempt, Result<(), Failure>);
@@ -24,6 +29,10 @@ pub(super) struct Turn {
     pub(super) lease: Lease,
     /// Whether another turn could find work that this one did not reach.
     pub(super) has_more: bool,
+    /// Whether messages may be due that the plan could not take.
+    pub(super) is_held_back: bool,
+    /// How long the database took to sort.
+    pub(super) sorting: Duration,
     /// How long to stay away, so that the application's writers get the lock.
     pub(super) rest: Duration,
 }
@@ -50,39 +59,68 @@ pub(super) async fn read_rows<DB: Database>(
 pub(super) async fn take<DB: Database>(
     pool: &Pool<DB>,
     outcomes: &mut Vec<Outcome>,
-    room: u32,
+    plan: &mut Plan<'_>,
+    sort_batch: usize,
     lease_length: Duration,
 ) -> sqlx::Result<Turn> {
     // Not from fastrand, which an application may have seeded alike in every process.
     let token = Uuid::new_v4().as_u64_pair().1.cast_signed();
     let lease = Lease { token, asked_at: Instant::now(), length: lease_length };
-    let turn = Turn { leased: Vec::new(), lease, has_more: false, rest: Duration::ZERO };
+    let (sorting, rest) = Default::default();
+    let turn = Turn { leased: Vec::new(), lease, has_more: false, is_held_back: true, sorting, rest };
     // An idle relay takes no lock, and no place among the writers.
-    if outcomes.is_empty() && (room == 0 || !has_work(pool).await?) {
-        return Ok(turn);
+    if outcomes.is_empty() {
+        if plan.room() == 0 {
+            return Ok(turn);
+        }
+        let (queues, has_unsorted) = peek(pool, plan).await?;
+        plan.offer(&queues);
+        if !has_unsorted && plan.next_claim().is_none() {
+            return Ok(Turn { is_held_back: !queues.is_empty(), ..turn });
+        }
     }
-    let mut session = Session::to_write(pool, DATABASE_WAIT).await?;
-    bounded(DATABASE_WAIT, transact(&mut session, turn, outcomes, room)).await
+    let mut session = connect(pool, Session::to_write(pool, DATABASE_WAIT)).await?;
+    bounded(DATABASE_WAIT, transact(&mut session, turn, outcomes, plan, sort_batch)).await
 }
 
-async fn has_work<DB: Database>(pool: &Pool<DB>) -> sqlx::Result<bool> {
-    bounded(DATABASE_WAIT, DB::has_work(Session::pooled(pool).await?.connection())).await
+/// While a server is down, the pool dials it with ever longer pauses, and would be late to see it return. A wait
+/// for the application's own connections or writers goes on, so that the relay keeps its place in line.
+async fn connect<DB: Database, T>(pool: &Pool<DB>, session: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    let mut session = pin!(session);
+    match within(CONNECT_WAIT, session.as_mut()).await {
+        Some(session) => session,
+        None if DB::OUTBOX.begin_blocks_writers || pool.size() >= pool.options().get_max_connections() => session.await,
+        None => Err(sqlx::Error::PoolTimedOut),
+    }
+}
+
+/// The queues that hold messages, and whether there are rows to sort.
+async fn peek<DB: Database>(pool: &Pool<DB>, plan: &Plan<'_>) -> sqlx::Result<(Vec<Queue>, bool)> {
+    let mut session = connect(pool, Session::pooled(pool)).await?;
+    let found = bounded(DATABASE_WAIT, DB::peek(session.connection(), plan.last_served().0, plan.reach())).await?;
+    Ok((found.iter().copied().filter(|queue| *queue != 0).map(Queue).collect(), found.contains(&0)))
 }
 
 async fn transact<DB: Database>(
     session: &mut Session<PoolConnection<DB>, DB>,
     mut turn: Turn,
     outcomes: &mut Vec<Outcome>,
-    room: u32,
+    plan: &mut Plan<'_>,
+    sort_batch: usize,
 ) -> sqlx::Result<Turn> {
-    let Lease { token, length, .. } = turn.lease;
+    let token = turn.lease.token;
     session.begin(Some(DB::OUTBOX.begin)).await?;
     let locked_at = Instant::now();
     let recorded = record::<DB>(session.connection(), outcomes).await?;
-    let sorted = DB::change(session.connection(), DB::OUTBOX.sort, &[Number(SORT_BATCH.into())]).await?;
+    let sorting_since = Instant::now();
+    turn.has_more = sort::<DB>(session.connection(), sort_batch).await?;
+    turn.sorting = sorting_since.elapsed();
+    let reach = [Number(plan.last_served().0), Param::count(plan.reach())];
+    let queues = DB::numbers(session.connection(), DB::OUTBOX.queues, &reach).await?;
+    turn.is_held_back = !queues.is_empty();
+    plan.offer(&queues.into_iter().map(Queue).collect::<Vec<_>>());
     turn.lease.asked_at = Instant::now();
-    let claim = [Number(room.into()), Number(token), Number(millis(length))];
-    let ids = DB::ids(session.connection(), DB::OUTBOX.claim, &claim).await?;
+    let ids = claim::<DB>(session.connection(), plan, turn.lease).await?;
     session.commit().await.map_err(|error| error.cause)?;
 
     if DB::OUTBOX.begin_blocks_writers {
@@ -92,13 +130,28 @@ async fn transact<DB: Database>(
     for outcome in outcomes.drain(..) {
         report(&outcome, recorded.contains(&(outcome.0.id, outcome.0.lease)));
     }
-    turn.has_more = sorted == u64::from(SORT_BATCH);
     if !ids.is_empty() {
         // After the commit: a server that is stuck sending payloads to a stalled relay would keep the lock.
         turn.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&ids), Number(token)]).await?;
         turn.has_more |= turn.leased.is_empty();
     }
     Ok(turn)
+}
+
+async fn claim<DB: Database>(
+    connection: &mut DB::Connection,
+    plan: &mut Plan<'_>,
+    lease: Lease,
+) -> sqlx::Result<Vec<Uuid>> {
+    let mut ids = Vec::new();
+    while let Some(claim) = plan.next_claim() {
+        let [first, last] = claim.places.map(Number);
+        let params = [Param::count(claim.limit), Number(lease.token), Number(millis(lease.length)), first, last];
+        let claimed = DB::ids(connection, DB::OUTBOX.claim[usize::from(claim.newest_first)], &params).await?;
+        plan.note_claimed(&claim, claimed.len());
+        ids.extend(claimed);
+    }
+    Ok(ids)
 }
 
 /// Gives the id and lease of each outcome whose lease had not been taken over.

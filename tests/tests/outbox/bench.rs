@@ -63,6 +63,18 @@ impl<DB: Backend> Bench<DB> {
         ids
     }
 
+    /// Adds the rows that the first release's `enqueue` would, faster. `topic` and `stream` are SQL of a row's number `n`.
+    pub(crate) async fn fill(&self, topic: &str, stream: &str, count: u32) {
+        let bytes = if DB::NAME == "SQLite" { "randomblob(16)" } else { "uuid_send(gen_random_uuid())" };
+        let insert = format!(
+            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
+            INSERT INTO resilience_outbox (id, format, topic, stream, enqueued_at, state, due_at, payload)
+            SELECT {bytes}, 1, {topic}, {stream}, 0, CASE WHEN {stream} IS NULL THEN 'ready' ELSE 'new' END, 0, {bytes}
+            FROM numbers WHERE n <= {count}"
+        );
+        DB::sql(&self.pool, &insert).await;
+    }
+
     /// A relay to a broker that accepts what `answer` does.
     pub(crate) fn relay(
         &self,

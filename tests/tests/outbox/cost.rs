@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use resilience::outbox::Outbox;
+use resilience_tests::AppError;
 use sqlx::pool::PoolOptions;
 use sqlx::{Pool, Postgres, Sqlite, query_scalar};
 use tokio::sync::Notify;
@@ -14,12 +15,14 @@ const SMALL: u32 = 100;
 const LARGE: u32 = 10_000;
 const MEASURED: i64 = 40;
 
-/// A backlog's stream keys, as SQL of the row's number `n`, and whether a dead letter holds it.
-const SHAPES: [(&str, &str, bool); 4] = [
-    ("no streams", "NULL", false),
-    ("a stream each", "'s' || n", false),
-    ("one stream", "'a'", false),
-    ("one blocked stream", "'a'", true),
+/// A backlog's topics and stream keys, as SQL of the row's number `n`, and whether a dead letter holds it.
+const SHAPES: [(&str, &str, &str, bool); 6] = [
+    ("no streams", "'t'", "NULL", false),
+    ("a stream each", "'t'", "'s' || n", false),
+    ("one stream", "'t'", "'a'", false),
+    ("one blocked stream", "'t'", "'a'", true),
+    ("a topic each", "'t' || n", "NULL", false),
+    ("a topic that refuses", "'refuses'", "NULL", false),
 ];
 
 /// One connection does everything, so that it can be metered, and keeps the plans that it made early on.
@@ -30,22 +33,13 @@ async fn single_connection<DB: Backend>() -> Bench<DB> {
     bench
 }
 
-/// Adds the rows that `enqueue` would, faster.
-async fn fill<DB: Backend>(pool: &Pool<DB>, stream: &str, count: u32) {
-    let bytes = if DB::NAME == "SQLite" { "randomblob(16)" } else { "uuid_send(gen_random_uuid())" };
-    let insert = format!(
-        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
-        INSERT INTO resilience_outbox (id, format, topic, stream, enqueued_at, state, due_at, payload)
-        SELECT {bytes}, 1, 't', {stream}, 0, CASE WHEN {stream} IS NULL THEN 'ready' ELSE 'new' END, 0, {bytes}
-        FROM numbers"
-    );
-    DB::sql(pool, &insert).await;
-}
-
 async fn publish<DB: Backend>(bench: &Bench<DB>, count: i64) {
     let (left, done) = (AtomicI64::new(count), Arc::new(Notify::new()));
     let notify = Arc::clone(&done);
-    let relay = bench.relay(move |_| {
+    let relay = bench.relay(move |delivery| {
+        if delivery.topic == "refuses" {
+            return Err(AppError::Transient);
+        }
         if left.fetch_sub(1, Relaxed) == 1 {
             notify.notify_one();
         }
@@ -54,8 +48,16 @@ async fn publish<DB: Backend>(bench: &Bench<DB>, count: i64) {
     relay.concurrency(1).run_until(done.notified()).await;
 }
 
+/// Each row is sorted once. A relay that is stopped after one message has done so to at least 500 of them.
+async fn sort_all<DB: Backend>(bench: &Bench<DB>, rows: u32) {
+    for _ in 0..=rows / 500 {
+        bench.send(&["loose"]).await;
+        publish(bench, 1).await;
+    }
+}
+
 async fn check<DB: Backend>(bench: Bench<DB>, work_so_far: impl AsyncFn(&Pool<DB>) -> i64) {
-    for (shape, stream, is_blocked) in SHAPES {
+    for (shape, topic, stream, is_blocked) in SHAPES {
         DB::sql(&bench.pool, "DELETE FROM resilience_outbox; ANALYZE resilience_outbox").await;
         if is_blocked {
             bench.send(&["a/dead"]).await;
@@ -63,17 +65,12 @@ async fn check<DB: Backend>(bench: Bench<DB>, work_so_far: impl AsyncFn(&Pool<DB
         }
         let mut costs = Vec::new();
         for (added, analyze) in [(SMALL, false), (LARGE, false), (0, true)] {
-            fill(&bench.pool, stream, added).await;
+            bench.fill(topic, stream, added).await;
             if analyze {
                 DB::sql(&bench.pool, "ANALYZE resilience_outbox").await;
             }
-            // Each new row is sorted once, 500 a turn.
             let before = work_so_far(&bench.pool).await;
-            if is_blocked {
-                bench.drain().await;
-            } else {
-                publish(&bench, i64::from(added / 500 + 5)).await;
-            }
+            sort_all(&bench, added).await;
             let sorting = work_so_far(&bench.pool).await - before;
 
             bench.send(&["b/1"; 45]).await;

@@ -27,3 +27,4 @@ mod enqueue;
 mod order;
 mod relays;
 mod stored;
+mod topics;

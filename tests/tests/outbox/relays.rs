@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use resilience::outbox::Relay;
+use resilience::outbox::{Outbox, Relay};
 use resilience_tests::{AppError, Log, ms, secs};
+use sqlx::postgres::PgPoolOptions;
 use sqlx::{Executor, Postgres};
+use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::bench::{Backend, Bench, label, message, someone_waits, until};
 
@@ -25,6 +27,7 @@ on_both!(
     a_slow_publish_does_not_hold_up_other_streams,
     stopping_finishes_the_publishes_in_flight_and_starts_no_more,
     an_outcome_is_kept_through_a_failure_of_the_database,
+    a_relay_backs_off_from_a_failing_database_and_is_soon_back,
     a_relay_ends_when_its_pool_is_closed,
 );
 
@@ -207,6 +210,21 @@ async fn an_outcome_is_kept_through_a_failure_of_the_database<DB: Backend>(bench
     until(async || log.values("published", "attempt") == ["1", "1"]).await;
 }
 
+async fn a_relay_backs_off_from_a_failing_database_and_is_soon_back<DB: Backend>(bench: Bench<DB>) {
+    let (log, began) = (Log::start(), Instant::now());
+    bench.send(&["x"]).await;
+    DB::sql(&bench.pool, "ALTER TABLE resilience_outbox RENAME TO away").await;
+    tokio::spawn(bench.relay(|_| Ok(())).poll(secs(3600)).run());
+    until(async || log.values("relay_failed", "pause").len() >= 7).await;
+    assert!(began.elapsed() >= ms(50 + 100 + 200 + 400 + 800 + 1000));
+    for (pause, longest) in log.values("relay_failed", "pause").iter().zip([0.1, 0.2, 0.4, 0.8, 1.6, 2.0, 2.0]) {
+        let (number, unit) = pause.strip_suffix("ms").map_or((pause.trim_end_matches('s'), 1.0), |ms| (ms, 0.001));
+        assert!((longest / 2.0..=longest).contains(&(number.parse::<f64>().unwrap() * unit)), "{pause} of {longest} s");
+    }
+    DB::sql(&bench.pool, "ALTER TABLE away RENAME TO resilience_outbox").await;
+    timeout(secs(5), until(async || bench.seen("") == ["x"])).await.unwrap();
+}
+
 async fn a_relay_ends_when_its_pool_is_closed<DB: Backend>(bench: Bench<DB>) {
     let relay = tokio::spawn(bench.relay(|_| Ok(())).run_until(pending::<()>()));
     bench.pool.close().await;
@@ -229,4 +247,23 @@ async fn a_relay_that_freezes_inside_its_transaction_is_passed_by() {
     obstacle.rollback().await.unwrap();
     bench.drain().await;
     assert_eq!(bench.seen(""), ["a/1", "a/2"]);
+}
+
+/// Left alone, the pool would dial for 30 seconds, with pauses that grow to 6.
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_relay_is_soon_back_after_the_server_refused_connections() {
+    let (mut bench, log) = (Bench::<Postgres>::new().await, Log::start());
+    bench.send(&["x"]).await;
+    let deaf = TcpSocket::new_v4().unwrap();
+    deaf.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let options = (*bench.pool.connect_options()).clone();
+    let keeps_none = PgPoolOptions::new().after_release(|_, _| Box::pin(async { Ok(false) }));
+    bench.pool = keeps_none.connect_lazy_with(options.clone());
+    bench.outbox = Outbox::from_pool(bench.pool.clone()).await.unwrap();
+    bench.pool.set_connect_options(options.clone().port(deaf.local_addr().unwrap().port()));
+    tokio::spawn(bench.relay(|_| Ok(())).run());
+    timeout(secs(20), until(async || !log.values("relay_failed", "error").is_empty())).await.unwrap();
+    bench.pool.set_connect_options(options);
+    timeout(secs(20), until(async || bench.seen("") == ["x"])).await.unwrap();
 }

@@ -1,12 +1,18 @@
 //! The table, and the rows that other releases leave in it.
 
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
 use futures_util::future::try_join_all;
 use resilience::outbox::Outbox;
+use resilience_tests::AppError;
+use tokio::sync::Notify;
 
 use crate::bench::{Backend, Bench};
 
 on_both!(
     rows_of_format_1_are_delivered,
+    the_first_releases_relay_finds_what_this_one_stores,
     a_row_of_a_later_format_is_kept_for_a_later_relay,
     many_can_make_the_table_at_once,
     a_table_made_by_hand_is_used_as_it_is,
@@ -26,7 +32,7 @@ async fn rows_of_format_1_are_delivered<DB: Backend>(bench: Bench<DB>) {
 
     let accepted = bench.accepted.lock();
     let lines = accepted.iter().map(|got| {
-        let at = got.enqueued_at.duration_since(std::time::UNIX_EPOCH).unwrap().as_millis();
+        let at = got.enqueued_at.duration_since(UNIX_EPOCH).unwrap().as_millis();
         format!("{} {} {:?} {at} {} {:?}", got.id, got.topic, got.stream, got.attempt, got.payload)
     });
     let expected = [
@@ -37,7 +43,31 @@ async fn rows_of_format_1_are_delivered<DB: Backend>(bench: Bench<DB>) {
         r#"019b76da-a800-7000-8000-000000000005 dead Some("b") 1767225600004 1 [5]"#,
         r#"019b76da-a800-7000-8000-000000000006 held Some("b") 1767225600005 1 [6]"#,
     ];
-    assert_eq!(lines.collect::<Vec<_>>(), expected);
+    // Only streams have an order.
+    let mut lines: Vec<_> = lines.collect();
+    lines.sort_by_key(|line| (line.contains("Some"), line.contains("\"b\"")));
+    assert_eq!(lines, expected);
+}
+
+/// That relay claims the rows that are `ready` with a `due_at` in the past. Its writers and it store only times.
+async fn the_first_releases_relay_finds_what_this_one_stores<DB: Backend>(bench: Bench<DB>) {
+    bench.send(&["a/1", "a/2", "loose", "loose"]).await;
+    bench.fill("'orders'", "NULL", 2).await;
+    // One turn sorts them all, and one publish fails.
+    let failed = Arc::new(Notify::new());
+    let notify = Arc::clone(&failed);
+    let relay = bench.relay(move |_| {
+        notify.notify_one();
+        Err(AppError::Transient)
+    });
+    relay.concurrency(1).backoff(Duration::ZERO, Duration::ZERO).run_until(failed.notified()).await;
+
+    let now = UNIX_EPOCH.elapsed().unwrap().as_millis();
+    DB::sql(&bench.pool, &format!("DELETE FROM resilience_outbox WHERE state = 'ready' AND due_at <= {now}")).await;
+    assert_eq!(bench.left().await, (1, 0));
+    DB::sql(&bench.pool, &format!("UPDATE resilience_outbox SET state = 'ready', due_at = {now}")).await;
+    bench.drain().await;
+    assert_eq!(bench.seen(""), ["a/2"]);
 }
 
 async fn a_row_of_a_later_format_is_kept_for_a_later_relay<DB: Backend>(bench: Bench<DB>) {

@@ -1,0 +1,140 @@
+//! Decides which queues one turn takes messages from, and how many.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::Scheduler;
+use crate::clock::Moment;
+use crate::outbox::queue::{Queue, Topic};
+
+/// Even a turn with room for one message chooses among so many queues.
+const CHOICE: usize = 16;
+
+/// Asks for up to `limit` messages from a range of places.
+pub(in crate::outbox) struct Claim {
+    queue: Queue,
+    is_probe: bool,
+    pub(in crate::outbox) places: [i64; 2],
+    pub(in crate::outbox) newest_first: bool,
+    pub(in crate::outbox) limit: usize,
+}
+
+pub(in crate::outbox) struct Plan<'a> {
+    scheduler: &'a Scheduler,
+    now: Moment,
+    running: HashMap<Topic, usize>,
+    /// How many more publishes may start.
+    room: usize,
+    /// How much of that any topic may take. The rest stands in for slow publishes.
+    open_room: usize,
+    probe: Option<Queue>,
+    queues: VecDeque<Queue>,
+    last_served: Queue,
+}
+
+impl Scheduler {
+    pub(in crate::outbox) fn plan(&self, now: Moment) -> Plan<'_> {
+        let (mut running, mut slow, mut slow_probes) = (HashMap::new(), 0, 0);
+        for slot in &self.running {
+            *running.entry(slot.topic).or_default() += 1;
+            slow += usize::from(now >= slot.slow_at);
+            slow_probes += usize::from(now >= slot.slow_at && slot.is_probe);
+        }
+        let free = |limit: usize| limit.min(self.limits.ceiling).saturating_sub(self.running.len());
+        let (room, open_room) = (free(self.limits.concurrency + slow), free(self.limits.concurrency + slow_probes));
+        let last_served = self.last_served;
+        Plan { scheduler: self, now, running, room, open_room, probe: None, queues: VecDeque::new(), last_served }
+    }
+}
+
+impl Plan<'_> {
+    /// The same plan, but it starts nothing.
+    pub(in crate::outbox) fn without_room(self) -> Self {
+        Self { room: 0, ..self }
+    }
+
+    pub(in crate::outbox) fn room(&self) -> usize {
+        self.room
+    }
+
+    pub(in crate::outbox) fn last_served(&self) -> Queue {
+        self.last_served
+    }
+
+    /// How many queues to look at, to see past both queues of each topic that may have to wait.
+    pub(in crate::outbox) fn reach(&self) -> usize {
+        let failing = self.scheduler.topics.values().filter(|state| state.health.is_failing()).count();
+        let busy = self.running.keys().filter(|topic| self.allowance(**topic) == 0).count();
+        self.room.max(CHOICE) + 2 * (failing + busy)
+    }
+
+    /// Takes the queues that hold messages, in turn from the one after `last_served`.
+    pub(in crate::outbox) fn offer(&mut self, queues: &[Queue]) {
+        let health = |queue: &Queue| self.scheduler.state(queue.topic()).health;
+        let (failing, mut others): (Vec<_>, Vec<_>) = queues.iter().partition(|queue| health(queue).is_failing());
+        let due = failing.into_iter().filter(|queue| health(queue).may_try(self.now));
+        self.probe = due.min_by_key(|queue| (health(queue).next_try, queue.holds_retries()));
+        others.retain(|queue| self.allowance(queue.topic()) > 0);
+        // Or else slow topics would come to hold every slot.
+        others.sort_by_key(|queue| self.running(queue.topic()));
+        self.queues = others.into();
+    }
+
+    pub(in crate::outbox) fn next_claim(&mut self) -> Option<Claim> {
+        if let Some(probe) = self.probe.take().map(|queue| self.probe(queue)).filter(|probe| probe.limit > 0) {
+            return Some(probe);
+        }
+        while let Some(queue) = self.queues.pop_front() {
+            // Each claim is a statement, so a trusted topic takes all that it can, and the next turn is another's.
+            let takes_all = self.is_trusted(queue.topic()) && !queue.holds_retries();
+            let share = if takes_all { self.room } else { self.room.div_ceil(self.queues.len() + 1) };
+            let limit = share.min(self.allowance(queue.topic()));
+            if limit > 0 {
+                let places = [queue.first_place(), queue.0];
+                return Some(Claim { queue, is_probe: false, places, newest_first: false, limit });
+            }
+        }
+        None
+    }
+
+    pub(in crate::outbox) fn note_claimed(&mut self, claim: &Claim, count: usize) {
+        self.room = self.room.saturating_sub(count);
+        self.open_room = self.open_room.saturating_sub(count);
+        *self.running.entry(claim.queue.topic()).or_default() += count;
+        if !claim.is_probe {
+            self.last_served = claim.queue;
+            if count == claim.limit {
+                self.queues.push_back(claim.queue);
+            }
+        }
+    }
+
+    /// Takes the least tried messages, the oldest and the newest by turns. If only a run of bad messages made the
+    /// topic look broken, that finds a good one.
+    fn probe(&self, queue: Queue) -> Claim {
+        let Scheduler { limits, running, next_probe, .. } = self.scheduler;
+        let topic = queue.topic();
+        let probes = running.iter().filter(|slot| slot.is_probe).count();
+        let size = if self.now >= *next_probe { limits.probe_size } else { 0 };
+        let limit = size.min(self.room).min(limits.ceiling.div_ceil(2).saturating_sub(probes));
+        let newest_first = !queue.holds_retries() && self.scheduler.state(topic).health.pauses % 2 == 1;
+        let places = [topic.first_place(), if newest_first { queue.0 } else { topic.last_place() }];
+        Claim { queue, is_probe: true, places, newest_first, limit }
+    }
+
+    /// How many more publishes a topic that is not failing may start, if there is room.
+    fn allowance(&self, topic: Topic) -> usize {
+        if !self.scheduler.broker.may_try(self.now) {
+            return 0;
+        }
+        let assured = if self.is_trusted(topic) { self.scheduler.limits.concurrency } else { 1 };
+        assured.saturating_sub(self.running(topic)).max(self.open_room)
+    }
+
+    fn is_trusted(&self, topic: Topic) -> bool {
+        self.now < self.scheduler.state(topic).trusted_until
+    }
+
+    fn running(&self, topic: Topic) -> usize {
+        self.running.get(&topic).copied().unwrap_or(0)
+    }
+}

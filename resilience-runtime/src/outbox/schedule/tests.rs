@@ -1,0 +1,168 @@
+//! Runs the scheduler against a model of the table and the broker.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::{Limits, MAX_TOPICS, Scheduler, Signal, Slot};
+use crate::backoff::Backoff;
+use crate::clock::Moment;
+use crate::outbox::queue::{Queue, Topic};
+
+const TICK: Duration = Duration::from_millis(10);
+const HANGS: Answer = (Signal::TimedOut, Duration::from_secs(10));
+const REFUSES: Answer = (Signal::Refused, TICK);
+const ACCEPTS: Answer = (Signal::Accepted, Duration::from_millis(50));
+const ENDLESS: usize = 1 << 30;
+
+type Answer = (Signal, Duration);
+
+struct Model {
+    scheduler: Scheduler,
+    now: Moment,
+    /// By queue: the messages that are left, and the broker's answer to them.
+    queues: BTreeMap<i64, (usize, Answer)>,
+    running: Vec<(Slot, Signal, Moment)>,
+    started: usize,
+    accepted: usize,
+    peak: usize,
+}
+
+impl Model {
+    fn new(ceiling: usize) -> Self {
+        let backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
+        let limits = Limits { concurrency: 16, ceiling, slow_after: Duration::from_secs(1), backoff, probe_size: 1 };
+        let (queues, running, started, accepted, peak) = Default::default();
+        Self { scheduler: Scheduler::new(limits), now: Moment::now(), queues, running, started, accepted, peak }
+    }
+
+    fn set(&mut self, topic: impl Display, messages: usize, answer: Answer) {
+        self.queues.insert(Topic::named(&topic.to_string()).first_place() | 0xf_ffff, (messages, answer));
+    }
+
+    fn run(&mut self, seconds: u32) {
+        (self.started, self.accepted) = (0, 0);
+        for _ in 0..seconds * 100 {
+            self.now = self.now + TICK;
+            for (slot, signal, _) in self.running.extract_if(.., |(_, _, end)| *end <= self.now) {
+                self.scheduler.end(slot, signal, self.now);
+                self.accepted += usize::from(signal == Signal::Accepted);
+            }
+            self.take_turn();
+            self.peak = self.peak.max(self.running.len());
+        }
+    }
+
+    fn take_turn(&mut self) {
+        let (mut plan, mut claimed) = (self.scheduler.plan(self.now), Vec::new());
+        let last = plan.last_served().0;
+        let in_turn = self.queues.range(last + 1..).chain(self.queues.range(..=last));
+        let found = in_turn.filter(|(_, (left, _))| *left > 0).map(|(queue, _)| Queue(*queue));
+        plan.offer(&found.take(plan.reach()).collect::<Vec<_>>());
+        while let Some(claim) = plan.next_claim() {
+            let (queue, (left, answer)) = self.queues.range_mut(claim.places[0]..=claim.places[1]).next().unwrap();
+            let count = claim.limit.min(*left);
+            *left -= count;
+            claimed.extend(std::iter::repeat_n((Queue(*queue).topic(), *answer), count));
+            plan.note_claimed(&claim, count);
+        }
+        self.scheduler.last_served = plan.last_served();
+        self.started += claimed.len();
+        for (topic, (signal, takes)) in claimed {
+            self.running.push((self.scheduler.start(topic, self.now), signal, self.now + takes));
+        }
+    }
+}
+
+#[test]
+fn a_healthy_topic_is_served_whenever_it_comes_among_bad_ones() {
+    for (answer, topics) in [(HANGS, 1), (HANGS, 5), (HANGS, 20), (REFUSES, 1), (REFUSES, 5), (REFUSES, 50)] {
+        for head_start in [0, 1, 9, 11, 45] {
+            let mut model = Model::new(64);
+            (0..topics).for_each(|topic| model.set(topic, ENDLESS, answer));
+            model.run(head_start);
+            model.set("healthy", 100, ACCEPTS);
+            model.run(5);
+            assert_eq!(model.accepted, 100, "{topics} of {answer:?}, {head_start} s ahead");
+            assert!(model.peak <= 64);
+        }
+    }
+}
+
+#[test]
+fn a_busy_topic_that_begins_to_hang_makes_way() {
+    let mut model = Model::new(64);
+    model.set("busy", ENDLESS, ACCEPTS);
+    model.run(1);
+    model.set("busy", ENDLESS, HANGS);
+    model.run(1);
+    model.set("healthy", 100, ACCEPTS);
+    model.run(1);
+    assert_eq!(model.accepted, 100);
+}
+
+#[test]
+fn one_topic_gets_all_of_concurrency_and_no_more_however_slow() {
+    for takes in [TICK, Duration::from_secs(3)] {
+        let mut model = Model::new(64);
+        model.set("only", ENDLESS, (Signal::Accepted, takes));
+        model.run(20);
+        assert_eq!(model.peak, 16);
+    }
+}
+
+#[test]
+fn under_a_fixed_limit_hanging_topics_keep_half_after_their_first_timeout() {
+    let mut model = Model::new(16);
+    (0..5).for_each(|topic| model.set(topic, ENDLESS, HANGS));
+    model.run(11);
+    model.set("healthy", ENDLESS, ACCEPTS);
+    model.run(30);
+    assert!(model.accepted >= 8 * 20 * 29, "{}", model.accepted);
+    assert_eq!(model.peak, 16);
+}
+
+#[test]
+fn a_slow_topic_leaves_a_quick_one_its_share() {
+    let mut model = Model::new(64);
+    model.set("slow", ENDLESS, (Signal::Nothing, Duration::from_millis(900)));
+    model.set("quick", ENDLESS, ACCEPTS);
+    model.run(10);
+    assert!(model.accepted >= 7 * 20 * 10, "{}", model.accepted);
+}
+
+#[test]
+fn refusals_are_bounded_as_a_whole_and_so_is_memory() {
+    for (topics, most_a_second) in [(1, 1), (100, 10), (5000, 26)] {
+        let mut model = Model::new(64);
+        (0..topics).for_each(|topic| model.set(topic, ENDLESS, REFUSES));
+        model.run(20);
+        model.run(30);
+        assert!((15..=30 * most_a_second).contains(&model.started), "{topics} topics: {}", model.started);
+        assert_eq!(model.scheduler.topics.len(), topics.min(MAX_TOPICS));
+    }
+}
+
+#[test]
+fn a_topic_that_heals_among_bad_ones_is_served_within_five_seconds() {
+    for (answer, topics) in [(HANGS, 1), (HANGS, 5), (REFUSES, 1), (REFUSES, 40)] {
+        for outage in [10, 33, 120] {
+            let mut model = Model::new(64);
+            (0..topics).for_each(|topic| model.set(topic, ENDLESS, answer));
+            model.run(outage);
+            model.set(0, 100, ACCEPTS);
+            model.run(5);
+            assert_eq!(model.accepted, 100, "{topics} of {answer:?}, for {outage} s");
+        }
+    }
+}
+
+#[test]
+fn a_broker_that_heals_is_served_on_every_topic_within_five_seconds() {
+    let mut model = Model::new(64);
+    (0..40).for_each(|topic| model.set(topic, ENDLESS, REFUSES));
+    model.run(60);
+    (0..40).for_each(|topic| model.set(topic, 10, ACCEPTS));
+    model.run(5);
+    assert_eq!(model.accepted, 400);
+}
