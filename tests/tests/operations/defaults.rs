@@ -88,7 +88,7 @@ fn every_real_option_is_documented_with_its_real_default() {
 #[tokio::test(start_paused = true)]
 async fn every_real_option_can_be_set_in_its_attribute() {
     #[resilience::timeout("1s", total = "1s")]
-    #[resilience::fallback(last_good = "1s")]
+    #[resilience::fallback(last_good = "1s", capacity = 1)]
     #[resilience::retry(attempts = 1, delay = "1s", multiplier = 1, max_delay = "1s", jitter = 1, budget = 1)]
     #[resilience::circuit_breaker(
         window = 1,

@@ -77,7 +77,7 @@ async fn relay(mut client: TcpStream, routes: watch::Receiver<Route>) -> io::Res
                 _ if length == 0 || route.socket.is_none() => return Ok(()),
                 _ if route.silent => std::future::pending().await,
                 Some(words) if String::from_utf8_lossy(reply).contains("-READONLY") => {
-                    to_client.write_all(words.as_bytes()).await?
+                    to_client.write_all(words.as_bytes()).await?;
                 }
                 _ => to_client.write_all(reply).await?,
             }
