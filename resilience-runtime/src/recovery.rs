@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use crate::backoff::Backoff;
 use crate::clock::scale;
 use crate::error::Error;
 use crate::event::Event;
@@ -18,6 +19,8 @@ use crate::registry::Registry;
 
 /// The operations that one worker finishes at once.
 const AT_ONCE: usize = 16;
+
+const LONGEST_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 type Finishing = Pin<Box<dyn Future<Output = ()> + Send>>;
 type Finish = Box<dyn Fn(&[u8]) -> Option<Finishing> + Send + Sync>;
@@ -66,10 +69,13 @@ impl Recovery {
     /// # Cancellation
     /// Dropping this drops the calls that it is making, which leaves them unknown.
     pub async fn run(self) {
+        let (mut calls, mut failures) = (JoinSet::new(), 0_u32);
+        let between_rounds = (self.after / 2).max(Duration::from_millis(100));
+        let backoff = Backoff { first: between_rounds, longest: between_rounds.max(LONGEST_AFTER_FAILURE) };
         loop {
-            // A failure of the store has been reported, and the next round tries again.
-            let _ = self.run_once().await;
-            sleep(scale(self.after, 0.25 + fastrand::f64() / 2.0).max(Duration::from_millis(100))).await;
+            // A failure of the store has been reported. No round waits for a call, which may hang.
+            failures = self.start_all(&mut calls).await.map_or(failures.saturating_add(1), |_| 0);
+            sleep(scale(backoff.after(failures), 0.5 + fastrand::f64())).await;
         }
     }
 

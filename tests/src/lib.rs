@@ -6,6 +6,7 @@ pub mod cutting_proxy;
 mod faulty_store;
 mod log;
 pub mod servers;
+mod slow_store;
 
 #[cfg(doctest)]
 include!(concat!(env!("OUT_DIR"), "/manual.rs"));
@@ -17,6 +18,7 @@ use resilience::{Entered, ErrorKind, Registry};
 
 pub use crate::faulty_store::{Fault, FaultyStore};
 pub use crate::log::{Log, Logged};
+pub use crate::slow_store::{Health, SlowStore};
 
 /// A fresh registry with a `MemoryStore`, entered on this thread.
 pub fn isolated() -> Entered {

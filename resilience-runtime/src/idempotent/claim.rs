@@ -14,10 +14,11 @@ use super::policy::Idempotent;
 use super::record::Open;
 use super::request::Request;
 use crate::alarm::within;
+use crate::ambient::remaining;
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::event::Event;
-use crate::key_store::{Store, Swap, Version};
+use crate::key_store::{Entry, Rank, Store, StoreError, Swap, Ticket, Version};
 use crate::policy::Policy;
 
 /// After losing this many races for one record, a call reports it as in progress.
@@ -42,6 +43,7 @@ impl Request {
     ) -> Result<Claimed, Error> {
         let (store, reporter) = (policy.store()?, policy.reporter());
         policy.check_backlog()?;
+        let failed = |error| policy.store_failed(error);
         let take_seat = || {
             let until = Moment::now() + policy.0.named.settings.max_wait();
             policy.0.waiting.seat(self.id, self.input_digest(), until)
@@ -49,7 +51,7 @@ impl Request {
         // A claim that fails tells what is there, so a read first would only add a round trip.
         let (mut found, mut seat) = (None, None);
         if store.is_in_process() {
-            found = store.get(self.id).await.map_err(|error| policy.store_failed(error))?;
+            found = self.read(store).await.map_err(failed)?;
         } else {
             seat = take_seat();
         }
@@ -69,14 +71,16 @@ impl Request {
             *tried_before |= !matches!(decision, Ok(Decision::Claim(None, _)));
             found = match decision.map_err(|reason| reporter.refuse(ErrorKind::Store, reason))? {
                 Decision::Claim(earlier, doubt) => {
+                    policy.check_renewals(store)?;
+                    let admitted = store.admit(ticket).await.map_err(failed)?;
                     let mut claim = self.tentative(policy, store, found.map(|entry| entry.version), earlier, doubt);
-                    let swap = claim.lease.claim().await;
+                    let swap = claim.lease.claim(admitted).await;
                     claim.ending.take_if(|_| match &swap {
                         Ok(swap) => matches!(swap, Swap::Conflict(_)),
                         Err(error) => !error.may_have_written(),
                     });
                     races += 1;
-                    match swap.map_err(|error| policy.store_failed(error))? {
+                    match swap.map_err(failed)? {
                         Swap::Written { .. } => return Ok(Claimed::Owned(claim)),
                         Swap::Conflict(current) => current,
                     }
@@ -90,7 +94,10 @@ impl Request {
                     if let Some(outcome) = seat.recorded() {
                         return Ok(Claimed::Recorded(outcome));
                     }
-                    store.get(self.id).await.map_err(|error| policy.store_failed(error))?
+                    match self.read(store).await {
+                        Err(error) if error.was_not_admitted() => break,
+                        found => found.map_err(failed)?,
+                    }
                 }
                 Decision::Replay(outcome) => {
                     seat.inspect(|seat| seat.share(&outcome));
@@ -107,6 +114,10 @@ impl Request {
         Err(reporter.refuse(ErrorKind::InProgress, IN_PROGRESS))
     }
 
+    async fn read(&self, store: &Store) -> Result<Option<Entry>, StoreError> {
+        store.admit(ticket).await?.get(self.id).await
+    }
+
     /// Made before the claim is sent, so that one whose reply never comes is released too.
     fn tentative(
         &self,
@@ -121,6 +132,11 @@ impl Request {
         let lease = Arc::new(Lease::new(policy, store, self, over, open, doubt, terms));
         Claim { lease, ending: Some(Ending::Release), renewer: None }
     }
+}
+
+/// A claim that is served late would leave its body no time.
+fn ticket() -> Ticket {
+    Ticket { rank: Rank::Claim, order: 0, until: remaining().map_or(Moment::NEVER, |left| Moment::now() + left / 2) }
 }
 
 /// The right to run a body. Dropping it records its ending in the background.

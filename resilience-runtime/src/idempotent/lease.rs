@@ -15,11 +15,14 @@ use crate::backoff::Backoff;
 use crate::canonical::Hash;
 use crate::clock::Moment;
 use crate::event::Event;
-use crate::key_store::{RecordId, Store, StoreError, Swap, Version, Write};
+use crate::key_store::{Admitted, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write};
 use crate::policy::Policy;
 
 /// An owner renews its lease this many times in one lease.
 const RENEWALS: u32 = 3;
+
+/// A body that has run for this long is expected to need renewals.
+const LONG_BODY: Duration = Duration::from_secs(1);
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 
@@ -92,9 +95,10 @@ impl Lease {
         }
     }
 
-    pub(super) async fn claim(&self) -> Result<Swap, StoreError> {
+    pub(super) async fn claim(&self, store: Admitted<'_>) -> Result<Swap, StoreError> {
         let (record, sent) = (self.running(), Moment::now());
-        let swap = self.swap(self.claimed_over, self.owner, &record, &record.encode()).await?;
+        let value = record.encode();
+        let swap = store.swap(self.id, self.claimed_over, self.write_of(self.owner, &record, &value)).await?;
         if let Swap::Written { at } = swap {
             let mut state = self.state.lock();
             state.open.first_claim.get_or_insert(at);
@@ -110,26 +114,40 @@ impl Lease {
 
     /// Extends the lease and saves the finished steps. False if the record is no longer ours.
     pub(super) async fn renew(&self) -> Result<bool, StoreError> {
+        self.renew_after(0).await
+    }
+
+    async fn renew_after(&self, failures: u32) -> Result<bool, StoreError> {
         let mut written = self.written.lock().await;
-        if !matches!(self.state.lock().standing, Standing::Held(_)) {
-            return Ok(false);
-        }
-        let (record, sent) = (self.running(), Moment::now());
-        let ours = self.write(&mut written, Version::fresh(), &record, false).await?;
+        let Standing::Held(until) = self.state.lock().standing else { return Ok(false) };
+        let ticket = owners_ticket(until, failures, Moment::now() + STORE_WAIT);
+        let sent = self.write(&mut written, Version::fresh(), &self.running(), ticket).await?;
         if let standing @ Standing::Held(_) = &mut self.state.lock().standing {
-            *standing = if ours { Standing::Held(sent + self.terms.lease) } else { Standing::Replaced };
+            *standing = sent.map_or(Standing::Replaced, |sent| Standing::Held(sent + self.terms.lease));
         }
-        Ok(ours)
+        Ok(sent.is_some())
     }
 
     pub(super) async fn keep_renewed(self: Arc<Self>) {
         let interval = self.terms.lease / RENEWALS;
+        let due = || self.held_until() - self.terms.lease + interval;
+        sleep_until(due().min(Moment::now() + LONG_BODY).instant()).await;
+        let _counted = (self.store.renewing_every(interval), Arc::clone(&self.policy.0.long_bodies));
+        let (backoff, mut failures) = (Backoff { longest: BACKOFF.longest.min(interval / 2), ..BACKOFF }, 0);
         loop {
-            let Standing::Held(until) = self.state.lock().standing else { return };
-            sleep_until((until - self.terms.lease + interval).instant()).await;
-            if self.renew().await.is_err() {
-                self.report(&"a lease could not be renewed");
-                sleep(BACKOFF.longest.min(interval / 2)).await;
+            sleep_until(due().instant()).await;
+            match self.renew_after(failures).await {
+                Ok(true) => failures = 0,
+                Ok(false) => return,
+                // It has waited already, and keeps its rank.
+                Err(error) if error.was_not_admitted() => {}
+                Err(_) => {
+                    if failures == 0 {
+                        self.report(&"a lease could not be renewed");
+                    }
+                    failures = failures.saturating_add(1);
+                    sleep(backoff.jittered(failures)).await;
+                }
             }
         }
     }
@@ -151,8 +169,8 @@ impl Lease {
         };
         async move {
             let unconfirmed = standing == Standing::Unconfirmed;
-            match self.write_patiently(&record, unconfirmed).await {
-                Ok(false) if !unconfirmed => self.report(&"another call took over, so this attempt was not recorded"),
+            match self.write_patiently(&record, standing).await {
+                Ok(None) if !unconfirmed => self.report(&"another call took over, so this attempt was not recorded"),
                 Err(error) if !(unconfirmed && error.is_full()) => self.report(&"gave up recording an attempt"),
                 _ => {}
             }
@@ -160,61 +178,59 @@ impl Lease {
         }
     }
 
-    async fn write_patiently(&self, record: &Record, unconfirmed: bool) -> Result<bool, StoreError> {
+    async fn write_patiently(&self, record: &Record, standing: Standing) -> Result<Option<Moment>, StoreError> {
         let mut written = self.written.lock().await;
-        let version = Version::fresh();
-        let (mut failures, mut give_up) = (0, None);
+        let (version, give_up) = (Version::fresh(), Moment::now() + self.terms.ttl.max(self.terms.lease));
+        let mut failures = 0;
         loop {
-            let error = match self.write(&mut written, version, record, unconfirmed).await {
-                Err(error) if !error.is_full() => error,
-                done => return done,
+            let ticket = match standing {
+                Standing::Unconfirmed => Ticket { rank: Rank::CleanUp, order: failures.into(), until: give_up },
+                Standing::Held(until) => owners_ticket(until, failures, give_up),
+                Standing::Replaced | Standing::Ended => owners_ticket(Moment::NEVER, failures, give_up),
             };
-            if give_up.is_none() && !unconfirmed {
-                self.report(&"the key store failed after the claim; recording goes on in the background");
+            match self.write(&mut written, version, record, ticket).await {
+                Err(error) if !error.is_full() && Moment::now() < give_up => {}
+                done => return done,
             }
-            let now = Moment::now();
-            if now >= *give_up.get_or_insert(now + self.terms.ttl.max(self.terms.lease)) {
-                return Err(error);
+            if failures == 0 && standing != Standing::Unconfirmed {
+                self.report(&"the key store failed after the claim; recording goes on in the background");
             }
             failures += 1;
             sleep(BACKOFF.jittered(failures)).await;
         }
     }
 
-    /// False if the record has another owner.
+    /// When the write was sent, or `None` if the record has another owner.
     async fn write(
         &self,
         written: &mut Version,
         version: Version,
         record: &Record,
-        unconfirmed: bool,
-    ) -> Result<bool, StoreError> {
+        ticket: Ticket,
+    ) -> Result<Option<Moment>, StoreError> {
         let value = record.encode();
         let mut expected = Some(*written);
         for _ in 0..MAX_CONFLICTS {
-            let Swap::Conflict(current) = self.swap(expected, version, record, &value).await? else {
+            let store = self.store.admit(|| ticket).await?;
+            let sent = Moment::now();
+            let Swap::Conflict(current) = store.swap(self.id, expected, self.write_of(version, record, &value)).await?
+            else {
                 *written = version;
-                return Ok(true);
+                return Ok(Some(sent));
             };
             expected = current.as_ref().map(|entry| entry.version);
             // A claim that has not landed yet must find another version when it does.
-            let fences_claim = unconfirmed && machine::claim_could_land(self.claimed_over, current.as_ref());
+            let is_clean_up = ticket.rank == Rank::CleanUp;
+            let fences_claim = is_clean_up && machine::claim_could_land(self.claimed_over, current.as_ref());
             if !fences_claim && !machine::still_owns(self.owner, current.as_ref(), record) {
-                return Ok(false);
+                return Ok(None);
             }
         }
         Err(StoreError::new("the store keeps refusing the version that it reports"))
     }
 
-    async fn swap(
-        &self,
-        expected: Option<Version>,
-        version: Version,
-        record: &Record,
-        value: &[u8],
-    ) -> Result<Swap, StoreError> {
-        let (keep, listed) = (machine::keep(record, self.terms), record.is_listed());
-        self.store.swap(self.id, expected, Write { version, value, keep, listed }).await
+    fn write_of<'a>(&self, version: Version, record: &Record, value: &'a [u8]) -> Write<'a> {
+        Write { version, value, keep: machine::keep(record, self.terms), listed: record.is_listed() }
     }
 
     fn running(&self) -> Record {
@@ -223,5 +239,13 @@ impl Lease {
 
     pub(super) fn report(&self, reason: crate::error::Reason) {
         self.policy.reporter().emit(Event::RecordTrouble { reason });
+    }
+}
+
+/// The lease that ends first goes first. Among retries a fresh one does, so that one bad key holds up no other.
+fn owners_ticket(lease_end: Moment, failures: u32, until: Moment) -> Ticket {
+    match failures {
+        0 => Ticket { rank: Rank::Owner, order: lease_end.0, until },
+        _ => Ticket { rank: Rank::OwnerRetry, order: failures.into(), until },
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Shared {
     pub(super) store: OnceLock<Store>,
     pub(crate) backlog: Backlog,
     pub(super) waiting: Waiting,
+    /// Each body that has run for long holds a clone.
+    pub(super) long_bodies: Arc<()>,
     pub(super) types: SeenTypes,
 }
 
@@ -72,6 +74,16 @@ impl Idempotent {
         Ok(())
     }
 
+    /// Only a function that has long bodies is refused, so that it cannot shut the quick ones out.
+    pub(super) fn check_renewals(&self, store: &Store) -> Result<(), Error> {
+        if Arc::strong_count(&self.0.long_bodies) > 1 && !store.can_keep_another_lease() {
+            return Err(self
+                .reporter()
+                .refuse(ErrorKind::Store, &"the key store could not keep another lease renewed"));
+        }
+        Ok(())
+    }
+
     pub(crate) fn status(&self) -> IdempotentStatus {
         let (waiting, background) = (self.0.waiting.len(), self.0.backlog.len());
         IdempotentStatus { waiting, background, unknown_records: None, partly_counted: false, store_failed: false }
@@ -83,7 +95,13 @@ impl Idempotent {
     }
 
     pub(crate) fn store_failed(&self, cause: StoreError) -> Error {
-        let reason = if cause.is_full() { &"the key store is full" } else { &"the key store failed" };
+        let reason = if cause.is_full() {
+            &"the key store is full"
+        } else if cause.was_not_admitted() {
+            &"the key store is overloaded or failing"
+        } else {
+            &"the key store failed"
+        };
         self.reporter().refuse(ErrorKind::Store, reason).with_source(cause)
     }
 }
@@ -97,6 +115,7 @@ impl Policy for Idempotent {
             store: OnceLock::new(),
             backlog: Backlog::default(),
             waiting: Waiting::default(),
+            long_bodies: Arc::default(),
             types: SeenTypes::default(),
         }))
     }

@@ -1,5 +1,6 @@
 //! The `KeyStore` trait and the values that cross it.
 
+mod admission;
 mod erased;
 
 use std::error::Error as StdError;
@@ -10,7 +11,9 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-pub(crate) use self::erased::Store;
+use self::admission::NotAdmitted;
+pub(crate) use self::admission::{Rank, Ticket};
+pub(crate) use self::erased::{Admitted, Store};
 
 /// The longest wait for a store, with or without a `#[timeout]`.
 pub(crate) const STORE_WAIT: Duration = Duration::from_secs(5);
@@ -28,7 +31,8 @@ pub(crate) const STORE_WAIT: Duration = Duration::from_secs(5);
 /// Any of these futures may be dropped at any await. A dropped or failed `swap` may still take
 /// effect, whole or not at all.
 pub trait KeyStore: Send + Sync + 'static {
-    /// Whether calls need no round trip. A call then reads before it claims, which makes a replay cheap.
+    /// Whether calls need no round trip. A call then reads before it claims, which makes a replay cheap,
+    /// and its requests never queue.
     const IN_PROCESS: bool = false;
 
     /// The entry for `id`.
@@ -195,6 +199,15 @@ impl StoreError {
     #[must_use]
     pub fn may_have_written(&self) -> bool {
         self.may_have_written
+    }
+
+    /// Whether admission control kept the request from the store.
+    pub(crate) fn was_not_admitted(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| cause.is::<NotAdmitted>())
+    }
+
+    pub(crate) fn not_admitted() -> Self {
+        Self::unwritten(NotAdmitted)
     }
 }
 

@@ -135,16 +135,19 @@ async fn flush_has_nothing_to_wait_for_after_healthy_calls() {
 async fn a_full_backlog_refuses_new_calls_until_it_drains() {
     const CAP: usize = 10_000;
     let process = Process::new(Mode::Refuse);
+    let calls = (0..CAP).map(|key| tokio::spawn(process.pay_with(&key.to_string(), 1, Act::SucceedAfter(secs(1)))));
+    let calls: Vec<_> = calls.collect();
+    sleep(ms(500)).await;
     process.store.always(Fault::Fail);
-    for _ in 0..CAP {
-        process.pay(Act::Succeed).await.unwrap_err();
+    for call in calls {
+        call.await.unwrap().unwrap();
     }
     let refused = process.pay(Act::Succeed).await;
     assert_refused(&refused, ErrorKind::Store, false);
     assert!(refused.unwrap_err().to_string().contains("wait to be recorded"));
     process.store.heal();
     process.registry.flush().await;
-    assert_eq!(process.pay(Act::Succeed).await, Ok(1));
+    assert_eq!(process.pay(Act::Succeed).await, Ok(10_001));
 }
 
 #[tokio::test(start_paused = true)]

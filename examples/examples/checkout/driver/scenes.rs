@@ -16,6 +16,8 @@ pub(super) struct Scene {
     pub(super) fault_lasts: Duration,
     /// After the first customer's charge. The service then starts again, on the same databases.
     pub(super) kills_service: bool,
+    /// For how long another program holds the write lock of the file that has the keys.
+    pub(super) keys_locked_for: Option<Duration>,
     pub(super) habit: Habit,
     pub(super) customers: u32,
     /// How many people only look at recommendations, for each one who orders.
@@ -32,6 +34,7 @@ const CALM: Scene = Scene {
     fault: None,
     fault_lasts: Duration::MAX,
     kills_service: false,
+    keys_locked_for: None,
     habit: Habit::OrdersOnce,
     customers: 10,
     browsers_each: 0,
@@ -124,6 +127,18 @@ pub(super) const SCENES: &[Scene] = &[
         claims: &[
             ("recommendations are shed", |c| c.with.recommendations_shed >= c.with.customers),
             ("protected customers are served sooner", |c| c.with.latency(50) < c.without.latency(50)),
+        ],
+        ..CALM
+    },
+    Scene {
+        title: "The key store stalls, and comes back",
+        keys_locked_for: Some(Duration::from_secs(3)),
+        customers: 16,
+        arriving_over: Duration::from_secs(4),
+        rows: &[table::LONGEST, table::REPEATED, table::DOUBLE_CHARGES],
+        claims: &[
+            ("the protected service turns requests away meanwhile", |c| c.with.repeated_requests > 0),
+            ("it then serves every customer, with no restart", |c| c.with.placed == c.with.customers),
         ],
         ..CALM
     },

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use reqwest::Client;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection, Executor};
 use tempfile::TempDir;
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
@@ -15,7 +17,7 @@ use super::customer::{Customer, Visit, browse};
 use super::process::{Launch, Process, Version};
 use super::scenes::Scene;
 use crate::fakes::{Fakes, Fault, Seen};
-use crate::service::CustomerId;
+use crate::service::{CustomerId, KEYS_FILE, orders};
 
 const CHARGE_WAIT: Duration = Duration::from_secs(10);
 
@@ -55,6 +57,10 @@ impl Stage {
         if let Some(fault) = scene.fault {
             self.fakes.switch_on(fault, scene.fault_lasts);
         }
+        let unlocking = match scene.keys_locked_for {
+            Some(span) => Some(tokio::spawn(self.lock_keys(span).await?)),
+            None => None,
+        };
         let start = Instant::now();
         let mut visits = JoinSet::new();
         let mut browsers = JoinSet::new();
@@ -74,10 +80,27 @@ impl Stage {
         }
         let visits = visits.join_all().await;
         let pages_browsed = browsers.join_all().await.iter().flatten().count();
+        if let Some(unlocking) = unlocking {
+            unlocking.await??;
+        }
         if let Some(fault) = scene.fault {
             self.fakes.switch_off(fault);
         }
         Ok(Played { visits, pages_browsed, seen: self.fakes.take_seen() })
+    }
+
+    /// Gives the future that unlocks them. The unprotected service has its keys among its orders.
+    async fn lock_keys(&self, span: Duration) -> sqlx::Result<impl Future<Output = sqlx::Result<()>> + use<>> {
+        let file = match self.launch.version {
+            Version::Unprotected => orders::FILE,
+            Version::Protected => KEYS_FILE,
+        };
+        let mut connection = SqliteConnectOptions::new().filename(self.folder().join(file)).connect().await?;
+        connection.execute("BEGIN IMMEDIATE").await?;
+        Ok(async move {
+            sleep(span).await;
+            connection.close().await
+        })
     }
 
     /// The stalled gateway keeps its answer back, so the service cannot have confirmed, however late the kill is.

@@ -8,7 +8,7 @@ use super::tally::Tally;
 pub(super) type Row = (&'static str, fn(&Tally) -> String);
 
 const PLACED: Row = ("orders placed", |t| format!("{} of {}", t.placed, t.customers));
-const LONGEST: Row = ("longest single request", |t| millis(t.longest_request));
+pub(super) const LONGEST: Row = ("longest single request", |t| millis(t.longest_request));
 pub(super) const P50: Row = ("p50 latency", |t| millis(t.latency(50)));
 pub(super) const P99: Row = ("p99 latency", |t| millis(t.latency(99)));
 pub(super) const DEGRADED: Row = ("degraded answers", |t| t.degraded.to_string());
@@ -20,6 +20,7 @@ pub(super) const ORDERS: Row = ("orders in the shop's database", |t| t.orders.to
 pub(super) const TICKETS: Row = ("tickets in the kitchen's database", |t| t.tickets.to_string());
 pub(super) const WRONGLY_CONFIRMED: Row = ("confirmed, but never ordered", |t| t.second_requests_confirmed.to_string());
 pub(super) const REUSE_REFUSED: Row = ("refused with 422", |t| t.reused_keys_refused.to_string());
+pub(super) const REPEATED: Row = ("requests that were sent again", |t| t.repeated_requests.to_string());
 pub(super) const SHED: Row = ("recommendations shed", |t| t.recommendations_shed.to_string());
 
 pub(crate) fn print_table(results: &[Comparison]) {

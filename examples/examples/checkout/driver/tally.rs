@@ -23,6 +23,8 @@ pub(super) struct Tally {
     pub(super) tickets: usize,
     /// Customers with several orders, a confirmation and no order, or not one ticket for each order.
     pub(super) wrong_books: usize,
+    /// Tries of one basket after the first.
+    pub(super) repeated_requests: usize,
     pub(super) second_requests_confirmed: usize,
     pub(super) reused_keys_refused: usize,
     pub(super) recommendations_shed: usize,
@@ -49,6 +51,7 @@ impl Tally {
             let (orders, tickets) = (rows(&books.orders), rows(&books.tickets));
             let is_lost = orders == 0 && matches!(visit.answer, Answer::Confirmed(_));
             tally.wrong_books += usize::from(orders > 1 || is_lost || tickets != orders);
+            tally.repeated_requests += visit.requests.len() - 1 - usize::from(visit.second_answer.is_some());
             tally.orders += orders;
             tally.tickets += tickets;
             let charges = books.charges.iter().filter(|charge| charge.customer == visit.customer).count();
@@ -77,6 +80,7 @@ impl Tally {
         self.orders += other.orders;
         self.tickets += other.tickets;
         self.wrong_books += other.wrong_books;
+        self.repeated_requests += other.repeated_requests;
         self.second_requests_confirmed += other.second_requests_confirmed;
         self.reused_keys_refused += other.reused_keys_refused;
         self.recommendations_shed += other.recommendations_shed;

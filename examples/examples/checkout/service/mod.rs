@@ -16,7 +16,7 @@ pub(crate) use self::http::router;
 pub(crate) use self::kitchen::Kitchen;
 pub(crate) use self::model::{Basket, Charge, Confirmation, CustomerId, Dish, Eta, Order, OrderPlaced, Receipt};
 use self::protected::Protected;
-pub(crate) use self::start::start;
+pub(crate) use self::start::{KEYS_FILE, start};
 
 /// What the HTTP handler needs. It is a trait only so that the example can compare two versions.
 pub(crate) trait Checkout: Send + Sync + 'static {

@@ -15,12 +15,14 @@ use tokio::time::sleep;
 
 use super::{Backends, Basket, Checkout, CustomerId, Kitchen, Protected, orders, router};
 
+pub(crate) const KEYS_FILE: &str = "keys.db";
+
 /// Keeps its databases in `folder`. Call it once in a process.
 pub(crate) async fn start(folder: &Path, settings: &Path, backends: Backends) -> anyhow::Result<Router> {
     // Before the registry, so that each breaker has its gauge from the start.
     let prometheus = start_metrics()?;
 
-    let keys = SqliteStore::open(folder.join("keys.db")).await?;
+    let keys = SqliteStore::open(folder.join(KEYS_FILE)).await?;
     let pool = orders::open(folder).await?;
     let outbox = Outbox::from_pool(pool.clone()).await?;
     let registry = Registry::builder().key_store(keys).config_file(settings).env().install()?;

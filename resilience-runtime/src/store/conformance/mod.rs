@@ -46,7 +46,7 @@ pub async fn check(store: impl KeyStore) -> Result<(), Violation> {
 /// # Cancellation
 /// As [`check`].
 pub async fn check_shared(one: impl KeyStore, other: impl KeyStore) -> Result<(), Violation> {
-    let stores = [Store::new(one), Store::new(other)];
+    let stores = [Store::without_admission(one), Store::without_admission(other)];
     let probe = |rule| Probe::new(rule, stores.clone());
     writes::read_back(&probe(Rule::ReadBack)).await?;
     writes::compare(&probe(Rule::Compare)).await?;
@@ -65,6 +65,6 @@ pub async fn check_shared(one: impl KeyStore, other: impl KeyStore) -> Result<()
 /// # Cancellation
 /// As [`check`].
 pub async fn check_full(store: impl KeyStore, most: usize) -> Result<(), Violation> {
-    let store = Store::new(store);
+    let store = Store::without_admission(store);
     writes::fill(&Probe::new(Rule::Capacity, [store.clone(), store]), most).await
 }

@@ -1,0 +1,6 @@
+//! Key stores that are overloaded, stalled or down, under a steady stream of calls.
+
+mod background;
+mod model;
+mod servers;
+mod traffic;
