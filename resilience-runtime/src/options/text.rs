@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use humantime::{DurationError, parse_duration};
+
 use super::value::{Rate, Window};
 
 pub(super) trait FromText: Sized {
@@ -31,16 +33,27 @@ impl FromText for f64 {
 
 impl FromText for Duration {
     fn from_text(text: &str) -> Result<Self, &'static str> {
-        // humantime panics where the parts add up to exactly 2^64 seconds.
-        let parsed = std::panic::catch_unwind(|| humantime::parse_duration(text));
-        match parsed.unwrap_or(Ok(Self::MAX)) {
-            _ if text.parse::<f64>().is_ok() => Err("a duration with a unit, such as \"250ms\" or \"10s\""),
-            // humantime reads this as months, which nobody who tunes a timeout means.
-            _ if text.contains('M') => Err("a duration with its unit in lower case, such as \"5m\""),
-            Err(humantime::DurationError::NumberOverflow) if !text.contains('.') => Ok(Self::MAX),
-            parsed => parsed.map_err(|_| "a duration, such as \"250ms\", \"10s\" or \"1m 30s\""),
+        if text.parse::<f64>().is_ok() {
+            return Err("a duration with a unit, such as \"250ms\" or \"10s\"");
         }
+        // humantime reads this as months, which nobody who tunes a timeout means.
+        if text.contains('M') {
+            return Err("a duration with its unit in lower case, such as \"5m\"");
+        }
+        check_sum(text).and_then(|()| parse_duration(text)).map_err(|error| match error {
+            DurationError::NumberOverflow => "a duration in whole nanoseconds, and not so large that it overflows",
+            _ => "a duration, such as \"250ms\", \"10s\" or \"1m 30s\"",
+        })
     }
+}
+
+/// humantime panics where the parts add up to exactly 2^64 seconds. One part alone never does.
+fn check_sum(text: &str) -> Result<(), DurationError> {
+    let mut parts = text.as_bytes().chunk_by(|last, next| !last.is_ascii_alphabetic() || next.is_ascii_alphabetic());
+    let sum = parts.try_fold(Duration::ZERO, |sum, part| {
+        sum.checked_add(parse_duration(&String::from_utf8_lossy(part))?).ok_or(DurationError::NumberOverflow)
+    });
+    sum.map(drop)
 }
 
 impl FromText for Window {

@@ -101,9 +101,7 @@ fn files_as_editors_save_them_read_like_clean_ones() {
 
 #[test]
 fn a_snapshots_values_can_be_written_back_into_a_file() {
-    for written in
-        ["250us", "1.5ms", "1s 1ns", "90m", "2days", "99999999999999999999999s", "18446744073709551615s 1000ms"]
-    {
+    for written in ["250us", "1.5ms", "1s 1ns", "90m", "2days", "18446744073709551615s 999ms"] {
         let served = Served::new(format!("circuit_breaker.payments.cooldown = '{written}'"));
         served.registry.circuit_breaker("payments").unwrap();
         let before = served.registry.snapshot();

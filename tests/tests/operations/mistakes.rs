@@ -143,3 +143,22 @@ async fn no_value_of_any_option_panics_in_a_reload_or_in_the_calls_after_it() {
     }
     assert!(taken > 100 && refused > 100, "{taken} and {refused}");
 }
+
+#[test]
+fn a_duration_that_overflows_is_an_error_in_a_file_and_in_a_variable() {
+    for text in [
+        "99999999999999999999999s",
+        "999999999999years",
+        "18446744073709551615s 1000ms",
+        "18446744073709551615.5s500ms",
+        "18446744073709551615s 1000000µs and more",
+    ] {
+        assert_problems(&error_of(&format!("timeout.lookup.limit = '{text}'")), &[&[":1: ", "overflows"]]);
+        let builder = Registry::builder().env_from([
+            ("RESILIENCE__CIRCUIT_BREAKER__PAYMENTS__WINDOW", text),
+            ("RESILIENCE__RATE_LIMIT__PACED__RATE", &format!("1/{text}")),
+            ("RESILIENCE__TIMEOUT__LOOKUP__LIMIT", text),
+        ]);
+        assert_problems(&builder.build().unwrap_err(), &[&["WINDOW: "], &["RATE: "], &["LIMIT: ", "overflows"]]);
+    }
+}
