@@ -33,6 +33,7 @@ pub(crate) struct Terms {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
 pub(super) enum Decision {
     /// Write a claim, over the unfinished operation if there is one.
     Claim(Option<Open>, Option<Doubt>),

@@ -45,10 +45,10 @@ impl SeenTypes {
             }
             Payload::TooLarge | Payload::Unencodable => return Ok(()),
         };
-        let names: Vec<_> = seen.iter().map(|seen| seen.map(|seen| seen.name)).chain(named).collect();
-        let fits = names.iter().flatten().any(|name| short_name(name) == short_name(given))
+        let expected: Vec<_> = seen.iter().map(|seen| seen.map(|seen| seen.name)).chain(named).collect();
+        let fits = expected.iter().flatten().any(|name| short_name(name) == short_name(given))
             || seen.iter().flatten().copied().chain(named.flatten().and_then(integer)).any(|it| (it.writes)(bytes));
-        match names.first().filter(|_| !fits) {
+        match expected.first().filter(|_| !fits) {
             None => Ok(()),
             Some(Some(name)) => Err(format!("it is a `{given}`, and the function records a `{name}`")),
             Some(None) => Err("the function has no `record_err`, and so replays no error".to_owned()),

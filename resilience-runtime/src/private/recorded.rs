@@ -34,8 +34,8 @@ impl<T: Serialize + DeserializeOwned> Recordable for T {
 pub struct Serde<T>(fn(Same<T>) -> Codec<T>);
 
 impl<T> Serde<T> {
-    pub(super) fn with(self, comparison: Comparison<T>) -> Codec<T> {
-        (self.0)(comparison.0)
+    pub(super) fn with(self, Comparison(same): Comparison<T>) -> Codec<T> {
+        (self.0)(same)
     }
 }
 

@@ -104,7 +104,7 @@ async fn an_honest_retry_replays_after_parameters_change() {
 async fn other_arguments_are_refused_however_the_parameters_change() {
     assert!(!replays!((from = 1, to = 2), (from = 2, to = 1)));
     assert!(!replays!((from = 1, to = 2), (to = 1, from = 2)));
-    assert!(!replays!((from = 1, to = 2), (payer = 2, payee = 1)));
+    assert!(!replays!((from = 1, to = 2), (sender = 2, payee = 1)));
     assert!(!replays!((debit = 0, credit = 5), (out = 5, back = 0)));
     assert!(!replays!((cents = 5), (amount = 6)));
     assert!(!replays!((cents = 5), (cents = 5, gift = true)));

@@ -132,7 +132,7 @@ pub(super) const SCENES: &[Scene] = &[
     },
     Scene {
         title: "The key store stalls, and comes back",
-        keys_locked_for: Some(Duration::from_secs(3)),
+        keys_locked_for: Some(Duration::from_millis(2500)),
         customers: 16,
         arriving_over: Duration::from_secs(4),
         rows: &[table::LONGEST, table::REPEATED, table::DOUBLE_CHARGES],
