@@ -1,6 +1,8 @@
 //! Stands between its clients and a server on loopback, and loses the server's replies.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
@@ -16,7 +18,7 @@ pub enum Cut {
 }
 
 /// Relays connections until it is told to cut them.
-pub struct Proxy(watch::Sender<()>);
+pub struct Proxy(watch::Sender<()>, Arc<AtomicUsize>);
 
 impl Proxy {
     /// Makes `url` lead through the proxy, which ends with the runtime.
@@ -26,14 +28,20 @@ impl Proxy {
         let port: u16 = port.parse().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         *url = format!("{start}{}/{database}", listener.local_addr().unwrap());
-        let proxy = Self(watch::Sender::new(()));
-        let cuts = proxy.0.clone();
+        let proxy = Self(watch::Sender::new(()), Arc::default());
+        let (cuts, opened) = (proxy.0.clone(), Arc::clone(&proxy.1));
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
+                opened.fetch_add(1, Relaxed);
                 tokio::spawn(relay(client, port, cuts.subscribe(), cut));
             }
         });
         proxy
+    }
+
+    /// How many connections have been opened.
+    pub fn opened(&self) -> usize {
+        self.1.load(Relaxed)
     }
 
     /// Cuts the connections that are open now. New ones work.

@@ -17,6 +17,20 @@ pub async fn fresh_postgres() -> String {
     format!("{}/{name}", url.rsplit_once('/').unwrap().0)
 }
 
+/// The same database through `PgBouncer`, which has two server connections for it, in transaction mode.
+pub fn through_pgbouncer(url: &str) -> String {
+    let pooler = std::env::var("RESILIENCE_TEST_PGBOUNCER").unwrap_or_default();
+    assert!(!pooler.is_empty(), "no PgBouncer: run scripts/install-pgbouncer, and this under scripts/with-servers");
+    format!("{pooler}/{}", url.rsplit_once('/').unwrap().1)
+}
+
+/// Makes the setting the default of `url`'s database, for the connections that are opened from now on.
+pub async fn set_default(url: &str, setting: &str) {
+    let mut admin = PgConnection::connect(&server("RESILIENCE_TEST_POSTGRES")).await.unwrap();
+    let database = url.rsplit_once('/').unwrap().1;
+    admin.execute(AssertSqlSafe(format!("ALTER DATABASE {database} SET {setting}"))).await.unwrap();
+}
+
 /// The URL of a Redis database that no other test uses.
 pub async fn fresh_redis() -> String {
     let url = server("RESILIENCE_TEST_REDIS");
