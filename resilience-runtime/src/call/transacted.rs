@@ -104,6 +104,9 @@ impl<T, H, DB: Dialect> Transacted<'_, T, H, DB> {
     pub async fn finish<E>(self, call: &mut Call<'_>, recorded: Recorded, outcome: Outcome<T, E>) -> Outcome<T, E> {
         let mut transaction = self.transaction;
         let Some(recorded) = recorded.0 else {
+            if matches!(outcome, Err(Failure::Policy(_))) {
+                transaction.session.body_was_dropped();
+            }
             let _ = call.bound(Box::pin(transaction.roll_back()).as_mut()).await;
             return outcome;
         };

@@ -17,6 +17,8 @@ pub(crate) mod recovering;
 mod request;
 mod step_errors;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod step_mark;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction_step;

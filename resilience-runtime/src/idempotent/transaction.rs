@@ -13,6 +13,7 @@ use super::payload::Payload;
 use super::policy::Idempotent;
 use super::record::Record;
 use super::request::Request;
+use super::step_mark::StepMark;
 use super::waiting::Seat;
 use crate::alarm::within;
 use crate::ambient::remaining;
@@ -20,12 +21,12 @@ use crate::canonical::hash_lists;
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind};
 use crate::event::Event;
-use crate::key_store::{OwnedWrite, RecordId, STORE_WAIT, Swap, Version, Write};
+use crate::key_store::{Entry, OwnedWrite, RecordId, STORE_WAIT, Swap, Version, Write};
 use crate::policy::Policy;
-use crate::sql::{CommitError, Dialect, LockWait, Session, bounded, is_stale};
+use crate::sql::{CommitError, Dialect, LockWait, Resource, Session, bounded, is_stale};
 
 /// Where a transaction gets its connection.
-pub struct Source<'p, H, DB: Dialect>(Origin<'p, H, DB>);
+pub struct Source<'p, H, DB: Dialect>(Origin<'p, H, DB>, Option<StepMark>);
 
 enum Origin<'p, H, DB: Dialect> {
     Pool(&'p Pool<DB>, fn(Session<PoolConnection<DB>, DB>) -> Session<H, DB>),
@@ -34,13 +35,17 @@ enum Origin<'p, H, DB: Dialect> {
 
 impl<'p, DB: Dialect> Source<'p, PoolConnection<DB>, DB> {
     pub(crate) fn pool(pool: &'p Pool<DB>) -> Self {
-        Self(Origin::Pool(pool, |session| session))
+        Self(Origin::Pool(pool, |session| session), None)
+    }
+
+    pub(super) fn of_step(pool: &'p Pool<DB>, mark: StepMark) -> Self {
+        Self(Self::pool(pool).0, Some(mark))
     }
 }
 
 impl<H, DB: Dialect> Source<'_, H, DB> {
     pub(crate) fn borrowed(handle: H, link: fn(&mut H) -> &mut DB::Connection) -> Self {
-        Self(Origin::Borrowed(handle, link))
+        Self(Origin::Borrowed(handle, link), None)
     }
 }
 
@@ -78,11 +83,15 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
                 if let Some(outcome) = seat.recorded() {
                     return Ok(Begun::Recorded(outcome));
                 }
-                let session = Session::to_write(pool, until.since(Moment::now()).max(STORE_WAIT)).await;
+                wait_for_rollback(policy, id, until).await?;
+                let session = Session::for_call(pool, until.since(Moment::now()).max(STORE_WAIT)).await;
                 let session = session.map_err(|error| failed::<DB>(policy, error))?;
                 (into_session(session), Some(seat))
             }
-            Origin::Borrowed(handle, link) => (Session::new(handle, link), None),
+            Origin::Borrowed(handle, link) => {
+                wait_for_rollback(policy, id, until).await?;
+                (Session::new(handle, link), None)
+            }
         };
         let mut transaction =
             Self { session, policy, id, request: request.clone(), claim: Version::fresh(), terms, seat };
@@ -91,32 +100,43 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             // A wait that outlived the call would end in an error on the caller's next statement.
             lock_wait = lock_wait.min(left / 2);
         }
-        let claimed = bounded(lock_wait + STORE_WAIT, transaction.claim(request, lock_wait)).await;
+        // If the call is dropped, closing the connection would not end the server's wait, and would add another.
+        transaction.session.patience = lock_wait + STORE_WAIT;
+        let claimed = bounded(lock_wait + STORE_WAIT, transaction.claim(request, lock_wait, source.1)).await;
+        transaction.session.patience = STORE_WAIT;
         let Some(found) = claimed.unwrap_or_else(|error| Some(Err(transaction.failed(error)))) else {
             return Ok(Begun::Claimed(transaction));
         };
         if let Ok(outcome) = &found {
             transaction.share(outcome);
         }
-        transaction.roll_back().await;
+        if transaction.roll_back_in_time().await.is_some() && found.is_ok() {
+            transaction.session.is_suspect = false;
+        }
         found.map(Begun::Recorded)
     }
 
     /// `None` once the claim is written.
-    async fn claim(&mut self, request: &Request, lock_wait: Duration) -> sqlx::Result<Option<Result<Payload, Error>>> {
+    async fn claim(
+        &mut self,
+        request: &Request,
+        lock_wait: Duration,
+        step: Option<StepMark>,
+    ) -> sqlx::Result<Option<Result<Payload, Error>>> {
         self.open_session().await?;
         let (policy, wait) = (self.policy, LockWait { limit: lock_wait, is_borrowed: self.seat.is_none() });
         let refuse = |kind, reason| Ok(Some(Err(policy.reporter().refuse(kind, reason))));
-        let (version, terms) = (self.claim, self.terms);
-        let write_of = |record: &Record| OwnedWrite {
+        let terms = self.terms;
+        let write_of = |version, record: &Record| OwnedWrite {
             version,
             value: record.encode(),
             keep: machine::keep(record, terms),
             listed: record.is_listed(),
         };
-        let mut found = None;
+        let mut found: Option<Entry> = None;
         for _ in 0..MAX_RACES {
-            let earlier = match machine::decide(found.as_ref(), request, Mode::Refuse, self.terms) {
+            let standing = found.as_ref().filter(|entry| !step.is_some_and(|mark| mark.supersedes(entry.version)));
+            let earlier = match machine::decide(standing, request, Mode::Refuse, self.terms) {
                 Ok(Decision::Claim(earlier, _)) => earlier,
                 Ok(Decision::Replay(outcome)) => return Ok(Some(Ok(outcome))),
                 Ok(Decision::Wait) => break,
@@ -126,10 +146,15 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             };
             // Nobody else sees this, unless the body commits by itself. Then it stops a second run.
             let open = machine::claim(earlier, request, self.claim, self.terms);
-            let (expected, claim) = (found.map(|entry| entry.version), write_of(&Record::Open(open.clone())));
+            let (expected, claim) =
+                (found.map(|entry| entry.version), write_of(self.claim, &Record::Open(open.clone())));
             match DB::swap(self.session.connection(), self.id, expected, claim.borrowed(), wait).await {
                 Ok(Swap::Written { .. }) => {
-                    self.session.raise_fence(self.id, || write_of(&machine::end(&open, None, Ending::Unknown))).await?;
+                    let mut if_lost = write_of(Version::fresh(), &machine::end(&open, None, Ending::Unknown));
+                    if let Some(mark) = step {
+                        (if_lost.version, if_lost.listed) = (mark.version(), false);
+                    }
+                    self.session.watch(self.id, expected, if_lost).await?;
                     return Ok(None);
                 }
                 Ok(Swap::Conflict(current)) => found = current,
@@ -160,14 +185,8 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
     }
 
     /// Writes the outcome. This also finds out whether an error that the body swallowed has ended the
-    /// transaction, whose commit would then raise none.
+    /// transaction, whose commit would then raise none. After a failure, the transaction is rolled back.
     pub(crate) async fn record(&mut self, outcome: &Payload, undo_body: bool) -> Result<(), Error> {
-        // A connection that fails here fails at the next statement too, which reports it.
-        if bounded(STORE_WAIT, self.session.record_if_strayed()).await.unwrap_or(false) {
-            self.policy.reporter().emit(Event::OutcomeUnknown);
-            let reason = &"the transaction was rolled back from within, and the body's later writes may have committed";
-            return Err(self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason));
-        }
         outcome.loss().inspect(|reason| self.policy.reporter().emit(Event::RecordTrouble { reason }));
         let value = self.request.completed(outcome.clone()).encode();
         let write = Write { version: Version::fresh(), value: &value, keep: self.terms.ttl, listed: false };
@@ -178,16 +197,27 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             }
             DB::replace_own(connection, id, claim, write).await
         };
-        let reason = &"the transaction failed before its outcome was recorded, so nothing was committed";
-        match bounded(STORE_WAIT, recording).await {
-            Ok(true) => Ok(()),
-            // Not `Store`, which a retry takes: the body would only do it again.
-            Ok(false) => {
-                let reason = &"the body's transaction was rolled back from within, and its outcome was not recorded";
-                Err(self.policy.reporter().refuse(ErrorKind::Config, reason))
-            }
-            Err(error) => Err(self.policy.reporter().refuse(ErrorKind::Store, reason).with_source(error)),
+        let recorded = bounded(STORE_WAIT, recording).await;
+        if matches!(recorded, Ok(true)) {
+            self.session.stop_watching();
+            return Ok(());
         }
+        let reporter = self.policy.reporter();
+        Err(match (self.roll_back().await, recorded) {
+            (true, _) => {
+                let reason = &"the transaction was ended from within, and the body's later writes may have committed";
+                reporter.refuse(ErrorKind::OutcomeUnknown, reason)
+            }
+            // Not `Store`, which a retry takes: the body would only do it again.
+            (false, Ok(_)) => {
+                let reason = &"the body's transaction was rolled back from within, and its outcome was not recorded";
+                reporter.refuse(ErrorKind::Config, reason)
+            }
+            (false, Err(error)) => {
+                let reason = &"the transaction failed before its outcome was recorded, so nothing was committed";
+                reporter.refuse(ErrorKind::Store, reason).with_source(error)
+            }
+        })
     }
 
     pub(crate) async fn commit(&mut self, outcome: &Payload) -> Result<(), Error> {
@@ -209,8 +239,17 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
         self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason)
     }
 
-    pub(crate) async fn roll_back(&mut self) {
-        within(STORE_WAIT, Box::pin(self.session.roll_back())).await;
+    /// True if the body had ended the transaction, and the record is now unknown.
+    pub(crate) async fn roll_back(&mut self) -> bool {
+        let was_lost = self.roll_back_in_time().await == Some(true);
+        if was_lost {
+            self.policy.reporter().emit(Event::OutcomeUnknown);
+        }
+        was_lost
+    }
+
+    async fn roll_back_in_time(&mut self) -> Option<bool> {
+        within(STORE_WAIT, Box::pin(self.session.roll_back())).await
     }
 
     fn share(&self, outcome: &Payload) {
@@ -229,6 +268,12 @@ fn failed<DB: Dialect>(policy: &Idempotent, error: sqlx::Error) -> Error {
     } else {
         policy.store_failed(error.into())
     }
+}
+
+/// The rollback of a call that was dropped goes on in the background, and may yet make the record unknown.
+async fn wait_for_rollback(policy: &Idempotent, id: RecordId, until: Moment) -> Result<(), Error> {
+    let rolled_back = Resource::Record(id).wait_until_free(until.since(Moment::now())).await;
+    rolled_back.then_some(()).ok_or_else(|| policy.reporter().refuse(ErrorKind::InProgress, IN_PROGRESS))
 }
 
 async fn wait_for_turn<'a, DB: Dialect>(

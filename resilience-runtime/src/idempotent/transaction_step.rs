@@ -15,6 +15,7 @@ use super::machine::{KEEP_UNFINISHED, Terms};
 use super::operation::{Operation, Step};
 use super::payload::{Codec, Comparable};
 use super::request::Request;
+use super::step_mark::StepMark;
 use super::transaction::{Begun, Source, Transaction};
 use crate::canonical::hash_lists;
 use crate::error::{Error, ErrorKind};
@@ -35,7 +36,8 @@ impl<E> Operation<E> {
     ///
     /// # Errors
     /// Those of [`step`](Self::step), after a rollback. `OutcomeUnknown` if the commit got no answer: the
-    /// next attempt then finds out.
+    /// next attempt then finds out. Also if the transaction ended under `work`: the step then runs again only
+    /// once the operation's record is released.
     ///
     /// # Cancellation
     /// Dropping this rolls the writes back, unless the commit was sent.
@@ -67,7 +69,11 @@ impl<E> Operation<E> {
         };
         // The row must outlive the operation's record, which may not hear of this step.
         let terms = Terms { ttl: KEEP_UNFINISHED.max(lease.terms.ttl) * 2, ..lease.terms };
-        let begun = Transaction::begin(&self.policy, &step_request(lease, label), Source::pool(pool), terms).await;
+        let request = step_request(lease, label);
+        let mark = StepMark::new(request.id, lease.state.lock().open.first_claim);
+        let begun = Transaction::begin(&self.policy, &request, Source::of_step(pool, mark), terms).await;
+        let is_unknown = |error: &Error| error.kind() == ErrorKind::OutcomeUnknown;
+        lease.state.lock().steps_in_doubt += usize::from(begun.as_ref().is_err_and(is_unknown));
         let value = match begun.map_err(fail)? {
             Begun::Recorded(recorded) => {
                 let value = recorded.value(values);
@@ -75,28 +81,41 @@ impl<E> Operation<E> {
                 value.map_err(|reason| fail(self.policy.reporter().refuse(ErrorKind::Store, reason)))?
             }
             Begun::Claimed(mut transaction) => {
+                // Until we have seen how the transaction ended. A released operation would forget this step's row.
+                lease.state.lock().steps_in_doubt += 1;
+                let is_settled = || lease.state.lock().steps_in_doubt -= 1;
                 let session = Arc::new(Mutex::new(transaction.session));
-                let value = match work(StepConnection(Arc::clone(&session).lock_owned().await)).await {
+                let result = work(StepConnection(Arc::clone(&session).lock_owned().await)).await;
+                let Some(session) = Arc::into_inner(session) else {
+                    let kept = &"a step kept its connection after it returned, so nothing was committed";
+                    return Err(result
+                        .err()
+                        .unwrap_or_else(|| fail(self.policy.reporter().refuse(ErrorKind::Config, kept))));
+                };
+                transaction.session = session.into_inner();
+                let value = match result {
                     Ok(value) => value,
                     Err(error) => {
-                        // On SQLite the checkpoint would wait for this transaction.
-                        drop(session);
+                        if transaction.roll_back().await {
+                            return Err(error);
+                        }
+                        is_settled();
+                        // On SQLite the checkpoint would wait for this transaction's turn.
+                        drop(transaction);
                         return Err(self.fail_step(lease, label, error).await);
                     }
                 };
-                let kept = &"a step kept its connection after it returned, so nothing was committed";
-                let session =
-                    Arc::into_inner(session).ok_or_else(|| self.policy.reporter().refuse(ErrorKind::Config, kept));
-                transaction.session = session.map_err(fail)?.into_inner();
                 let recorded = values.encode(&value);
-                transaction.record(&recorded, false).await.map_err(fail)?;
-                lease.state.lock().steps_in_doubt += 1;
-                let committed = transaction.commit(&recorded).await;
+                let committed = async {
+                    transaction.record(&recorded, false).await?;
+                    transaction.commit(&recorded).await
+                };
+                let committed = committed.await;
                 if committed.is_ok() {
                     lease.add_step(label, recorded);
                 }
-                if !committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-                    lease.state.lock().steps_in_doubt -= 1;
+                if !committed.as_ref().is_err_and(is_unknown) {
+                    is_settled();
                 }
                 committed.map_err(fail)?;
                 value

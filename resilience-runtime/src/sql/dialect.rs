@@ -1,9 +1,9 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
-use sqlx::{Database, SqlSafeStr};
+use sqlx::{Database, SqlSafeStr, SqlStr};
 
+use super::session::Claim;
 use crate::key_store::{RecordId, STORE_WAIT, Swap, Version, Write};
 
 /// Boxed, because rustc cannot always prove a generic sqlx future `Send`.
@@ -29,6 +29,15 @@ pub trait Dialect: Database {
     #[doc(hidden)]
     const BEGIN_MIGRATION: &'static str;
 
+    /// Begins a transaction that deletes expired records.
+    #[doc(hidden)]
+    const BEGIN_PURGE: &'static str;
+
+    /// Whether a connection is a socket. It is then costly to open, can go silent, and needs the runtime that
+    /// opened it.
+    #[doc(hidden)]
+    const IS_REMOTE: bool;
+
     /// Whether sqlx's count of open transactions lags behind the requests that it has queued.
     #[doc(hidden)]
     const DEPTH_LAGS: bool;
@@ -37,7 +46,11 @@ pub trait Dialect: Database {
     #[doc(hidden)]
     fn run(connection: &mut Self::Connection, sql: impl SqlSafeStr) -> Reply<'_, ()>;
 
-    /// `None` if the component's tables have not been made.
+    /// Whether the table is there, where we would make it.
+    #[doc(hidden)]
+    fn has_table<'a>(connection: &'a mut Self::Connection, table: &'a str) -> Reply<'a, bool>;
+
+    /// `None` if `resilience_schema` has no row for the component.
     #[doc(hidden)]
     fn schema_version<'a>(connection: &'a mut Self::Connection, component: &'static str) -> Reply<'a, Option<i64>>;
 
@@ -46,9 +59,18 @@ pub trait Dialect: Database {
     #[doc(hidden)]
     fn prepare_borrowed(connection: &mut Self::Connection) -> Reply<'_, bool>;
 
-    /// Called on a pool's connection just before it is dropped.
+    /// Runs the statement that completes a fence, and tells how many rows the connection has ever changed.
     #[doc(hidden)]
-    fn give_back(_connection: &mut PoolConnection<Self>) {}
+    fn raise_fence(connection: &mut Self::Connection, release: SqlStr) -> Reply<'_, i64> {
+        let release = Self::run(connection, release);
+        Box::pin(async move { release.await.map(|()| 0) })
+    }
+
+    /// Whether the server refuses writes on this connection, as a demoted primary does.
+    #[doc(hidden)]
+    fn is_read_only(_connection: &mut Self::Connection) -> Reply<'_, bool> {
+        Box::pin(std::future::ready(Ok(false)))
+    }
 
     /// The database's file, if it has one writer at a time.
     #[doc(hidden)]
@@ -78,19 +100,22 @@ pub trait Dialect: Database {
         Box::pin(async move { Ok(matches!(swap.await?, Swap::Written { .. })) })
     }
 
-    /// Writes if the record of this transaction's claim is gone, and a write since may have committed by itself.
+    /// Writes the claim's `if_lost` if the claim is gone, and tells whether it did. Unless it `is_awaited`,
+    /// one poll must send the statement.
     #[doc(hidden)]
-    fn record_if_strayed<'a>(
-        _connection: &'a mut Self::Connection,
-        _id: RecordId,
-        _write: Write<'a>,
-    ) -> Reply<'a, bool> {
-        Box::pin(std::future::ready(Ok(false)))
-    }
+    fn mark_if_lost<'a>(connection: &'a mut Self::Connection, claim: &Claim, is_awaited: bool) -> Reply<'a, bool>;
+
+    /// Whether the database said that a write, or a commit, had no effect.
+    #[doc(hidden)]
+    fn is_refusal(error: &sqlx::Error) -> bool;
 
     /// Whether a statement gave up waiting for a lock.
     #[doc(hidden)]
     fn is_lock_timeout(error: &sqlx::Error) -> bool;
+
+    /// Whether a purge would find anything. This takes no write lock.
+    #[doc(hidden)]
+    fn has_expired(connection: &mut Self::Connection) -> Reply<'_, bool>;
 
     /// Deletes up to `limit` expired records, and tells how many.
     #[doc(hidden)]

@@ -3,13 +3,11 @@
 use std::io;
 use std::time::Duration;
 
-use sqlx::error::ErrorKind;
-
 use super::dialect::Dialect;
 use crate::alarm::within;
 
 const STALE_SNAPSHOT: &str = "40001";
-const DEADLOCK: &str = "40P01";
+const ABORTED: &str = "25P02";
 
 pub(crate) struct CommitError {
     pub(crate) cause: sqlx::Error,
@@ -19,10 +17,7 @@ pub(crate) struct CommitError {
 
 impl CommitError {
     pub(super) fn of<DB: Dialect>(cause: sqlx::Error) -> Self {
-        let refused = cause.as_database_error().is_some_and(|error| {
-            error.kind() != ErrorKind::Other || matches!(error.code().as_deref(), Some(STALE_SNAPSHOT | DEADLOCK))
-        });
-        Self { may_have_committed: !refused && !DB::is_lock_timeout(&cause), cause }
+        Self { may_have_committed: !DB::is_refusal(&cause), cause }
     }
 }
 
@@ -34,5 +29,14 @@ pub(crate) async fn bounded<T>(limit: Duration, work: impl Future<Output = sqlx:
 
 /// Whether another transaction has committed a change that this one, at its isolation level, may not see.
 pub(crate) fn is_stale(error: &sqlx::Error) -> bool {
-    error.as_database_error().is_some_and(|error| error.code().as_deref() == Some(STALE_SNAPSHOT))
+    has_code(error, STALE_SNAPSHOT)
+}
+
+/// Whether the transaction is open, and an earlier statement of it has failed.
+pub(super) fn is_aborted(error: &sqlx::Error) -> bool {
+    has_code(error, ABORTED)
+}
+
+pub(super) fn has_code(error: &sqlx::Error, code: &str) -> bool {
+    error.as_database_error().is_some_and(|error| error.code().as_deref() == Some(code))
 }

@@ -1,15 +1,17 @@
 //! What the SQL stores, transactions and the outbox share, and what each database does its own way.
 
+pub(crate) mod background;
 mod columns;
 mod dialect;
+mod failover;
 mod failure;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod queue;
 mod schema;
 mod session;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
-mod write_queue;
 
 #[cfg(feature = "postgres")]
 pub(crate) use self::columns::EntryRow;
@@ -17,5 +19,8 @@ pub(crate) use self::columns::{listed, millis, page, span};
 pub use self::dialect::Dialect;
 pub(crate) use self::dialect::{LockWait, Reply};
 pub(crate) use self::failure::{CommitError, bounded, is_stale};
+pub(crate) use self::queue::Resource;
 pub(crate) use self::schema::{Schema, migrate};
 pub(crate) use self::session::Session;
+#[cfg(feature = "postgres")]
+pub(crate) use self::session::connection_turn;

@@ -1,19 +1,30 @@
+use std::fmt::Write as _;
 use std::io::ErrorKind;
 
-use sqlx::pool::PoolConnection;
-use sqlx::postgres::PgTransactionManager;
-use sqlx::{Executor, FromRow, PgConnection, Postgres, Row, SqlSafeStr, query, query_as, query_scalar};
+use sqlx::postgres::{PgDatabaseError, PgSeverity, PgTransactionManager};
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, Postgres, Row, SqlSafeStr, query, query_as, query_scalar};
 use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql};
-use tokio::runtime::Handle;
 
 use super::columns::{EntryRow, millis};
 use super::dialect::{Dialect, LockWait, Reply};
-use crate::alarm::within;
-use crate::key_store::{Entry, RecordId, STORE_WAIT, Swap, Version, Write};
+use super::failure::has_code;
+use super::session::Claim;
+use crate::key_store::{Entry, RecordId, Swap, Version, Write};
+
+/// Errors that do not say what became of a commit: those of the connection or a pooler, of the system and of the
+/// server's own workings, "completion unknown", and those of a transaction that had ended already.
+const INCONCLUSIVE: [&str; 6] = ["08", "58", "XX", "40003", "25P01", "3B001"];
 
 impl Dialect for Postgres {
     /// Without the lock, two `CREATE TABLE IF NOT EXISTS` at once can both create. The number is ours.
-    const BEGIN_MIGRATION: &'static str = "BEGIN; SELECT pg_advisory_xact_lock(8243121632434218339)";
+    /// A snapshot from before the wait for it would not show what its holder made.
+    const BEGIN_MIGRATION: &'static str =
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8243121632434218339)";
+
+    const BEGIN_PURGE: &'static str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'";
+
+    const IS_REMOTE: bool = true;
 
     const DEPTH_LAGS: bool = false;
 
@@ -22,12 +33,15 @@ impl Dialect for Postgres {
         Box::pin(async move { connection.execute(sql).await.map(drop) })
     }
 
+    fn has_table<'a>(connection: &'a mut PgConnection, table: &'a str) -> Reply<'a, bool> {
+        let exists = query_scalar("SELECT to_regclass(quote_ident(current_schema()) || '.' || $1) IS NOT NULL");
+        Box::pin(exists.bind(table).fetch_one(connection))
+    }
+
     fn schema_version<'a>(connection: &'a mut PgConnection, component: &'static str) -> Reply<'a, Option<i64>> {
         Box::pin(async move {
             check_home(connection, &format!("resilience_{component}")).await?;
-            let exists =
-                query_scalar("SELECT to_regclass(quote_ident(current_schema()) || '.resilience_schema') IS NOT NULL");
-            if !exists.fetch_one(&mut *connection).await? {
+            if !Self::has_table(connection, "resilience_schema").await? {
                 return Ok(None);
             }
             let version = query_scalar("SELECT version FROM resilience_schema WHERE component = $1");
@@ -55,11 +69,10 @@ impl Dialect for Postgres {
         })
     }
 
-    /// The pool's own check has no time limit, so a connection that went silent would keep its slot.
-    fn give_back(connection: &mut PoolConnection<Self>) {
-        if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(within(STORE_WAIT, Box::pin(connection.return_to_pool())));
-        }
+    fn is_read_only(connection: &mut PgConnection) -> Reply<'_, bool> {
+        Box::pin(async move {
+            connection.fetch_one("SELECT current_setting('transaction_read_only')::bool").await?.try_get(0)
+        })
     }
 
     fn swap<'a>(
@@ -94,24 +107,62 @@ impl Dialect for Postgres {
         })
     }
 
-    /// The row's lock is ours already, so this can do without the function, which costs more than the update.
+    /// An `UPDATE` would search the table, and under `SERIALIZABLE` that makes transactions with other keys
+    /// conflict. An upsert does not. If the claim is gone, what it inserts has expired, and so counts as absent.
     fn replace_own<'a>(
         connection: &'a mut PgConnection,
         id: RecordId,
         claim: Version,
         write: Write<'a>,
     ) -> Reply<'a, bool> {
-        const REPLACE: &str = "UPDATE resilience_records
-            SET version = $3, value = $4, listed = $5, written_at = resilience_now(), expires_at = resilience_now() + $6
-            WHERE id = $1 AND version = $2";
+        const REPLACE: &str = "INSERT INTO resilience_records AS r VALUES ($1, $3, '', false, 0, 0) ON CONFLICT (id)
+            DO UPDATE SET version = $3, value = $4, listed = $5,
+                written_at = resilience_now(), expires_at = resilience_now() + $6
+            WHERE r.version = $2 RETURNING expires_at > 0";
         Box::pin(async move {
-            let replace = query(REPLACE).bind(id.0).bind(claim.0).bind(write.version.0).bind(write.value);
-            Ok(replace.bind(write.listed).bind(millis(write.keep)).execute(connection).await?.rows_affected() == 1)
+            let replace = query_scalar(REPLACE).bind(id.0).bind(claim.0).bind(write.version.0).bind(write.value);
+            Ok(replace.bind(write.listed).bind(millis(write.keep)).fetch_optional(connection).await? == Some(true))
+        })
+    }
+
+    fn mark_if_lost<'a>(connection: &'a mut PgConnection, claim: &Claim, is_awaited: bool) -> Reply<'a, bool> {
+        let (write, replaced) = (&claim.if_lost, claim.replaced.as_ref().map_or(&[][..], |version| &version.0));
+        let bytes = [&claim.id.0[..], &write.version.0, &write.value, replaced];
+        // Parameters take a round trip to prepare, but keep the key out of the server's log.
+        let [id, version, value, replaced] =
+            if is_awaited { ["$1", "$2", "$3", "$4"].map(String::from) } else { bytes.map(literal) };
+        let sql = AssertSqlSafe(format!(
+            "INSERT INTO resilience_records AS r
+            VALUES ({id}, {version}, {value}, {}, resilience_now(), resilience_now() + {}) ON CONFLICT (id)
+            DO UPDATE SET version = excluded.version, value = excluded.value, listed = excluded.listed,
+                written_at = excluded.written_at, expires_at = excluded.expires_at
+            WHERE r.version = {replaced} OR r.expires_at <= excluded.written_at",
+            write.listed,
+            millis(write.keep),
+        ));
+        let marked = if is_awaited {
+            connection.execute(bytes.into_iter().fold(query(sql), Query::bind))
+        } else {
+            connection.execute(sql)
+        };
+        Box::pin(async move { Ok(marked.await?.rows_affected() == 1) })
+    }
+
+    /// A `FATAL` can come after the commit, as when the server stops while it waits for a standby.
+    fn is_refusal(error: &sqlx::Error) -> bool {
+        error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>()).is_some_and(|error| {
+            error.severity() == PgSeverity::Error && !INCONCLUSIVE.iter().any(|code| error.code().starts_with(code))
         })
     }
 
     fn is_lock_timeout(error: &sqlx::Error) -> bool {
-        error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("55P03"))
+        has_code(error, "55P03")
+    }
+
+    fn has_expired(connection: &mut PgConnection) -> Reply<'_, bool> {
+        const PEEK: &str = "SET LOCAL lock_timeout = '1s'; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            SELECT coalesce(min(expires_at) <= resilience_now(), false) FROM resilience_records";
+        Box::pin(async move { connection.fetch_one(PEEK).await?.try_get(0) })
     }
 
     fn purge(connection: &mut PgConnection, limit: u32) -> Reply<'_, u64> {
@@ -120,6 +171,14 @@ impl Dialect for Postgres {
             ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))";
         Box::pin(async move { Ok(query(PURGE).bind(i64::from(limit)).execute(connection).await?.rows_affected()) })
     }
+}
+
+fn literal(bytes: &[u8]) -> String {
+    let mut sql = "decode('".to_owned();
+    for byte in bytes {
+        let _ = write!(sql, "{byte:02x}");
+    }
+    sql + "', 'hex')"
 }
 
 /// A table further along the `search_path` may be another tenant's, and a new one would hide its rows.

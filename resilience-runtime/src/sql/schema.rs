@@ -35,9 +35,18 @@ async fn make_if_missing<DB: Dialect>(pool: &Pool<DB>, schema: &Schema) -> Resul
     session.begin(Some(DB::BEGIN_MIGRATION)).await?;
     // Another process, perhaps of another release, may have made them while this one waited.
     if !schema.is_there::<DB>(session.connection()).await? {
-        DB::run(session.connection(), schema.sql).await.map_err(|error| {
-            let component = schema.component;
-            StoreError::new(format!("cannot make the `{component}` tables (`SCHEMA` makes them by hand): {error}"))
+        let Schema { component, version, sql } = *schema;
+        let lacks_only_row = DB::has_table(session.connection(), "resilience_schema").await?
+            && DB::has_table(session.connection(), &format!("resilience_{component}")).await?;
+        DB::run(session.connection(), sql).await.map_err(|error| {
+            StoreError::new(if lacks_only_row {
+                format!(
+                    "the `{component}` tables have no version row, as after a restore without data, and it cannot be \
+                     added ({error}): run `INSERT INTO resilience_schema VALUES ('{component}', {version})`"
+                )
+            } else {
+                format!("cannot make the `{component}` tables (`SCHEMA` makes them by hand): {error}")
+            })
         })?;
         schema.is_there::<DB>(session.connection()).await?;
     }

@@ -2,10 +2,14 @@ use std::time::{Duration, SystemTime};
 
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
-use sqlx::{Connection, Executor, SqlSafeStr, Sqlite, SqliteConnection, query, query_as, query_scalar};
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection, query, query_as, query_scalar,
+};
 
 use super::columns::{EntryRow, millis};
 use super::dialect::{Dialect, LockWait, Reply};
+use super::failure::has_code;
+use super::session::Claim;
 use crate::key_store::{Entry, RecordId, Swap, Version, Write};
 
 const CLAIM: &str = "INSERT INTO resilience_records VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id)
@@ -14,6 +18,16 @@ const CLAIM: &str = "INSERT INTO resilience_records VALUES (?1, ?2, ?3, ?4, ?5, 
 const REPLACE: &str = "UPDATE resilience_records
     SET version = ?2, value = ?3, listed = ?4, written_at = ?5, expires_at = ?6
     WHERE id = ?1 AND expires_at > ?5 AND version = ?7";
+
+pub(crate) const BUSY: u8 = 5;
+
+/// Busy, locked, read-only, full and constraint. After an I/O error, a commit may yet be found in the log.
+const REFUSALS: [u8; 5] = [BUSY, 6, 8, 13, 19];
+
+/// The primary result code, which is the low byte of the extended one.
+pub(crate) fn result_code(error: &sqlx::Error) -> Option<u8> {
+    Some(error.as_database_error()?.code()?.parse::<u32>().ok()?.to_le_bytes()[0])
+}
 
 /// All who share a SQLite file are on one machine, so its clock is the store's.
 pub(crate) fn now_millis() -> i64 {
@@ -36,6 +50,10 @@ fn writing(sql: &'static str, id: RecordId, write: Write<'_>, now: i64) -> Query
 impl Dialect for Sqlite {
     const BEGIN_MIGRATION: &'static str = "BEGIN IMMEDIATE";
 
+    const BEGIN_PURGE: &'static str = "BEGIN IMMEDIATE";
+
+    const IS_REMOTE: bool = false;
+
     /// The connection's own thread keeps the count.
     const DEPTH_LAGS: bool = true;
 
@@ -44,10 +62,15 @@ impl Dialect for Sqlite {
         Box::pin(async move { connection.execute(sql).await.map(drop) })
     }
 
+    fn has_table<'a>(connection: &'a mut SqliteConnection, table: &'a str) -> Reply<'a, bool> {
+        Box::pin(
+            query_scalar("SELECT count(*) > 0 FROM sqlite_schema WHERE name = ?").bind(table).fetch_one(connection),
+        )
+    }
+
     fn schema_version<'a>(connection: &'a mut SqliteConnection, component: &'static str) -> Reply<'a, Option<i64>> {
         Box::pin(async move {
-            let exists = query_scalar("SELECT count(*) > 0 FROM sqlite_schema WHERE name = 'resilience_schema'");
-            if !exists.fetch_one(&mut *connection).await? {
+            if !Self::has_table(connection, "resilience_schema").await? {
                 return Ok(None);
             }
             let version = query_scalar("SELECT version FROM resilience_schema WHERE component = ?");
@@ -73,6 +96,11 @@ impl Dialect for Sqlite {
         })
     }
 
+    fn raise_fence(connection: &mut SqliteConnection, release: SqlStr) -> Reply<'_, i64> {
+        let sql = AssertSqlSafe(format!("{}; SELECT total_changes()", release.as_str()));
+        Box::pin(query_scalar(sql).fetch_one(connection))
+    }
+
     /// Runs in a transaction. The connection's busy timeout bounds the wait.
     fn swap<'a>(
         connection: &'a mut SqliteConnection,
@@ -94,17 +122,28 @@ impl Dialect for Sqlite {
         })
     }
 
-    /// `changes()` is the latest write's count, which is zero if that write's failure ended the transaction.
-    fn record_if_strayed<'a>(connection: &'a mut SqliteConnection, id: RecordId, write: Write<'a>) -> Reply<'a, bool> {
-        const STRAYED: &str = "INSERT OR REPLACE INTO resilience_records SELECT ?1, ?2, ?3, ?4, ?5, ?6
-            WHERE changes() > 0 AND NOT EXISTS (SELECT 1 FROM resilience_records WHERE id = ?1 AND expires_at > ?5)";
-        let statement = writing(STRAYED, id, write, now_millis());
-        Box::pin(async move { Ok(statement.execute(connection).await?.rows_affected() == 1) })
+    /// The count takes in rows that were rolled back, so it clears only a body that changed none.
+    fn mark_if_lost<'a>(connection: &'a mut SqliteConnection, claim: &Claim, _: bool) -> Reply<'a, bool> {
+        const MARK: &str = "INSERT INTO resilience_records SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE total_changes() > ?8
+            ON CONFLICT (id) DO UPDATE SET version = ?2, value = ?3, listed = ?4, written_at = ?5, expires_at = ?6
+            WHERE version = ?7 OR expires_at <= ?5";
+        let mark = writing(MARK, claim.id, claim.if_lost.borrowed(), now_millis());
+        let mark = mark.bind(claim.replaced.as_ref().map(|version| &version.0[..])).bind(claim.changes);
+        Box::pin(async move { Ok(mark.execute(connection).await?.rows_affected() == 1) })
+    }
+
+    fn is_refusal(error: &sqlx::Error) -> bool {
+        result_code(error).is_some_and(|code| REFUSALS.contains(&code))
     }
 
     /// Not the other busy codes, which say that the caller's transaction can no longer write.
     fn is_lock_timeout(error: &sqlx::Error) -> bool {
-        error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("5"))
+        has_code(error, "5")
+    }
+
+    fn has_expired(connection: &mut SqliteConnection) -> Reply<'_, bool> {
+        let peek = query_scalar("SELECT EXISTS (SELECT 1 FROM resilience_records WHERE expires_at <= ?)");
+        Box::pin(peek.bind(now_millis()).fetch_one(connection))
     }
 
     fn purge(connection: &mut SqliteConnection, limit: u32) -> Reply<'_, u64> {

@@ -4,6 +4,8 @@
 
 pub mod conformance;
 mod memory;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod pools;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]

@@ -46,7 +46,22 @@ async fn postgres_frees_a_connection_that_goes_silent_on_its_way_back_to_the_poo
     let (proxy, store) = pool_of_one().await;
     put(&store, 1, HOUR).await.unwrap();
     proxy.cut();
-    assert!(has(&store, 1).await);
+    eventually("the store serves again", async || store.get(id(1)).await.is_ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn postgres_follows_the_pools_new_address_and_its_closing() {
+    let (mut url, other) = (fresh_postgres().await, fresh_postgres().await);
+    put(&PostgresStore::connect(&other).await.unwrap(), 2, HOUR).await.unwrap();
+    let proxy = Proxy::before(&mut url, Cut::Close).await;
+    let store = PostgresStore::from_pool(PgPool::connect(&url).await.unwrap()).await.unwrap();
+    assert!(!has(&store, 2).await);
+    store.pool().set_connect_options(other.parse().unwrap());
+    proxy.cut();
+    assert!(has(&store, 2).await);
+    store.pool().close().await;
+    assert!(!put(&store, 3, HOUR).await.unwrap_err().may_have_written());
 }
 
 #[idempotent(name = "silenced", key = 1, scope = (), skip(proxy), transaction(_tx = pool))]

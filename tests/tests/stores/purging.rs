@@ -1,15 +1,16 @@
 //! Expired rows leave the SQL stores' tables.
 
 use futures_util::{StreamExt, stream};
-use resilience_tests::{ms, secs};
+use resilience_tests::ms;
 use sqlx::{Pool, Sqlite};
-use tokio::time::{advance, pause, resume};
 
 use crate::support::{Backend, HOUR, eventually, has, put};
 
 on_both_databases!(
     a_purge_deletes_every_expired_row_and_no_other,
     the_applications_pool_is_purged_in_the_background_after_the_store_is_dropped,
+    a_lent_pool_is_purged_in_the_background_after_the_store_is_dropped,
+    a_store_works_and_purges_after_the_runtime_that_opened_it_has_ended,
 );
 
 const LIVE: u32 = u32::MAX;
@@ -42,10 +43,26 @@ async fn the_applications_pool_is_purged_in_the_background_after_the_store_is_dr
     let place = DB::place().await;
     let pool = DB::pool(&place).await;
     drop(fill(&pool, 3).await);
-    pause();
-    advance(secs(70)).await;
-    resume();
     eventually("only the live row is left", async || rows(&pool).await == 1).await;
+}
+
+async fn a_lent_pool_is_purged_in_the_background_after_the_store_is_dropped<DB: Backend>() {
+    let place = DB::place().await;
+    let store = DB::open(&place.address).await.unwrap();
+    put(&store, 1, ms(1)).await.unwrap();
+    let pool = DB::lent(&store).clone();
+    drop(store);
+    eventually("the row is gone", async || rows(&pool).await == 0).await;
+}
+
+async fn a_store_works_and_purges_after_the_runtime_that_opened_it_has_ended<DB: Backend>() {
+    let place = DB::place().await;
+    let address = place.address.clone();
+    let open = move || tokio::runtime::Runtime::new().unwrap().block_on(DB::open(&address)).unwrap();
+    let store = tokio::task::spawn_blocking(open).await.unwrap();
+    put(&store, 1, ms(1)).await.unwrap();
+    put(&store, LIVE, HOUR).await.unwrap();
+    eventually("only the live row is left", async || rows(DB::lent(&store)).await == 1).await;
 }
 
 #[tokio::test]

@@ -40,6 +40,7 @@ pub(crate) trait Backend: Dialect {
     async fn place() -> Place;
     async fn open(address: &str) -> Result<Self::Store, StoreError>;
     async fn on_pool(pool: &Pool<Self>) -> Result<Self::Store, StoreError>;
+    fn lent(store: &Self::Store) -> &Pool<Self>;
     async fn purge_now(store: &Self::Store) -> u64;
     async fn execute(pool: &Pool<Self>, sql: &str);
     async fn number(pool: &Pool<Self>, sql: &'static str) -> sqlx::Result<i64>;
@@ -66,6 +67,10 @@ macro_rules! backend {
 
             async fn on_pool(pool: &Pool<Self>) -> Result<$store, StoreError> {
                 <$store>::from_pool(pool.clone()).await
+            }
+
+            fn lent(store: &$store) -> &Pool<Self> {
+                store.pool()
             }
 
             async fn purge_now(store: &$store) -> u64 {

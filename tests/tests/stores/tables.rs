@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 use resilience::store::{KeyStore, PostgresStore, Version, Write};
 use sqlx::postgres::PgPoolOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteLockingMode::Exclusive, SqlitePoolOptions};
 use sqlx::{Postgres, Sqlite};
 
 use crate::support::{Backend, HOUR, has, id, put, refusal};
@@ -71,21 +72,30 @@ async fn a_role_that_cannot_create_uses_tables_that_were_made_by_hand() {
     Postgres::execute(&admin, &grants).await;
     let store = PostgresStore::connect(&url).await.unwrap();
     resilience::store::conformance::check(store.clone()).await.unwrap();
-    assert!(store.purge().await.unwrap() > 0);
+    Postgres::execute(&admin, "INSERT INTO resilience_records VALUES ('', '', '', false, 0, 0)").await;
+    store.purge().await.unwrap();
+    assert_eq!(Postgres::number(&admin, "SELECT count(*) FROM resilience_records WHERE id = ''").await.unwrap(), 0);
+
+    // What a restore of `pg_dump -s` leaves.
+    Postgres::execute(&admin, "DELETE FROM resilience_schema").await;
+    let cure = "INSERT INTO resilience_schema VALUES ('records', 1)";
+    refusal(PostgresStore::connect(&url).await, &["no version row", cure]);
+    Postgres::execute(&admin, cure).await;
+    PostgresStore::connect(&url).await.unwrap();
 }
 
 #[tokio::test]
 #[ignore = "needs scripts/with-servers"]
 async fn postgres_commits_a_record_synchronously_in_a_session_that_would_not() {
     let place = Postgres::place().await;
-    let pool = PgPoolOptions::new().max_connections(1).connect(&place.address).await.unwrap();
+    resilience_tests::servers::set_default(&place.address, "synchronous_commit = off").await;
+    let pool = Postgres::pool(&place).await;
     let store = PostgresStore::from_pool(pool.clone()).await.unwrap();
     let spy = "CREATE TABLE seen (setting text);
         CREATE FUNCTION spy() RETURNS trigger LANGUAGE plpgsql
         AS $$ BEGIN INSERT INTO seen VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$;
         CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON resilience_records INITIALLY DEFERRED
-        FOR EACH ROW EXECUTE FUNCTION spy();
-        SET synchronous_commit = off";
+        FOR EACH ROW EXECUTE FUNCTION spy()";
     Postgres::execute(&pool, spy).await;
     put(&store, 1, HOUR).await.unwrap();
     let on_and_off_again =
@@ -127,6 +137,19 @@ async fn sqlite_opens_its_file_to_survive_a_power_failure() {
     let store = Sqlite::open(&place.address).await.unwrap();
     let full_and_wal = "SELECT synchronous FROM pragma_synchronous, pragma_journal_mode WHERE journal_mode = 'wal'";
     assert_eq!(Sqlite::number(store.pool(), full_and_wal).await.unwrap(), 2);
+    assert_eq!(Sqlite::number(store.pool(), "PRAGMA fullfsync").await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn sqlite_shares_the_pool_of_a_database_that_no_other_can_reach() {
+    let place = Sqlite::place().await;
+    let options = SqliteConnectOptions::new();
+    for options in [options.clone().in_memory(true), options.filename(&place.address).locking_mode(Exclusive)] {
+        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await.unwrap();
+        let store = Sqlite::on_pool(&pool).await.unwrap();
+        put(&store, 1, HOUR).await.unwrap();
+        assert!(has(&store, 1).await);
+    }
 }
 
 #[tokio::test]

@@ -15,7 +15,9 @@ macro_rules! tests_of {
     };
 }
 
+mod load;
 mod postgres;
+mod postgres_servers;
 mod proxy;
 mod sqlite;
 mod support;

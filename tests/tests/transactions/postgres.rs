@@ -19,7 +19,9 @@ mod both;
 /// A swallowed failure of this statement aborts the transaction.
 const FATAL_STATEMENT: &str = "INSERT INTO accounts VALUES (NULL)";
 
-const AFTER_OWN_ROLLBACK: ErrorKind = ErrorKind::Config;
+const AFTER_SWALLOWED_FATAL: ErrorKind = ErrorKind::Store;
+
+const ENDS_TRANSACTION: &[&str] = &["ROLLBACK"];
 
 type Keep = ();
 
@@ -137,7 +139,28 @@ async fn a_duplicate_replays_at_any_isolation_level(db: Database) {
     }
 }
 
+async fn a_deferred_trigger_that_refuses_the_commit_is_a_plain_failure(db: Database) {
+    let veto = "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
+        CREATE CONSTRAINT TRIGGER veto AFTER INSERT ON ledger INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION veto()";
+    db.pool.execute(veto).await.unwrap();
+    assert_kind(&in_pool(&db.pool, "key", 1, Act::Succeed).await, ErrorKind::Store);
+    db.pool.execute("DROP TRIGGER veto ON ledger").await.unwrap();
+    assert_eq!(in_pool(&db.pool, "key", 2, Act::Succeed).await, Ok(2));
+}
+
+async fn a_call_that_is_dropped_in_a_statement_after_its_own_rollback_does_not_run_again(db: Database) {
+    let stray = Act::Swallow("ROLLBACK; INSERT INTO ledger VALUES ('stray'); COMMIT; SELECT pg_sleep(1)");
+    tokio::select! {
+        _ = in_pool(&db.pool, "key", 1, stray) => {}
+        () = async { while db.count("stray").await == 0 {} } => {}
+    }
+    assert_kind(&in_pool(&db.pool, "key", 1, stray).await, ErrorKind::OutcomeUnknown);
+    assert_eq!(db.entries().await, ["stray"]);
+}
+
 cases!(
+    a_deferred_trigger_that_refuses_the_commit_is_a_plain_failure,
+    a_call_that_is_dropped_in_a_statement_after_its_own_rollback_does_not_run_again,
     a_duplicate_replays_at_any_isolation_level,
     a_commit_without_an_answer_is_unknown_and_the_same_key_then_tells,
     a_deadline_during_a_silent_commit_is_unknown_and_the_pool_gets_its_slot_back,

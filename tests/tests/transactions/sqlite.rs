@@ -19,8 +19,10 @@ mod both;
 /// A swallowed failure of this statement ends the transaction.
 const FATAL_STATEMENT: &str = "INSERT OR ROLLBACK INTO accounts VALUES (NULL)";
 
-/// The latest write changed a row, and nothing tells that it came before the rollback.
-const AFTER_OWN_ROLLBACK: ErrorKind = ErrorKind::OutcomeUnknown;
+/// The body had changed a row, and nothing tells that it changed none after the rollback.
+const AFTER_SWALLOWED_FATAL: ErrorKind = ErrorKind::OutcomeUnknown;
+
+const ENDS_TRANSACTION: &[&str] = &["ROLLBACK", FATAL_STATEMENT];
 
 type Keep = TempDir;
 
@@ -180,7 +182,15 @@ async fn a_nested_begin_that_is_given_up_leaves_the_transaction_whole(db: Databa
     assert_eq!(db.entries().await, ["key"]);
 }
 
+async fn a_body_whose_first_write_ends_the_transaction_leaves_its_key_free(db: Database) {
+    let mut conn = db.pool.acquire().await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(fatal_or_dropped(&mut conn, Then::Fails, false).await, Failed::Transient);
+    }
+}
+
 cases!(
+    a_body_whose_first_write_ends_the_transaction_leaves_its_key_free,
     a_dropped_call_does_not_revive_the_callers_ended_transaction,
     a_disk_that_is_full_at_the_claim_fails_the_callers_commit,
     a_step_whose_own_nested_transaction_met_a_fatal_error_leaves_a_clean_connection,

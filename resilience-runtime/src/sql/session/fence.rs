@@ -4,53 +4,36 @@
 //! sqlx roll back one level too many, and some errors make SQLite roll back all of them. A drop cannot
 //! wait to find out what happened, so each sequence here suits all those cases, and is sent unheard.
 
-use std::task::{Context, Waker};
-
 use sqlx::SqlStr;
 use sqlx_core::transaction::{
     TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql, rollback_ansi_transaction_sql,
 };
 
-use super::Session;
-use crate::key_store::{OwnedWrite, RecordId};
-use crate::sql::dialect::{Dialect, Reply};
+use super::{Session, hand_over};
+use crate::sql::dialect::Dialect;
 
 /// Each fenced transaction is two levels, and its rollback is up to eight statements. A drop of them all must
 /// fit in the 50 places of sqlx's queue.
 const MAX_DEPTH: usize = 11;
 
 /// A level of sqlx's whose savepoint is missing, so that a rollback of it fails and changes nothing.
-pub(super) struct Fence {
-    /// What to record if the body has written after the transaction ended.
-    if_strayed: Option<(RecordId, OwnedWrite)>,
-}
+pub(super) struct Fence;
 
 impl<H, DB: Dialect> Session<H, DB> {
     /// Before the body. Where the depth is always known, a rollback goes by that and needs no fence.
-    pub(crate) async fn raise_fence(
-        &mut self,
-        id: RecordId,
-        if_strayed: impl FnOnce() -> OwnedWrite,
-    ) -> sqlx::Result<()> {
+    /// Gives what [`Dialect::raise_fence`] does.
+    pub(super) async fn raise_fence(&mut self) -> sqlx::Result<i64> {
         if !DB::DEPTH_LAGS {
-            return Ok(());
+            return Ok(0);
         }
         if self.depth > MAX_DEPTH {
             let problem = "transactions are nested too deeply: SQLite takes five functions in the caller's transaction";
             return Err(sqlx::Error::InvalidArgument(problem.to_owned()));
         }
         DB::TransactionManager::begin(self.connection(), None).await?;
-        self.fence = Some(Fence { if_strayed: Some((id, if_strayed())) });
+        self.fence = Some(Fence);
         let release = commit_ansi_transaction_sql(self.top());
-        DB::run(self.connection(), release).await
-    }
-
-    /// After the body: whether it may have written outside the transaction, which is then on record.
-    pub(crate) async fn record_if_strayed(&mut self) -> sqlx::Result<bool> {
-        match self.fence.as_mut().and_then(|fence| fence.if_strayed.take()) {
-            Some((id, write)) => DB::record_if_strayed(self.connection(), id, write.borrowed()).await,
-            None => Ok(false),
-        }
+        DB::raise_fence(self.connection(), release).await
     }
 
     /// Puts the missing savepoint back, so that one rollback takes its level away and undoes nothing.
@@ -63,10 +46,7 @@ impl<H, DB: Dialect> Session<H, DB> {
 
     /// Rolls back by hand, and then gives sqlx empty levels to count down. If it saw that the transaction
     /// has ended, it would forget the caller's, whose `commit` would then return `Ok`.
-    pub(super) fn roll_back_fenced(&mut self, fence: Fence, levels: usize) {
-        if let Some((id, write)) = fence.if_strayed {
-            hand_over(DB::record_if_strayed(self.connection(), id, write.borrowed()));
-        }
+    pub(super) fn roll_back_fenced(&mut self, levels: usize) {
         self.send(rollback_ansi_transaction_sql(self.depth));
         if self.depth == 1 {
             // There is no caller's, so sqlx may see that, and count from zero.
@@ -93,9 +73,4 @@ impl<H, DB: Dialect> Session<H, DB> {
     fn send(&mut self, sql: SqlStr) {
         hand_over(DB::run(self.connection(), sql));
     }
-}
-
-/// One poll puts a statement in the queue of the connection's thread, which runs it and ignores a failure.
-fn hand_over<T>(mut statement: Reply<'_, T>) {
-    let _ = statement.as_mut().poll(&mut Context::from_waker(Waker::noop()));
 }

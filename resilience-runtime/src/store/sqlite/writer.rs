@@ -1,24 +1,28 @@
 //! Group commit. SQLite has one writer and a commit costs a sync, so waiting writes share both.
 
 use std::collections::VecDeque;
-use std::future::pending;
-use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::{Sqlite, SqlitePool};
-use tokio::runtime::{Builder, Handle};
+use sqlx::Sqlite;
+use sqlx::pool::PoolConnection;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
 
-use crate::key_store::{OwnedWrite, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
-use crate::sql::{Dialect, LockWait, Session};
+use crate::key_store::{OwnedWrite, RecordId, StoreError, Swap, Version, Write};
+use crate::sql::sqlite::{BUSY, result_code};
+use crate::sql::{CommitError, Dialect, LockWait, Session};
+use crate::store::pools::{LOCK_WAIT, Pools};
 
 const MAX_QUEUED: usize = 20_000;
 const MAX_BATCH: usize = 256;
+const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(super) struct Writer {
-    pool: SqlitePool,
+    pools: Pools<Sqlite>,
     runtime: Handle,
     /// `Some` while a task is serving it. The task ends when it is empty.
     queue: Mutex<Option<VecDeque<Order>>>,
@@ -29,14 +33,12 @@ struct Order {
     id: RecordId,
     expected: Option<Version>,
     write: OwnedWrite,
-    reply: oneshot::Sender<Result<Swap, Arc<sqlx::Error>>>,
+    reply: oneshot::Sender<Result<Swap, StoreError>>,
 }
 
 impl Writer {
-    pub(super) fn new(pool: SqlitePool) -> Result<Self, StoreError> {
-        let runtime =
-            runtime().map_err(|error| StoreError::new(format!("cannot start the writer's thread: {error}")))?;
-        Ok(Self { pool, runtime, queue: Mutex::new(None) })
+    pub(super) fn new(pools: Pools<Sqlite>, runtime: Handle) -> Self {
+        Self { pools, runtime, queue: Mutex::new(None) }
     }
 
     pub(super) async fn swap(
@@ -51,7 +53,7 @@ impl Writer {
         if self.enqueue(Order { id, expected, write, reply })? {
             self.runtime.spawn(Serving(Some(Arc::clone(self))).serve());
         }
-        answer.await.map_err(|_| StoreError::new("the store's writer was stopped"))?.map_err(StoreError::new)
+        answer.await.map_err(|_| StoreError::new("the store's writer was stopped"))?
     }
 
     /// True if no task serves the queue yet.
@@ -60,7 +62,7 @@ impl Writer {
         let unserved = queue.is_none();
         let orders = queue.get_or_insert_default();
         if orders.len() >= MAX_QUEUED {
-            return Err(StoreError::new(format!("{MAX_QUEUED} writes wait for the database already")));
+            return Err(StoreError::unwritten(format!("{MAX_QUEUED} writes wait for the database already")));
         }
         orders.push_back(order);
         Ok(unserved)
@@ -70,40 +72,53 @@ impl Writer {
         let mut queue = self.queue.lock();
         queue.take_if(|orders| orders.is_empty());
         let orders = queue.as_mut()?;
-        Some(orders.drain(..orders.len().min(MAX_BATCH)).collect())
+        Some(awaited(orders).take(MAX_BATCH).collect())
     }
 
-    async fn commit(&self, batch: &mut Vec<Order>) -> sqlx::Result<Vec<Swap>> {
-        let mut session = Session::to_write(&self.pool, STORE_WAIT).await?;
-        session.begin(Some("BEGIN IMMEDIATE")).await?;
-        // Those that came while we waited for the lock can go too, and those that gave up need not.
-        if let Some(orders) = self.queue.lock().as_mut() {
-            batch.extend(orders.drain(..orders.len().min(MAX_BATCH - batch.len())));
-        }
+    async fn commit(&self, batch: &mut Vec<Order>) -> Result<Vec<Swap>, CommitError> {
+        let unwritten = |cause| CommitError { cause, may_have_committed: false };
+        let mut session = self.lock().await.map_err(unwritten)?;
+        // Those that gave up while we waited for the lock need not go, and those that came can go too.
         batch.retain(|order| !order.reply.is_closed());
+        if let Some(orders) = self.queue.lock().as_mut() {
+            batch.extend(awaited(orders).take(MAX_BATCH - batch.len()));
+        }
         let mut swaps = Vec::with_capacity(batch.len());
         for Order { id, expected, write, .. } in batch {
-            swaps.push(Sqlite::swap(session.connection(), *id, *expected, write.borrowed(), LockWait::OF_STORE).await?);
+            let swap = Sqlite::swap(session.connection(), *id, *expected, write.borrowed(), LockWait::OF_STORE);
+            swaps.push(swap.await.map_err(unwritten)?);
         }
-        session.commit().await.map_err(|error| error.cause)?;
+        session.commit().await?;
         Ok(swaps)
+    }
+
+    /// SQLite's busy handler soon tries only ten times a second, and would seldom find a gap between the
+    /// application's transactions. So on a connection of our own, each of its waits is cut short.
+    async fn lock(&self) -> sqlx::Result<Session<PoolConnection<Sqlite>, Sqlite>> {
+        const BEGIN_BRIEFLY: &str = "PRAGMA busy_timeout = 3; BEGIN IMMEDIATE; PRAGMA busy_timeout = 4000";
+        let give_up = Instant::now() + LOCK_WAIT;
+        let mut session = Session::to_write(&self.pools.current()?, LOCK_WAIT).await?;
+        if !self.pools.has_own() {
+            return session.begin(Some("BEGIN IMMEDIATE")).await.map(|()| session);
+        }
+        loop {
+            match session.begin(Some(BEGIN_BRIEFLY)).await {
+                Ok(()) => return Ok(session),
+                Err(error) if result_code(&error) == Some(BUSY) && Instant::now() < give_up => {
+                    sleep(BETWEEN_TRIES).await;
+                }
+                Err(error) => {
+                    Sqlite::run(session.connection(), "PRAGMA busy_timeout = 4000").await?;
+                    return Err(error);
+                }
+            }
+        }
     }
 }
 
-/// One thread for all stores. A caller's runtime can stop, or sit idle between two `block_on`s, with
-/// other callers' writes in the queue.
-fn runtime() -> io::Result<Handle> {
-    static STARTED: Mutex<Option<Handle>> = Mutex::new(None);
-    let mut started = STARTED.lock();
-    if let Some(handle) = &*started {
-        return Ok(handle.clone());
-    }
-    let runtime = Builder::new_current_thread().enable_time().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new()
-        .name("resilience-sqlite".to_owned())
-        .spawn(move || runtime.block_on(pending::<()>()))?;
-    Ok(started.insert(handle).clone())
+/// Takes orders off the queue, and skips those whose callers have left.
+fn awaited(orders: &mut VecDeque<Order>) -> impl Iterator<Item = Order> {
+    std::iter::from_fn(|| orders.pop_front()).filter(|order| !order.reply.is_closed())
 }
 
 /// Marks the queue as unserved if its task panics.
@@ -112,11 +127,14 @@ struct Serving(Option<Arc<Writer>>);
 impl Serving {
     async fn serve(mut self) {
         while let Some((writer, mut batch)) = self.0.as_ref().and_then(|writer| Some((writer, writer.next_batch()?))) {
-            let committed = writer.commit(&mut batch).await.map_err(Arc::new);
-            let mut swaps = committed.map(Vec::into_iter);
-            for order in batch {
-                if let Some(reply) = swaps.as_mut().map(Iterator::next).map_err(|error| Arc::clone(error)).transpose() {
-                    let _ = order.reply.send(reply);
+            match writer.commit(&mut batch).await {
+                Ok(swaps) => batch.into_iter().zip(swaps).for_each(|(order, swap)| drop(order.reply.send(Ok(swap)))),
+                Err(CommitError { cause, may_have_committed }) => {
+                    let (cause, error) =
+                        (Arc::new(cause), if may_have_committed { StoreError::new } else { StoreError::unwritten });
+                    for order in batch {
+                        let _ = order.reply.send(Err(error(Arc::clone(&cause))));
+                    }
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Compiled once for each database, whose module supplies these names.
 
-use super::{AFTER_OWN_ROLLBACK, Db, FATAL_STATEMENT, Keep, Store, empty_database, impatient};
+use super::{AFTER_SWALLOWED_FATAL, Db, ENDS_TRANSACTION, FATAL_STATEMENT, Keep, Store, empty_database, impatient};
 
 /// An idempotent name belongs to one function, so each database's copy needs its own.
 macro_rules! named {
@@ -13,6 +13,8 @@ mod borrowed;
 pub(super) mod dropped;
 mod duplicates;
 pub(super) mod fixture;
+mod lost;
+mod overload;
 mod pooled;
 mod stacked;
 mod steps;

@@ -4,7 +4,7 @@ use resilience::{ErrorKind, Idempotent, Operation, Registry, Uuid, idempotent};
 use sqlx::{Executor, Pool};
 
 use super::fixture::{Act, Database, IN_POOL, ORPHAN, in_pool, note};
-use super::{AFTER_OWN_ROLLBACK, Db, FATAL_STATEMENT, Store};
+use super::{AFTER_SWALLOWED_FATAL, Db, FATAL_STATEMENT, Store};
 use crate::support::{Failed, assert_kind};
 
 async fn the_writes_and_the_outcome_commit_together_with_no_key_store(db: Database) {
@@ -41,13 +41,12 @@ async fn a_recorded_error_is_kept_and_its_writes_are_not(db: Database) {
 }
 
 async fn a_swallowed_error_that_ended_the_transaction_is_never_ok(db: Database) {
-    let result = in_pool(&db.pool, "key", 1, Act::Swallow(FATAL_STATEMENT)).await;
-    assert!(matches!(result, Err(Failed::Policy(_))), "{result:?}");
-    assert_no_trace(&db).await;
+    assert_kind(&in_pool(&db.pool, "key", 1, Act::Swallow(FATAL_STATEMENT)).await, AFTER_SWALLOWED_FATAL);
+    assert_eq!(db.entries().await, [""; 0]);
 }
 
 async fn a_body_that_rolls_back_by_itself_is_an_error(db: Database) {
-    assert_kind(&in_pool(&db.pool, "key", 1, Act::Swallow("ROLLBACK")).await, AFTER_OWN_ROLLBACK);
+    assert_kind(&in_pool(&db.pool, "key", 1, Act::Swallow("ROLLBACK")).await, ErrorKind::OutcomeUnknown);
     assert_eq!(db.entries().await, [""; 0]);
 }
 
