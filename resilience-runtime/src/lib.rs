@@ -21,14 +21,17 @@
 //! [`macro@idempotent`], [`macro@circuit_breaker`], [`macro@rate_limit`] and [`macro@bulkhead`].
 //!
 //! [`Registry`] sets options by name and holds the key stores. Each policy is also a plain type,
-//! such as [`CircuitBreaker`].
+//! such as [`CircuitBreaker`], and a [`Pipeline`] puts those together at run time.
 //!
 //! # Cargo features
 //!
-//! All are additive, and off by default. The attributes and [`store::MemoryStore`] need none.
+//! All are additive. With `default-features = false` you keep the other six attributes.
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `idempotent` | on by default: `#[idempotent]`, its plain type and `MemoryStore`; also `serde` |
+//! | `last_good` | on by default: `last_good` of `#[fallback]`; also `serde` |
+//! | `serde` | `Serialize` for snapshots |
 //! | `sqlite` | `store::SqliteStore`, and transactions and the `outbox` on SQLite, which is compiled in |
 //! | `postgres` | `store::PostgresStore`, and transactions and the `outbox` on PostgreSQL |
 //! | `redis` | `store::RedisStore` |
@@ -41,80 +44,83 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod alarm;
-mod ambient;
-#[cfg(feature = "axum")]
-pub mod axum;
-mod backoff;
-mod bulkhead;
-mod call;
-mod canonical;
-mod circuit_breaker;
-mod clock;
-#[cfg(feature = "config")]
-mod config;
-mod config_error;
-mod digest;
+#[cfg(feature = "idempotent")]
+mod backend;
+mod context;
 mod error;
-mod event;
-mod failure;
-mod fallback;
-#[cfg(feature = "http")]
-pub mod http;
-mod idempotent;
-mod injection;
-mod key;
-mod key_store;
-mod kind;
-pub mod options;
+#[cfg(feature = "idempotent")]
+mod idempotency;
+mod integration;
+mod macro_support;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub mod outbox;
-mod per;
-mod plain;
+mod pipeline;
 mod policy;
-mod rate_limit;
-mod recovery;
 mod registry;
-mod retry;
-mod spelling;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod sql;
-pub mod status;
-pub mod store;
-mod stripe;
-mod sync;
+mod settings;
+mod table;
+mod telemetry;
 pub mod testing;
-mod timeout;
-#[cfg(feature = "tower")]
-pub mod tower;
-
-#[doc(hidden)]
-#[path = "private/mod.rs"]
-pub mod __private;
+mod util;
 
 #[cfg(feature = "metrics")]
 pub use metrics;
-pub use resilience_macros::{Key, bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
+#[cfg(feature = "idempotent")]
+pub use resilience_macros::Key;
+pub use resilience_macros::{bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
+#[cfg(feature = "idempotent")]
 pub use uuid::Uuid;
 
-pub use crate::ambient::{Priority, Scoped, remaining, with_deadline, with_priority};
-pub use crate::bulkhead::Bulkhead;
-pub use crate::circuit_breaker::CircuitBreaker;
-#[cfg(feature = "config")]
-pub use crate::config::Settings;
-pub use crate::config_error::ConfigError;
-pub use crate::error::{Error, ErrorKind};
-pub use crate::event::{BreakerState, Counts, Event, Events, PolicyEvent};
-pub use crate::failure::Failure;
-pub use crate::fallback::Fallback;
+#[cfg(feature = "idempotent")]
+pub use crate::backend::store;
+pub use crate::context::{Priority, Scoped, remaining, with_deadline, with_priority};
+pub use crate::error::{ConfigError, Error, ErrorKind, Failure};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use crate::idempotent::StepConnection;
-pub use crate::idempotent::{ByDebug, Comparable, Idempotent, Lossy, Operation, UnknownRecord};
-pub use crate::key::Key;
-pub use crate::kind::PolicyKind;
-pub use crate::plain::{IdempotentCall, OnUnknown};
-pub use crate::rate_limit::RateLimit;
-pub use crate::recovery::Recovery;
+pub use crate::idempotency::StepConnection;
+#[cfg(feature = "idempotent")]
+pub use crate::idempotency::{
+    ByDebug, Comparable, IdempotentCall, Key, Lossy, OnUnknown, Operation, Recovery, UnknownRecord,
+};
+#[cfg(feature = "axum")]
+pub use crate::integration::axum;
+#[cfg(feature = "http")]
+pub use crate::integration::http;
+#[cfg(feature = "tower")]
+pub use crate::integration::tower;
+pub use crate::pipeline::Pipeline;
+#[cfg(feature = "config")]
+pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};
-pub use crate::retry::Retry;
-pub use crate::timeout::Timeout;
+pub use crate::table::PolicyKind;
+pub use crate::telemetry::{BreakerState, Counts, Event, Events, PolicyEvent};
+
+macro_rules! export {
+    ($($(#[$cfg:meta])* $Kind:ident = $place:literal, $name:ident, $($module:ident)::+, $Options:ident $(, $Status:ident)?;)*) => {
+        $($(#[$cfg])* pub use crate::$($module)::+::$Kind;)*
+
+        /// Each policy's options, as attributes and the registry's builder set them.
+        ///
+        /// An option that is not set keeps the value of the layer below: from the bottom, the default, the
+        /// attribute, the builder, a file and the environment.
+        pub mod options {
+            $($(#[$cfg])* pub use crate::$($module)::+::$Options;)*
+            pub use crate::settings::{Rate, Source, Window};
+        }
+
+        /// What a snapshot says of each policy. It holds no arguments, keys or `per` values.
+        pub mod status {
+            $($(#[$cfg])* #[allow(unused_imports)] pub use crate::$($module)::+::{$($Status)?};)*
+            pub use crate::registry::Status;
+            pub use crate::registry::snapshot::{PolicySnapshot, Setting, Snapshot};
+        }
+    };
+}
+
+table::policies!(all, export);
+
+#[doc(hidden)]
+pub mod __private {
+    #[cfg(feature = "idempotent")]
+    pub use crate::idempotency::macro_support::*;
+    pub use crate::macro_support::*;
+}

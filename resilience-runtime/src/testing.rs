@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
-pub use crate::injection::Fault;
+pub use crate::pipeline::injection::Fault;
 
 /// Makes an [`Error`], to test what a program does with one.
 ///

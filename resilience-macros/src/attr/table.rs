@@ -92,6 +92,11 @@ impl Policy {
         }
     }
 
+    /// Its variant of the runtime's `PolicyKind`.
+    pub(crate) fn kind(self) -> proc_macro2::Ident {
+        quote::format_ident!("{}", format!("{self:?}"), span = proc_macro2::Span::mixed_site())
+    }
+
     pub(crate) fn options_type(self) -> &'static str {
         match self {
             Self::Fallback => "FallbackOptions",

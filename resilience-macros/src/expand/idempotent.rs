@@ -26,7 +26,7 @@ impl Expansion<'_> {
             None => self.claimed_attempt(idempotent, &body, &lend),
         };
         let (keyed, setup) = (self.keyed(idempotent), &body.setup);
-        (hygienic!(#keyed #setup), self.call(fallback_on, attempt))
+        (hygienic!(#keyed #setup), self.call(fallback_on, &attempt))
     }
 
     /// As `keyed_call`, but all of that is the body of an outer call, which has only the fallback.
@@ -39,15 +39,17 @@ impl Expansion<'_> {
         let guards = self.function.arguments.iter().filter(|it| it.name() == "self" || it.name().starts_with('_'));
         let guards = guards.map(capture);
         let whole = hygienic!({ #(#guards)* #shape #setup #call outcome });
-        let inner = hygienic!(#private::#detach(detached, |stack, began| async move #whole).await);
+        let inner = hygienic!(#private::#detach(detached, |policies, began| async move #whole).await);
         let body = Body::of_detached(self, inner);
-        let (setup, ran) = (&body.setup, body.run(&TokenStream::new(), &hygienic!(call.run(body))));
+        let (setup, ran) = (&body.setup, body.run(&TokenStream::new(), &hygienic!(attempt.run(body))));
         let call = hygienic! {
-            let mut call = #private::Call::new(&stack, #fallback_on, ::core::option::Option::None);
-            let ran = #ran;
-            let outcome = call.rejoin(ran);
+            let mut call = #private::Call::new(&policies, #fallback_on, ::core::option::Option::None);
+            let outcome = #private::attempts!(call, |attempt| {
+                let ran = #ran;
+                attempt.rejoin(ran)
+            });
         };
-        (hygienic!(let (stack, detached) = stack.split_off_fallback(); #setup), call)
+        (hygienic!(let (policies, detached) = policies.split_off_fallback(); #setup), call)
     }
 
     /// The statements that identify the call, once for all its attempts.
@@ -92,8 +94,7 @@ impl Expansion<'_> {
                 hygienic!(at select.span() => shape.record_err(#select, #serde, #comparison, #replay))
             },
         );
-        let keyed =
-            hygienic!(#private::Keys.keyed(&stack, #codec #lossy, #private::Mode::#mode, #(#identity,)* #fingerprint));
+        let keyed = hygienic!(#private::Keys.keyed(&policies, #codec #lossy, #private::Mode::#mode, #(#identity,)* #fingerprint));
         let kept = idempotent.expr("keep_input").map(|input| {
             let checks = if idempotent.has("lossy") { Vec::new() } else { self.kept_parts(input) };
             let kept = self.call_on(input, "Input::keep", &hygienic!(keyed, true #(&& #checks)*));
@@ -167,25 +168,26 @@ impl Expansion<'_> {
             hygienic!(at connection.span() => #private::on_connection(&mut *#connection))
         };
         let records_errors = idempotent.has("record_err");
-        let (operation, judge) = (self.operation(idempotent), self.judge());
-        let ran = body.run(&hygienic!(#lend let #connection = owned.connection();), &hygienic!(call.run(body)));
+        let (operation, predicates) = (self.operation(idempotent), self.breaker_hooks());
+        let ran = body.run(&hygienic!(#lend let #connection = owned.connection();), &hygienic!(attempt.run(body)));
         let attempt = hygienic!('attempt: {
-            let mut owned = match keyed.begin(&mut call, #source, #records_errors).await {
+            let mut owned = match keyed.begin(&mut attempt, #source, #records_errors).await {
                 ::core::result::Result::Ok(owned) => owned,
-                ::core::result::Result::Err(found) => break 'attempt keyed.answer(&mut call, found, &errors),
+                ::core::result::Result::Err(found) => break 'attempt keyed.answer(&mut attempt, found, &errors),
             };
             #operation
             let outcome = shape.split(#ran);
             let recorded = owned.encode(&outcome, &errors);
-            let outcome = owned.finish(&mut call, recorded, outcome).await;
-            #judge
+            let outcome = owned.finish(&mut attempt, recorded, outcome).await;
+            attempt.classify(&outcome, #predicates);
             outcome
         });
-        hygienic!(#private::with_sql!(#attempt))
+        let missing = "`transaction` needs a database: turn on the `sqlite` or `postgres` feature of `resilience`";
+        hygienic!({ #private::with_sql!(#missing, { #attempt }) })
     }
 
     fn claimed_attempt(&self, idempotent: &Attribute, body: &Body, lend: &TokenStream) -> TokenStream {
-        let (operation, judge) = (self.operation(idempotent), self.judge());
+        let (private, operation, predicates) = (self.private(), self.operation(idempotent), self.breaker_hooks());
         let serving = |work: TokenStream| {
             if !records_step_errors(idempotent) {
                 return work;
@@ -194,33 +196,18 @@ impl Expansion<'_> {
         };
         let asking = match idempotent.on_unknown() {
             Some(OnUnknown::Reconcile(ask)) => Some(serving(hygienic! {
-                owned.reconcile(&mut call, ::core::pin::pin!(async { (shape.reconciled())(#ask) }))
+                owned.reconcile(&mut attempt, ::core::pin::pin!(async { (shape.reconciled())(#ask) }))
             })),
             _ => None,
         };
-        let reconcile = asking.map(|asking| {
-            hygienic! {
-                let found = #asking.await;
-                if let ::core::option::Option::Some(outcome) = found {
-                    owned.settle(&call).await;
-                    break 'attempt outcome;
-                }
-            }
-        });
-        let ran = body.run(lend, &serving(hygienic!(owned.run(&mut call, body))));
+        let reconcile = asking.map(|asking| hygienic!(reconcile: { #asking.await },));
+        let ran = body.run(lend, &serving(hygienic!(owned.run(&mut attempt, body))));
         let release_when = self.hook(Policy::Idempotent, "release_when", &quote!(false));
-        hygienic!('attempt: {
-            let mut owned = match keyed.claim(&mut call).await {
-                ::core::result::Result::Ok(owned) => owned,
-                ::core::result::Result::Err(found) => break 'attempt keyed.answer(&mut call, found, &errors),
-            };
-            #operation
-            #reconcile
-            let mut outcome = shape.split(#ran);
-            #judge
-            owned.judge(&mut call, &mut outcome, &errors, #release_when);
-            owned.settle(&call).await;
-            outcome
+        hygienic!({
+            #private::claimed!(
+                attempt, keyed, errors, |owned| bind: { #operation }, #reconcile run: { shape.split(#ran) },
+                breaker(#predicates), release_when(#release_when)
+            )
         })
     }
 }

@@ -7,7 +7,7 @@ mod options;
 mod site;
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{quote, quote_spanned};
 use syn::Expr;
 use syn::spanned::Spanned;
 
@@ -37,19 +37,20 @@ pub(crate) struct Expansion<'a> {
 
 impl Expansion<'_> {
     pub(crate) fn emit(&self) -> TokenStream {
-        let (stack, shape) = (self.stack(), self.shape());
+        let (policies, shape) = (self.policies(), self.shape());
         let (setup, call) = match self.attributes.get(Policy::Idempotent) {
             Some(idempotent) if idempotent.has("detach") => self.detached_call(idempotent),
             Some(idempotent) => self.keyed_call(idempotent, &self.fallback_on()),
             None => {
                 let body = Body::of_function(self, &TokenStream::new());
-                let (ran, judge) = (body.run(&TokenStream::new(), &hygienic!(call.run(body))), self.judge());
+                let (ran, predicates) =
+                    (body.run(&TokenStream::new(), &hygienic!(attempt.run(body))), self.breaker_hooks());
                 let attempt = hygienic!({
                     let outcome = shape.split(#ran);
-                    #judge
+                    attempt.classify(&outcome, #predicates);
                     outcome
                 });
-                (body.setup, self.call(&self.fallback_on(), attempt))
+                (body.setup, self.call(&self.fallback_on(), &attempt))
             }
         };
         let rest = if let Some(fallback) = self.attributes.get(Policy::Fallback) {
@@ -60,24 +61,46 @@ impl Expansion<'_> {
         };
         // Clippy asks for a `;` after a block of `()`, unless an attribute made that block.
         let span = self.attributes.0.first().map_or_else(Span::mixed_site, |attribute| attribute.span);
-        quote_spanned!(span=> { #stack #shape #setup #rest })
+        let mut expansion = quote_spanned!(span=> { #policies #shape #setup #rest });
+        for (gate, missing, used_at) in self.features() {
+            let (private, gate) = (self.private(), Ident::new(gate, Span::mixed_site()));
+            let gated = hygienic!(at used_at => #private::#gate!(#missing, #expansion));
+            expansion = quote_spanned!(span=> { #gated });
+        }
+        expansion
+    }
+
+    /// For each Cargo feature that the attributes need: the macro that checks it, its message, and where it is used.
+    fn features(&self) -> impl Iterator<Item = (&'static str, &'static str, Span)> {
+        let (idempotent, fallback) = (self.attributes.get(Policy::Idempotent), self.attributes.get(Policy::Fallback));
+        let features = [
+            (
+                "with_idempotent",
+                "`#[idempotent]` needs the `idempotent` feature of `resilience`: turn it on",
+                idempotent.map(|it| it.span),
+            ),
+            (
+                "with_last_good",
+                "`last_good` needs the `last_good` feature of `resilience`: turn it on",
+                fallback.and_then(|it| Some(it.get("last_good")?.span)),
+            ),
+        ];
+        features.into_iter().filter_map(|(gate, missing, used_at)| Some((gate, missing, used_at?)))
     }
 
     /// The statements that make `call`, and `outcome` from all its attempts.
-    fn call(&self, fallback_on: &TokenStream, attempt: TokenStream) -> TokenStream {
-        let (private, priority, outcome) = (self.private(), self.priority(), self.attempts(attempt));
+    fn call(&self, fallback_on: &TokenStream, attempt: &TokenStream) -> TokenStream {
+        let (runtime, private, priority, retry) = (self.runtime, self.private(), self.priority(), self.retry());
         // The code for a key takes only the general `Call`, and is slow enough not to mind.
         let new = if self.attributes.get(Policy::Idempotent).is_some() {
             quote!(new)
         } else {
-            let policies =
-                self.attributes.0.iter().map(|attribute| attribute.policy).filter(|policy| *policy != Policy::Fallback);
-            let bits = policies.map(|policy| format_ident!("{}", policy.name().to_uppercase()));
-            hygienic!(<{ 0 #(| #private::has::#bits)* }>::with_only)
+            let kinds = self.attributes.0.iter().map(|attribute| attribute.policy.kind());
+            hygienic!(with_only::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>)
         };
         hygienic! {
-            let mut call = #private::Call::#new(&stack, #fallback_on, #priority);
-            let outcome = #outcome;
+            let mut call = #private::Call::#new(&policies, #fallback_on, #priority);
+            let outcome = #private::attempts!(call, |attempt| #attempt #retry);
         }
     }
 
@@ -121,32 +144,22 @@ impl Expansion<'_> {
         hygienic!(let shape = #shape;)
     }
 
-    /// The statement that ends an attempt whose body has been dropped.
-    fn judge(&self) -> TokenStream {
+    fn breaker_hooks(&self) -> TokenStream {
         let when = self.hook(Policy::CircuitBreaker, "when", &quote!(true));
         let when_ok = self.hook(Policy::CircuitBreaker, "when_ok", &quote!(false));
-        hygienic!(call.judge(&outcome, #when, #when_ok);)
+        hygienic!(#when, #when_ok)
     }
 
-    /// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
-    fn attempts(&self, attempt: TokenStream) -> TokenStream {
-        let Some(retry) = self.attributes.get(Policy::Retry) else { return attempt };
+    /// The last argument of `attempts!`.
+    fn retry(&self) -> Option<TokenStream> {
+        let retry = self.attributes.get(Policy::Retry)?;
         let on =
             retry.names("on").map_or_else(|| self.on(&[], &quote!(RETRY)), |kinds| self.on(kinds, &quote!(NOTHING)));
         let none = quote!(::core::option::Option::None);
         let hooks =
             [("when", &quote!(true)), ("when_ok", &quote!(false)), ("retry_after", &none), ("retry_after_ok", &none)];
         let hooks = hooks.map(|(name, default)| self.hook(Policy::Retry, name, default));
-        hygienic!(loop {
-            let pause = {
-                let outcome = #attempt;
-                match call.retry(&outcome, #on, #(#hooks),*) {
-                    ::core::option::Option::Some(pause) => pause,
-                    ::core::option::Option::None => break outcome,
-                }
-            };
-            pause.await;
-        })
+        Some(hygienic!(, retry(#on, #(#hooks),*)))
     }
 }
 

@@ -12,26 +12,28 @@ use crate::tokens::generated_at;
 use crate::tokens::scan::names_self_type;
 
 impl Expansion<'_> {
-    pub(super) fn stack(&self) -> TokenStream {
+    pub(super) fn policies(&self) -> TokenStream {
         let (private, owner) = (self.private(), self.owner());
         let declarations = self.attributes.0.iter().map(|attribute| self.declaration(attribute));
         let count = self.attributes.0.len();
         let bind = hygienic! {
-            let stack = {
+            let policies = {
                 static __RESILIENCE_SETTINGS: [#private::Declaration; #count] = [#(#declarations),*];
-                static __RESILIENCE_SITE: #private::Site =
-                    #private::Site::new(|| ::core::any::type_name_of_val(&|| ()), &__RESILIENCE_SETTINGS);
+                static __RESILIENCE_SITE: #private::CallSite =
+                    #private::CallSite::new(|| ::core::any::type_name_of_val(&|| ()), &__RESILIENCE_SETTINGS);
                 #private::inventory::submit!(#private::Registered(&__RESILIENCE_SITE));
                 __RESILIENCE_SITE.bind(#owner)
             };
         };
-        let values = [Policy::CircuitBreaker, Policy::RateLimit, Policy::Bulkhead]
-            .map(|policy| self.attributes.expr(policy, "per"));
-        if values.iter().all(Option::is_none) {
+        let runtime = self.runtime;
+        let mut values: Vec<_> = self.attributes.0.iter().filter_map(|it| Some((it.policy, it.expr("per")?))).collect();
+        if values.is_empty() {
             return bind;
         }
-        let keys = values.map(|value| optional(value.map(|value| self.call_on(value, "PerValue::per_key", &quote!()))));
-        hygienic!(#bind let stack = stack.per(#(#keys),*);)
+        values.sort_by_key(|(policy, _)| *policy);
+        let kinds = values.iter().map(|(policy, _)| policy.kind());
+        let keys = values.iter().map(|(_, value)| self.call_on(value, "PerValue::per_key", &quote!()));
+        hygienic!(#bind let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]);)
     }
 
     /// What tells the methods of two types apart, but not the uses of one generic function.

@@ -1,6 +1,6 @@
 //! Changes to unparsed code.
 
-use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Expr;
 
@@ -65,21 +65,43 @@ pub(crate) fn redirect_steps(
     if find_method_call(tokens.clone(), operation, &STEPS).is_none() {
         return tokens;
     }
-    let mut tokens = trees(tokens);
-    for index in 0..tokens.len() {
-        let (before, [TokenTree::Group(group), ..]) = tokens.split_at_mut(index) else { continue };
-        let mut content = redirect_steps(group.stream(), operation, choice);
-        if let [earlier @ .., TokenTree::Ident(receiver), dot, TokenTree::Ident(method)] = before
-            && (receiver == operation && is_punct(Some(dot), '.') && !is_punct(earlier.last(), '.'))
-            && (STEPS.iter().any(|step| method == step) && group.delimiter() == Delimiter::Parenthesis)
-        {
-            let choice = choice(method.span());
-            content = quote!(#choice, #content);
-            *method = Ident::new(&format!("__{method}"), method.span());
-        } else if find_method_call(group.stream(), operation, &STEPS).is_none() {
-            continue;
+    let redirect = |token| match token {
+        TokenTree::Group(group) => regroup(&group, redirect_steps(group.stream(), operation, choice)).into(),
+        other => other,
+    };
+    let mut tokens: Vec<_> = tokens.into_iter().map(redirect).collect();
+    for at in (2..tokens.len()).rev() {
+        let is_step = STEPS.iter().any(|step| is_word(tokens.get(at), step))
+            && is_punct(tokens.get(at - 1), '.')
+            && is_word(tokens.get(at - 2), &operation.to_string())
+            && !is_punct(tokens[..at - 2].last(), '.');
+        let Some((end, arguments)) = arguments_after(&tokens, at).filter(|_| is_step) else { continue };
+        let (span, rest) = (tokens[at].span(), arguments.stream());
+        let choice = choice(span);
+        tokens[end] = regroup(&arguments, quote!(#choice, #rest)).into();
+        tokens[at] = Ident::new(&format!("__{}", tokens[at]), span).into();
+        if end > at + 1 {
+            let inferred = if is_punct(tokens.get(end - 2), ',') { quote!(_) } else { quote!(, _) };
+            tokens.splice(end - 1..end - 1, inferred);
         }
-        *group = regroup(group, content);
     }
     rejoin(&tokens)
+}
+
+/// The place and the arguments of the method at `at`, past any `::<..>`, if there are several as a step has.
+fn arguments_after(tokens: &[TokenTree], at: usize) -> Option<(usize, Group)> {
+    let mut open = 0_usize;
+    for (index, token) in tokens.iter().enumerate().skip(at + 1) {
+        match token {
+            TokenTree::Group(group) if open == 0 => {
+                let has_several = trees(group.stream()).iter().rev().skip(1).any(|token| is_punct(Some(token), ','));
+                return (group.delimiter() == Delimiter::Parenthesis && has_several).then(|| (index, group.clone()));
+            }
+            _ if is_punct(Some(token), '<') => open += 1,
+            _ if open > 0 => open -= usize::from(is_punct(Some(token), '>') && !is_punct(tokens.get(index - 1), '-')),
+            _ if !is_punct(Some(token), ':') => break,
+            _ => {}
+        }
+    }
+    None
 }

@@ -4,7 +4,7 @@ use sqlx::{Arguments, AssertSqlSafe, Row as _, query_as_with, query_scalar_with,
 use uuid::Uuid;
 
 use super::statements::{self, Statements};
-use crate::sql::{Dialect, Reply};
+use crate::backend::sql::{Dialect, Reply};
 
 #[doc(hidden)]
 pub enum Param<'a> {

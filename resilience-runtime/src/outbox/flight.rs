@@ -17,7 +17,7 @@ use super::publish::{Attempt, Failure, Publisher};
 use super::queue::Topic;
 use super::schedule::{Limits, Scheduler, Signal, Slot};
 use super::turn::{self, Outcome};
-use crate::clock::Moment;
+use crate::util::clock::Timestamp;
 
 /// How many rows a turn sorts from each end of a burst.
 const BULK_SORT: usize = 500;
@@ -41,7 +41,7 @@ pub(super) struct Flight<'a, DB: Database, E> {
     attempts: HashMap<task::Id, (Attempt, Slot)>,
     outcomes: Vec<Outcome>,
     pub(super) published: u64,
-    next_bulk_sort: Moment,
+    next_bulk_sort: Timestamp,
     /// No turn is taken for this long, whatever ends meanwhile.
     pub(super) rest: Duration,
 }
@@ -57,7 +57,7 @@ impl<'a, DB: Database, E: fmt::Display + 'static> Flight<'a, DB, E> {
             attempts,
             outcomes,
             published: 0,
-            next_bulk_sort: Moment::DAWN,
+            next_bulk_sort: Timestamp::MIN,
             rest: Duration::ZERO,
         }
     }
@@ -83,15 +83,15 @@ impl<'a, DB: Database, E: fmt::Display + 'static> Flight<'a, DB, E> {
 
     async fn take_turn(&mut self, may_start: bool) -> sqlx::Result<Left> {
         let Self { pool, publisher, .. } = *self;
-        let plan = self.scheduler.plan(Moment::now());
+        let plan = self.scheduler.plan(Timestamp::now());
         let mut plan = if may_start { plan } else { plan.without_room() };
         // A stream moves by one message a turn, so sorting a burst gets only half the time of a relay that publishes.
-        let is_bulk = self.is_empty() || Moment::now() >= self.next_bulk_sort;
+        let is_bulk = self.is_empty() || Timestamp::now() >= self.next_bulk_sort;
         let sort_batch = if is_bulk { BULK_SORT } else { plan.room().clamp(1, BULK_SORT) };
         let turn = turn::take(pool, &mut self.outcomes, &mut plan, sort_batch, publisher.rules.lease()).await?;
         self.scheduler.last_served = plan.last_served();
 
-        let now = Moment::now();
+        let now = Timestamp::now();
         if is_bulk && turn.has_more {
             self.next_bulk_sort = now + turn.rest + turn.sorting + turn.rest;
         }
@@ -141,7 +141,7 @@ impl<'a, DB: Database, E: fmt::Display + 'static> Flight<'a, DB, E> {
         };
         self.published += u64::from(result.is_ok());
         let signal = result.as_ref().map_or_else(|failure| failure.signal, |()| Signal::Accepted);
-        self.scheduler.end(slot, signal, Moment::now());
+        self.scheduler.end(slot, signal, Timestamp::now());
         self.outcomes.push((attempt, result));
     }
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use uuid::Uuid;
 
 use super::database::Row;
-use crate::sql::span;
+use crate::backend::sql::span;
 
 /// What this release writes in the `format` column. A relay publishes no row of a format that it does not know.
 pub(super) const FORMAT: i64 = 1;

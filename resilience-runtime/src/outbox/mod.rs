@@ -26,8 +26,8 @@ pub use self::message::{DeadLetter, Delivery, Message};
 use self::queue::Topic;
 pub use self::relay::Relay;
 use self::turn::{exclusively, read_rows};
-use crate::key_store::StoreError;
-use crate::sql::{Schema, Session, migrate, span};
+use crate::backend::key_store::StoreError;
+use crate::backend::sql::{Schema, Session, migrate, span};
 
 const MAX_PAGE: u32 = 100;
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::database::Row;
 use super::message::{Delivery, FORMAT};
 use super::schedule::Signal;
-use crate::backoff::Backoff;
+use crate::util::backoff::Backoff;
 
 const MAX_ERROR: usize = 1000;
 

@@ -13,7 +13,7 @@ use super::flight::{Flight, Left};
 use super::message::Delivery;
 use super::publish::{Publisher, Rules};
 use super::schedule::Limits;
-use crate::backoff::Backoff;
+use crate::util::backoff::Backoff;
 
 const MAX_CONCURRENCY: u32 = 1000;
 const DEFAULT_CONCURRENCY: usize = 16;
@@ -47,7 +47,7 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
             rules: Rules {
                 timeout: Duration::from_secs(10),
                 attempts: 1000,
-                backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_mins(1) },
+                backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) },
             },
         };
         Self {

@@ -15,8 +15,8 @@ use super::publish::{Attempt, Failure, Lease};
 use super::queue::Queue;
 use super::schedule::Plan;
 use super::sort::sort;
-use crate::alarm::within;
-use crate::sql::{Session, bounded, millis};
+use crate::backend::sql::{Session, bounded, millis};
+use crate::util::timer::within;
 
 const DATABASE_WAIT: Duration = Duration::from_secs(30);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);

@@ -1,74 +1,116 @@
-//! An instance of any of the seven policies.
+//! An instance of any policy, and the methods that the registry has for each.
 
-use crate::bulkhead::Bulkhead;
-use crate::call::Stack;
-use crate::circuit_breaker::CircuitBreaker;
-use crate::event::Reporter;
-use crate::fallback::Fallback;
-use crate::idempotent::Idempotent;
-use crate::kind::PolicyKind;
-use crate::options::Layer;
+use std::any::Any;
+
+use super::{Registry, RegistryBuilder};
+use crate::error::ConfigError;
+use crate::pipeline::Policies;
 use crate::policy::Policy;
-use crate::rate_limit::RateLimit;
-use crate::retry::Retry;
-use crate::status::Status;
-use crate::timeout::Timeout;
+use crate::settings::{Declared, Layer, Options};
+use crate::table::{PolicyKind, policies};
+use crate::telemetry::Reporter;
 
 macro_rules! any_policy {
-    ($($kind:ident in $field:ident),*) => {
+    ($($(#[$cfg:meta])* $Kind:ident = $place:literal, $name:ident, $module:path, $Options:ident $(, $Status:ident)?;)*) => {
+        $($(#[$cfg])* use crate::{$Kind, options::$Options $(, status::$Status)?};)*
+
         #[derive(Clone, Debug)]
         pub(super) enum AnyPolicy {
-            $($kind($kind),)*
+            $($(#[$cfg])* $Kind($Kind),)*
         }
 
         impl AnyPolicy {
             pub(super) fn new(reporter: Reporter, layer: &Layer) -> Self {
-                let policy = match layer.kind() {
-                    $(PolicyKind::$kind => Self::$kind($kind::blank(reporter)),)*
-                };
-                policy.apply(layer);
-                policy
+                match layer.kind() {
+                    $($(#[$cfg])* PolicyKind::$Kind => Self::$Kind(Policy::with_settings(reporter, $Options::from_layer(layer).settings())),)*
+                }
             }
 
-            pub(super) fn apply(&self, layer: &Layer) {
-                match self {
-                    $(Self::$kind(policy) => policy.apply(layer),)*
-                }
+            /// Puts `layer` in force, and offers `store`.
+            pub(super) fn apply(&self, layer: &Layer, store: Option<&dyn Any>) {
+                match self {$($(#[$cfg])* Self::$Kind(policy) => {
+                    policy.apply($Options::from_layer(layer).settings());
+                    store.into_iter().for_each(|store| policy.attach(store));
+                })*}
             }
 
             pub(super) fn reporter(&self) -> &Reporter {
                 match self {
-                    $(Self::$kind(policy) => policy.reporter(),)*
+                    $($(#[$cfg])* Self::$Kind(policy) => policy.reporter(),)*
                 }
             }
 
-            pub(super) fn join(self, stack: &mut Stack) {
+            pub(super) fn downcast<P: Policy>(&self) -> Option<P> {
                 match self {
-                    $(Self::$kind(policy) => stack.$field = Some(policy),)*
+                    $($(#[$cfg])* Self::$Kind(policy) => <dyn Any>::downcast_ref(policy).cloned(),)*
+                }
+            }
+
+            pub(super) fn join(self, policies: &mut Policies) {
+                match self {
+                    $($(#[$cfg])* Self::$Kind(policy) => policies.$name = Some(policy),)*
+                }
+            }
+        }
+
+        /// Of this policy's options, with none set.
+        pub(super) fn empty_layer(kind: PolicyKind) -> Layer {
+            match kind {
+                $($(#[$cfg])* PolicyKind::$Kind => $Options::new().layer(),)*
+            }
+        }
+
+        pub(super) fn shares_name(kind: PolicyKind) -> bool {
+            match kind {
+                $($(#[$cfg])* PolicyKind::$Kind => $Kind::SHARES_NAME,)*
+            }
+        }
+
+        impl RegistryBuilder {$(
+            #[doc = concat!("Sets options of the `#[", stringify!($name), "]` that has this `name`.")]
+            $(#[$cfg])*
+            pub fn $name(self, name: &str, configure: impl FnOnce($Options) -> $Options) -> Self {
+                self.set(name, &configure($Options::new()))
+            }
+        )*}
+
+        impl Registry {$(
+            #[doc = concat!("The instance that `#[", stringify!($name), "(name = ..)]` uses in this registry.")]
+            ///
+            /// # Errors
+            /// If neither an attribute nor the builder has that name, or its settings are invalid.
+            $(#[$cfg])*
+            pub fn $name(&self, name: &str) -> Result<$Kind, ConfigError> {
+                self.named(PolicyKind::$Kind, name)
+            }
+        )*}
+
+        with_status! { [] $([$(#[$cfg])* $Kind $($Status)?])* }
+    };
+}
+
+/// Keeps the rows that have a status.
+macro_rules! with_status {
+    ([$($kept:tt)*] [$(#[$cfg:meta])* $Kind:ident] $($rest:tt)*) => { with_status! { [$($kept)*] $($rest)* } };
+    ([$($kept:tt)*] $row:tt $($rest:tt)*) => { with_status! { [$($kept)* $row] $($rest)* } };
+    ([$([$(#[$cfg:meta])* $Kind:ident $Status:ident])*]) => {
+        /// A policy's state.
+        #[derive(Clone, Debug, PartialEq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(untagged))]
+        #[non_exhaustive]
+        pub enum Status {
+            $(#[doc = concat!("Of a [`", stringify!($Kind), "`].")] $(#[$cfg])* $Kind($Status),)*
+        }
+
+        impl AnyPolicy {
+            pub(super) fn status(&self) -> Option<Status> {
+                match self {
+                    $($(#[$cfg])* Self::$Kind(policy) => Some(Status::$Kind(policy.status())),)*
+                    _ => None,
                 }
             }
         }
     };
 }
 
-any_policy!(
-    Fallback in fallback,
-    Retry in retry,
-    Timeout in timeout,
-    Idempotent in idempotent,
-    CircuitBreaker in breaker,
-    RateLimit in rate_limit,
-    Bulkhead in bulkhead
-);
-
-impl AnyPolicy {
-    pub(super) fn status(&self) -> Option<Status> {
-        match self {
-            Self::CircuitBreaker(policy) => Some(Status::CircuitBreaker(policy.status())),
-            Self::Bulkhead(policy) => Some(Status::Bulkhead(policy.status())),
-            Self::RateLimit(policy) => Some(Status::RateLimit(policy.status())),
-            Self::Idempotent(policy) => Some(Status::Idempotent(policy.status())),
-            Self::Fallback(_) | Self::Retry(_) | Self::Timeout(_) => None,
-        }
-    }
-}
+policies!(all, any_policy);

@@ -2,13 +2,9 @@ use std::sync::Arc;
 
 use super::setup::Plan;
 use super::{GLOBAL, Registry, validate};
-use crate::config_error::ConfigError;
-use crate::key_store::{KeyStore, Store};
-use crate::kind::PolicyKind;
-use crate::options::{
-    Assignment, BreakerOptions, BulkheadOptions, Declared, FallbackOptions, IdempotentOptions, RateLimitOptions,
-    RetryOptions, Source, TimeoutOptions,
-};
+use crate::error::ConfigError;
+use crate::settings::{Assignment, Declared, Source};
+use crate::table::PolicyKind;
 
 /// Settings by name, and key stores, for a [`Registry`].
 ///
@@ -19,35 +15,11 @@ pub struct RegistryBuilder {
     pub(super) plan: Plan,
 }
 
-macro_rules! setters {
-    ($($policy:ident: $options:ty),*) => {$(
-        #[doc = concat!("Sets options of the `#[", stringify!($policy), "]` that has this `name`.")]
-        pub fn $policy(self, name: &str, configure: impl FnOnce($options) -> $options) -> Self {
-            self.set(name, &configure(<$options>::new()))
-        }
-    )*};
-}
-
 impl RegistryBuilder {
-    setters!(
-        timeout: TimeoutOptions,
-        fallback: FallbackOptions,
-        retry: RetryOptions,
-        circuit_breaker: BreakerOptions,
-        rate_limit: RateLimitOptions,
-        bulkhead: BulkheadOptions,
-        idempotent: IdempotentOptions
-    );
-
-    /// The store of the idempotent functions that name none.
-    pub fn key_store(mut self, store: impl KeyStore) -> Self {
-        self.plan.default_store = Some(Store::new(store));
-        self
-    }
-
-    /// The store of the idempotent functions that say `store = name`.
-    pub fn named_key_store(mut self, name: &str, store: impl KeyStore) -> Self {
-        self.plan.named_stores.insert(name.to_owned(), Store::new(store));
+    /// `name` is `None` for the default store.
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn with_store(mut self, name: Option<&str>, store: impl std::any::Any + Send + Sync) -> Self {
+        self.plan.stores.insert(name.map(str::to_owned), Arc::new(store));
         self
     }
 
@@ -106,7 +78,7 @@ impl RegistryBuilder {
         Ok(registry)
     }
 
-    fn set(mut self, name: &str, options: &impl Declared) -> Self {
+    pub(super) fn set(mut self, name: &str, options: &impl Declared) -> Self {
         let (name, layer) = (name.to_owned(), options.layer());
         self.plan.assignments.push(Assignment { name, layer, source: Source::Builder, origin: None });
         self

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::site::{Declaration, Site};
-use crate::kind::PolicyKind;
-use crate::options::Layer;
+use super::any_policy::{empty_layer, shares_name};
+use super::site::{CallSite, Declaration};
+use crate::settings::Layer;
+use crate::table::PolicyKind;
 
 /// A site, as registered at link time.
-pub struct Registered(pub &'static Site);
+pub struct Registered(pub &'static CallSite);
 
 inventory::collect!(Registered);
 
-pub(super) type Mention = (&'static Site, &'static Declaration);
+pub(super) type Mention = (&'static CallSite, &'static Declaration);
 
 /// Includes functions that are never called, and in a test binary those of every test.
 pub(super) static CATALOG: LazyLock<BTreeMap<PolicyKind, BTreeMap<&'static str, Vec<Mention>>>> = LazyLock::new(|| {
@@ -40,13 +41,13 @@ pub(super) struct Agreement {
     pub(super) layer: Layer,
     first: Option<Mention>,
     /// The first function to give each distinct set of options.
-    voices: Vec<(&'static Site, Layer)>,
+    voices: Vec<(&'static CallSite, Layer)>,
 }
 
 impl Agreement {
     /// Of no attribute.
     pub(super) fn empty(kind: PolicyKind) -> Self {
-        Self { layer: Layer::empty(kind), first: None, voices: Vec::new() }
+        Self { layer: empty_layer(kind), first: None, voices: Vec::new() }
     }
 
     /// Of all the program's functions, with a sentence for each that had to be left out.
@@ -68,9 +69,9 @@ impl Agreement {
 
     pub(super) fn join(&mut self, name: &str, (site, declaration): Mention) -> Result<(), String> {
         let (kind, layer) = (self.layer.kind(), declaration.options.layer());
-        let both = |other: &Site| format!("{kind} `{name}`: `{}` and `{}`", other.function(), site.function());
+        let both = |other: &CallSite| format!("{kind} `{name}`: `{}` and `{}`", other.function(), site.function());
         let (first, first_declaration) = *self.first.get_or_insert((site, declaration));
-        if kind == PolicyKind::Idempotent && !std::ptr::eq(site, first) {
+        if !shares_name(kind) && !std::ptr::eq(site, first) {
             return Err(format!("{} both have this name, and would replay each other's records", both(first)));
         }
         if declaration.per != first_declaration.per {

@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use super::Registry;
 use super::catalog::Registered;
-use super::site::Site;
-use crate::config_error::ConfigError;
-use crate::injection::{Fault, Injector};
+use super::site::CallSite;
+use crate::error::ConfigError;
+use crate::pipeline::injection::{Fault, Injector};
 
 impl Registry {
     /// Puts `fault` into the attempts of a function, in place of any earlier one.
@@ -33,7 +33,7 @@ impl Registry {
             return Err(ConfigError::one("faults can be injected only into a registry from `build()`".to_owned()));
         }
         let ends = |path: &str| path.strip_suffix(function).is_some_and(|rest| rest.is_empty() || rest.ends_with("::"));
-        let fits = |site: &&Site| ends(site.function()) || ends(&as_called(site.function()));
+        let fits = |site: &&CallSite| ends(site.function()) || ends(&as_called(site.function()));
         let sites: Vec<_> = inventory::iter::<Registered>().map(|registered| registered.0).filter(fits).collect();
         if sites.is_empty() {
             return Err(ConfigError::one(format!("no annotated function is named {function:?}")));
@@ -44,7 +44,7 @@ impl Registry {
         Ok(())
     }
 
-    pub(super) fn injector_of(&self, site: &'static Site) -> Arc<Injector> {
+    pub(super) fn injector_of(&self, site: &'static CallSite) -> Arc<Injector> {
         Arc::clone(self.0.injectors.lock().entry(site.address()).or_default())
     }
 }

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use super::any_policy::AnyPolicy;
 use super::catalog::{Agreement, CATALOG, Mention, mentions};
 use super::setup::{Setup, combine, explain};
-use super::site::{Site, StoreChoice};
+use super::site::{CallSite, StoreChoice};
 use super::validate;
-use crate::call::{Fault, Stack};
 use crate::error::{Error, ErrorKind};
-use crate::event::{Reporter, Subscribers};
-use crate::idempotent::Idempotent;
-use crate::kind::PolicyKind;
-use crate::options::Layer;
-use crate::status::Setting;
+use crate::pipeline::{Misconfiguration, Policies};
+use crate::registry::snapshot::Setting;
+use crate::settings::Layer;
+use crate::table::PolicyKind;
+use crate::telemetry::{Reporter, Subscribers};
 
 #[derive(Debug, Default)]
 pub(super) struct Instances {
@@ -59,9 +58,9 @@ impl Instances {
         }
     }
 
-    pub(super) fn idempotent(&self) -> impl Iterator<Item = &Idempotent> {
-        let named = self.named.get(&PolicyKind::Idempotent).into_iter().flat_map(HashMap::values);
-        named.filter_map(|named| if let AnyPolicy::Idempotent(policy) = &named.policy { Some(policy) } else { None })
+    #[cfg(feature = "idempotent")]
+    pub(super) fn named(&self) -> impl Iterator<Item = &AnyPolicy> {
+        self.named.values().flat_map(HashMap::values).map(|named| &named.policy)
     }
 
     pub(super) fn all(&self) -> Vec<(PolicyKind, AnyPolicy, Vec<Setting>)> {
@@ -75,25 +74,26 @@ impl Instances {
             .collect()
     }
 
-    pub(super) fn stack_of(&mut self, site: &'static Site) -> Stack {
-        let mut stack = Stack::new(Reporter::new(site.function(), None, &self.subscribers));
+    pub(super) fn policies_of(&mut self, site: &'static CallSite) -> Policies {
+        let mut policies = Policies::new(Reporter::new(site.function(), None, &self.subscribers));
         for declaration in site.declarations {
             let declared = declaration.options.layer();
             let Some(name) = declaration.name else {
                 let policy = AnyPolicy::new(self.unnamed_reporter(site.function(), declared.kind()), &declared);
                 self.unnamed.push((policy.clone(), declared));
-                policy.join(&mut stack);
+                policy.join(&mut policies);
                 continue;
             };
             let (policy, dispute, problem) = self.join(declared.kind(), name, Some((site, declaration)));
-            policy.join(&mut stack);
+            policy.join(&mut policies);
             let lasts = dispute.is_none().then(|| Arc::downgrade(&self.era));
             if let Some(text) = dispute.or(problem) {
                 let error = Error::new(ErrorKind::Config, name, &"the settings are invalid").with_text(text);
-                stack.fault = stack.fault.filter(|fault| fault.lasts.is_none()).or(Some(Fault { error, lasts }));
+                policies.fault =
+                    policies.fault.filter(|fault| fault.lasts.is_none()).or(Some(Misconfiguration { error, lasts }));
             }
         }
-        stack
+        policies
     }
 
     /// A generic impl's method has an instance for each type, and one path for them all.
@@ -153,10 +153,8 @@ impl Instances {
 impl Named {
     fn refresh(&self, setup: &Setup) {
         let declared = &self.agreement.layer;
-        self.policy.apply(&combine(declared, setup.assignments(declared.kind(), self.policy.reporter().name())));
-        if let (AnyPolicy::Idempotent(policy), Some(store)) = (&self.policy, setup.plan.store(self.store)) {
-            policy.set_store(store.clone());
-        }
+        let assignments = setup.assignments(declared.kind(), self.policy.reporter().name());
+        self.policy.apply(&combine(declared, assignments), setup.plan.store(self.store));
     }
 
     fn problems(&self, setup: &Setup) -> Vec<String> {

@@ -4,15 +4,17 @@ mod any_policy;
 mod bind;
 mod builder;
 mod catalog;
+#[cfg(feature = "config")]
+pub(crate) mod config;
 mod current;
 mod inject;
 mod instances;
-mod named;
 mod observe;
 #[cfg(feature = "config")]
 mod reload;
 mod setup;
 mod site;
+pub(crate) mod snapshot;
 mod validate;
 
 use std::any::TypeId;
@@ -21,13 +23,17 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::{Mutex, RwLock};
 
+pub use self::any_policy::Status;
 pub use self::builder::RegistryBuilder;
 pub use self::catalog::Registered;
 pub use self::current::{Entered, InRegistry};
 use self::instances::Instances;
-pub use self::site::{Declaration, Site, StoreChoice};
-use crate::call::Stack;
-use crate::injection::Injector;
+pub use self::site::{CallSite, Declaration, StoreChoice};
+use crate::error::ConfigError;
+use crate::pipeline::Policies;
+use crate::pipeline::injection::Injector;
+use crate::policy::Policy;
+use crate::table::PolicyKind;
 
 static GLOBAL: LazyLock<Registry> = LazyLock::new(|| Registry(Arc::default()));
 
@@ -43,7 +49,7 @@ pub struct Registry(Arc<Shared>);
 struct Shared {
     instances: Mutex<Instances>,
     /// By site address and `Self` type. The process's registry keeps its stacks in the sites.
-    stacks: RwLock<HashMap<(usize, TypeId), Arc<Stack>>>,
+    by_site: RwLock<HashMap<(usize, TypeId), Arc<Policies>>>,
     /// By site address. The process's registry has none.
     injectors: Mutex<HashMap<usize, Arc<Injector>>>,
     #[cfg(feature = "config")]
@@ -62,18 +68,15 @@ impl Registry {
         current::isolated().unwrap_or_else(|| GLOBAL.clone())
     }
 
-    /// Waits until nothing is being recorded in the background. Call it at shutdown.
-    ///
-    /// While a store is down that can take as long as `ttl`, so put a timeout around it.
-    ///
-    /// # Cancellation
-    /// Dropping this stops the wait, and not the recording.
-    pub async fn flush(&self) {
-        loop {
-            let busy = self.0.instances.lock().idempotent().find(|policy| policy.0.backlog.len() > 0).cloned();
-            let Some(policy) = busy else { return };
-            policy.flush().await;
-        }
+    /// The instances of one policy that have a name.
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn all_named<P: Policy>(&self) -> Vec<P> {
+        self.0.instances.lock().named().filter_map(any_policy::AnyPolicy::downcast).collect()
+    }
+
+    fn named<P: Policy>(&self, kind: PolicyKind, name: &str) -> Result<P, ConfigError> {
+        let policy = self.0.instances.lock().by_name(kind, name).map_err(ConfigError::one)?;
+        Ok(policy.downcast().expect("instances are kept by kind"))
     }
 
     fn is_global(&self) -> bool {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Registry, RegistryBuilder, validate};
-use crate::config::{Input, Settings};
-use crate::config_error::ConfigError;
+use crate::error::ConfigError;
+use crate::registry::config::{Input, Settings};
 
 impl RegistryBuilder {
     /// Reads a TOML file with a table for each named policy, such as `[circuit_breaker.payments]`. It

@@ -1,24 +1,25 @@
 //! The settings and stores that a registry was given.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::catalog::{CATALOG, mentions};
 use super::site::StoreChoice;
-use crate::key_store::Store;
-use crate::kind::PolicyKind;
-use crate::options::{Assignment, Layer, Source};
-use crate::status::Setting;
+use crate::registry::snapshot::Setting;
+use crate::settings::{Assignment, Layer, Source};
+use crate::table::PolicyKind;
 
 /// What a builder collects. It stays with the registry, to be read again at a reload.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Plan {
     pub(super) assignments: Vec<Assignment>,
     #[cfg(feature = "config")]
-    pub(super) inputs: Vec<crate::config::Input>,
+    pub(super) inputs: Vec<crate::registry::config::Input>,
     /// Names that are used without an attribute.
     pub(super) declared: BTreeSet<(PolicyKind, String)>,
-    pub(super) default_store: Option<Store>,
-    pub(super) named_stores: HashMap<String, Store>,
+    /// By name, with `None` for the default one. Only the policy that uses them knows their type.
+    pub(super) stores: HashMap<Option<String>, Arc<dyn Any + Send + Sync>>,
     pub(super) allow_unused_names: bool,
     pub(super) allow_missing_stores: bool,
 }
@@ -37,8 +38,8 @@ impl Plan {
     /// Also gives the problems of reading.
     pub(super) fn read(self) -> (Setup, Vec<String>) {
         #[cfg(feature = "config")]
-        let crate::config::Found { assignments: read, problems, empty_files } =
-            crate::config::read(&self.inputs, &|kind| self.names(kind));
+        let crate::registry::config::Found { assignments: read, problems, empty_files } =
+            crate::registry::config::read(&self.inputs, &|kind| self.names(kind));
         #[cfg(not(feature = "config"))]
         let (read, problems) = (Vec::new(), Vec::new());
 
@@ -70,12 +71,13 @@ impl Plan {
         annotated.chain(declared).collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
     }
 
-    pub(super) fn store(&self, choice: StoreChoice) -> Option<&Store> {
-        match choice {
-            StoreChoice::Unneeded => None,
-            StoreChoice::Default => self.default_store.as_ref(),
-            StoreChoice::Named(name) => self.named_stores.get(name),
-        }
+    pub(super) fn store(&self, choice: StoreChoice) -> Option<&dyn Any> {
+        let name = match choice {
+            StoreChoice::Unneeded => return None,
+            StoreChoice::Default => None,
+            StoreChoice::Named(name) => Some(name.to_owned()),
+        };
+        Some(&**self.stores.get(&name)?)
     }
 }
 
@@ -100,7 +102,11 @@ pub(super) fn explain(declared: &Layer, assignments: &[Assignment]) -> Vec<Setti
     rows.map(|(row, value)| {
         let configured = assignments.iter().rfind(|assignment| assignment.layer.sets(row.name));
         let below = if declared.sets(row.name) { Source::Attribute } else { Source::Default };
-        Setting { option: row.name, value: value.map(row.show), source: configured.map_or(below, |it| it.source) }
+        Setting {
+            option: row.name,
+            value: value.map(|value| value.to_string()),
+            source: configured.map_or(below, |it| it.source),
+        }
     })
     .collect()
 }

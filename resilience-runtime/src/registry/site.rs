@@ -4,8 +4,8 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::OnceLock;
 
-use crate::call::Stack;
-use crate::options::Declared;
+use crate::pipeline::Policies;
+use crate::settings::Declared;
 
 /// One attribute.
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub enum StoreChoice {
 }
 
 /// One annotated function.
-pub struct Site {
+pub struct CallSite {
     /// The type name of a closure in the function's static.
     closure_name: fn() -> &'static str,
     pub(super) declarations: &'static [Declaration],
@@ -46,11 +46,11 @@ type Link = OnceLock<Box<Node>>;
 
 pub(super) struct Node {
     pub(super) owner: TypeId,
-    pub(super) stack: Stack,
+    pub(super) policies: Policies,
     pub(super) next: Link,
 }
 
-impl Site {
+impl CallSite {
     /// For a static named `__RESILIENCE_SITE`.
     #[must_use]
     pub const fn new(closure_name: fn() -> &'static str, declarations: &'static [Declaration]) -> Self {
@@ -69,7 +69,7 @@ impl Site {
     }
 }
 
-impl fmt::Debug for Site {
+impl fmt::Debug for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.function())
     }

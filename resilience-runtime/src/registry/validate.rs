@@ -3,8 +3,8 @@
 use super::catalog::{Agreement, CATALOG};
 use super::setup::{Setup, combine};
 use super::site::StoreChoice;
-use crate::options::{Assignment, Source};
-use crate::spelling::nearest;
+use crate::settings::{Assignment, Source};
+use crate::util::spelling::nearest;
 
 /// The checks of the configured names, which hold in every registry.
 ///
@@ -57,7 +57,7 @@ pub(super) fn program(setup: &Setup) -> Vec<String> {
             }
         }
     }
-    let stores = setup.plan.named_stores.keys().filter(|name| !stores_used.contains(&name.as_str()));
+    let stores = setup.plan.stores.keys().flatten().filter(|name| !stores_used.contains(&name.as_str()));
     problems
         .extend(stores.filter(|_| !setup.plan.allow_unused_names).map(|name| unused(&format!("store `{name}`"), None)));
     problems

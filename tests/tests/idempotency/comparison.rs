@@ -236,3 +236,47 @@ async fn a_value_that_nests_too_deeply_is_an_error_and_no_overflow() {
     }
     assert_refused(&echo(1, nested(1000)).await, ErrorKind::InvalidKey, false);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_equality_that_compares_only_an_id_hides_no_change() {
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Order {
+        id: u8,
+        #[serde(skip_deserializing)]
+        total: u64,
+    }
+    impl PartialEq for Order {
+        fn eq(&self, other: &Self) -> bool {
+            self.id == other.id
+        }
+    }
+    assert_refused(&replay_of(Order { id: 1, total: 1250 }).await, ErrorKind::Store, true);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_option_around_each_level_is_no_level_of_its_own() {
+    #[derive(PartialEq, Serialize, Deserialize)]
+    struct Node {
+        next: Option<Box<Node>>,
+    }
+    let chain = |length| (1..length).fold(Node { next: None }, |next, _| Node { next: Some(next.into()) });
+    assert!(replay_of(chain(200)).await.is_ok());
+    assert_eq!(kind_of(&replay_of(chain(201)).await), Some(ErrorKind::Store));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_may_name_its_type_and_another_op_is_left_alone() {
+    struct Machine;
+    impl Machine {
+        fn step(self, by: u64) -> u64 {
+            by
+        }
+    }
+    #[idempotent(name = "turbofish", key = 1, scope = (), on_unknown = rerun, operation = op, lossy)]
+    async fn quote() -> Result<u64, AppError> {
+        let cents = [Machine].into_iter().map(|op| op.step(5)).sum();
+        Ok(op.step::<Vec<Quote>>("quote", async { Ok(vec![Quote { cents, from_cache: true }]) }).await?[0].cents)
+    }
+    let _registry = isolated();
+    assert_eq!(quote().await, Ok(5));
+}

@@ -31,10 +31,18 @@ struct Order {
     cents: u64,
 }
 
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Flattened {
+    #[serde(flatten)]
+    rest: BTreeMap<u32, u64>,
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_old_outcome_may_gain_defaulted_fields_or_lose_some() {
     assert_eq!(replayed_as(json!({ "id": 7 })).await, Some(Order { id: 7, cents: 0 }));
     assert_eq!(replayed_as(json!({ "id": 7, "cents": 5, "tags": [1] })).await, Some(Order { id: 7, cents: 5 }));
+    let flattened = || Flattened { rest: [(1, 5)].into() };
+    assert_eq!(replayed_as(flattened()).await, Some(flattened()));
     assert_eq!(replayed_as(7_u8).await, Some(Some(7_u64)));
 }
 
@@ -137,7 +145,7 @@ async fn an_honest_retry_replays_after_a_field_is_added_or_made_optional() {
     );
     assert!(agree(&before, &fields!(cents: u64 = 5, tags: Vec<u8> = vec![], meta: BTreeMap<u8, u8> = [].into())).await);
     assert!(agree(&before, &fields!(cents: u64 = 5, extras: Extras = Extras::default())).await);
-    assert!(agree(&before, &fields!(cents: u64 = 5, #[serde(flatten)] extras: Extras = Extras::default())).await);
+    assert!(agree(&(7, 5), &(7, 5, None::<u8>, false)).await);
     assert!(agree(&before, &fields!(cents: Option<u64> = Some(5), gift: bool = false)).await);
     assert!(agree(&fields!(tip: u64 = 0), &fields!(tip: Option<u64> = Some(0))).await);
     assert!(agree(&vec![before], &vec![fields!(cents: u64 = 5, gift: bool = false)]).await);
@@ -186,4 +194,36 @@ async fn a_recovery_finishes_what_the_release_before_began() {
     let recovery = Recovery::new(policy.clone(), |(amount, order)| after(amount, order)).after(secs(0));
     assert_eq!(registry.scope(recovery.run_once()).await, Ok(1));
     assert!(policy.unknown_records(None, 1).await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_type_that_varies_its_own_fields_is_not_taken_for_a_deploy() {
+    #[derive(Serialize)]
+    struct Limits {
+        max: u8,
+    }
+    #[derive(Serialize)]
+    enum Change {
+        SetLimit { cents: u8 },
+        Close,
+    }
+    #[derive(PartialEq, Serialize)]
+    #[serde(untagged)]
+    enum Patch {
+        Keep,
+        Clear(Option<u8>),
+        Set(u8),
+    }
+    fn keeps(patch: &Patch) -> bool {
+        *patch == Patch::Keep
+    }
+    let limited = |limits| fields!(id: u8 = 1, #[serde(flatten)] limits: Option<Limits> = limits);
+    assert!(!agree(&limited(None), &limited(Some(Limits { max: 0 }))).await);
+    let changed = |change| fields!(id: u8 = 1, #[serde(flatten)] change: Change = change);
+    assert!(!agree(&changed(Change::SetLimit { cents: 0 }), &changed(Change::Close)).await);
+    let patched = |patch| fields!(id: u8 = 1, #[serde(skip_serializing_if = "keeps")] limit: Patch = patch);
+    assert!(!agree(&patched(Patch::Keep), &patched(Patch::Set(0))).await);
+    assert!(!agree(&patched(Patch::Clear(None)), &patched(Patch::Set(0))).await);
+    assert!(!agree(&(0, 5), &(5, 0)).await);
+    assert!(!agree(&(5, json!(0)), &(5, json!(false))).await);
 }

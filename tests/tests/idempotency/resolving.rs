@@ -162,3 +162,18 @@ async fn a_stalled_owner_that_wakes_does_not_undo_a_resolution() {
         assert_eq!(operator.pay(Act::Succeed).await, later_call);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_modules_type_of_the_same_name_resolves_nothing() {
+    mod api {
+        #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
+        pub(super) struct Order(pub(super) String);
+    }
+    #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
+    struct Order(u8);
+    let (policy, _) = plain_policy("namesakes");
+    let place = policy.call(&(), "key", &()).run(OnUnknown::refuse(), |_| async { Err(AppError::Transient) });
+    let _: Result<api::Order, _> = place.await;
+    assert_eq!(the_record(&policy).await.complete(&Order(7)).await.unwrap_err().kind(), ErrorKind::Store);
+    the_record(&policy).await.complete(&api::Order("7".into())).await.unwrap();
+}

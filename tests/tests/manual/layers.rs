@@ -9,8 +9,8 @@ use crate::root;
 /// From the top down.
 fn documented() -> Vec<String> {
     let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
-    let rows = page.split_once("| Layer | Modules | Job |").unwrap().1.lines().skip(2);
-    let cells = rows.take_while(|row| row.starts_with('|')).map(|row| row.split('|').nth(2).unwrap());
+    let rows = page.split_once("| Layer | Job |").unwrap().1.lines().skip(2);
+    let cells = rows.take_while(|row| row.starts_with('|')).map(|row| row.split('|').nth(1).unwrap());
     cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
 }
 
@@ -33,7 +33,10 @@ fn imports() -> BTreeSet<(String, String)> {
         for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
             for path in line.split("crate::").skip(1).filter(|path| !path.starts_with("__resilience")) {
                 let name = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-                imports.insert((module.clone(), name.trim_start_matches('_').to_owned()));
+                // A path from the policy table has no name here, and `status` is only a list of re-exports.
+                if !["", "status"].contains(&name) {
+                    imports.insert((module.clone(), name.to_owned()));
+                }
             }
         }
     }

@@ -64,7 +64,7 @@ fn the_readme_and_the_crates_front_page_list_every_feature() {
     let read = |file: &str| fs::read_to_string(root().join(file)).unwrap();
     let manifest: toml::Table = read("resilience-runtime/Cargo.toml").parse().unwrap();
     for file in ["README.md", "resilience-runtime/src/lib.rs"] {
-        for feature in manifest["features"].as_table().unwrap().keys() {
+        for feature in manifest["features"].as_table().unwrap().keys().filter(|feature| *feature != "default") {
             assert!(read(file).contains(&format!("| `{feature}` |")), "{file} lacks {feature}");
         }
     }

@@ -10,6 +10,7 @@ mod fallback;
 mod last_good;
 mod names;
 mod order;
+mod pipeline;
 mod plain;
 mod registry;
 mod retry;

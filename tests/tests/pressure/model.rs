@@ -37,7 +37,8 @@ async fn under_overload_the_stores_capacity_completes_and_the_rest_leaves_nothin
 
         let late: Vec<_> = calls.iter().filter(|call| call.sent > start + secs(5) && !call.succeeded()).collect();
         let at_once = late.iter().filter(|call| call.ended == call.sent).count();
-        assert!(at_once * 10 > late.len() * 9, "{at_once} of {}", late.len());
+        assert!(at_once * 4 > late.len() * 3, "{at_once} of {}", late.len());
+        assert!(late.iter().all(|call| call.ended - call.sent <= ms(101)));
         let refusal = late[0].result.clone().unwrap().unwrap_err();
         assert_eq!((refusal.kind(), refusal.may_have_run()), (ErrorKind::Store, false));
     }
@@ -159,4 +160,29 @@ async fn a_stall_is_not_taken_for_the_stores_capacity() {
     let calls = traffic.ended().await;
     assert!(recovery_time(&calls, healed) < secs(2), "{:?}", recovery_time(&calls, healed));
     assert_every_body_finished(&calls);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_with_room_is_not_throttled_when_its_round_trip_grows() {
+    for round_trip in [97, 100, 105, 115, 400] {
+        let store = SlowStore::new(100_000, ms(2));
+        let traffic = Traffic::on(store.clone());
+        traffic.steady(300, secs(1)).await;
+        store.set(Health::Answering(ms(round_trip)));
+        let slowed = Instant::now();
+        traffic.steady(300, secs(10)).await;
+        let back = recovery_time(&traffic.ended().await, slowed);
+        assert!(back <= secs(5), "{round_trip} ms: {back:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_nobody_polls_do_not_shut_the_store() {
+    let traffic = Traffic::on(SlowStore::new(1000, ms(2)));
+    let mut parked: Vec<_> = (0..200).map(|key| Box::pin(traffic.clone().call(u64::MAX - key))).collect();
+    for call in &mut parked {
+        assert!(futures_util::FutureExt::now_or_never(tokio::task::coop::unconstrained(call)).is_none());
+    }
+    traffic.steady(100, secs(10)).await;
+    assert!(traffic.ended().await.iter().all(Call::succeeded));
 }

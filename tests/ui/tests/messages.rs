@@ -20,7 +20,7 @@ fn no_message_depends_on_other_source() {
     for answer in answers {
         let text = fs::read_to_string(&answer).unwrap();
         // Two messages cannot avoid quoting a signature there. trybuild drops its line numbers.
-        let text = text.replace("$WORKSPACE/resilience-runtime/src/private/", "");
+        let text = text.replace("$WORKSPACE/resilience-runtime/src/idempotency/macro_support/", "");
         for foreign in ["$RUST", "$WORKSPACE", "$CARGO", "other types implement"] {
             assert!(!text.contains(foreign), "{} has `{foreign}`", answer.display());
         }

@@ -11,8 +11,8 @@ use std::time::Duration;
 use self::health::Health;
 pub(super) use self::plan::Plan;
 use super::queue::{Queue, Topic};
-use crate::backoff::Backoff;
-use crate::clock::Moment;
+use crate::util::backoff::Backoff;
+use crate::util::clock::Timestamp;
 
 /// How many topics' health a relay remembers. Beyond them, the broker's health still bounds its failures.
 const MAX_TOPICS: usize = 256;
@@ -43,7 +43,7 @@ pub(super) enum Signal {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Slot {
     topic: Topic,
-    slow_at: Moment,
+    slow_at: Timestamp,
     is_probe: bool,
 }
 
@@ -51,11 +51,11 @@ pub(super) struct Slot {
 struct TopicState {
     health: Health,
     /// Until then, a quick success vouches for the topic.
-    trusted_until: Moment,
+    trusted_until: Timestamp,
 }
 
 impl TopicState {
-    const UNKNOWN: Self = Self { health: Health::GOOD, trusted_until: Moment::DAWN };
+    const UNKNOWN: Self = Self { health: Health::GOOD, trusted_until: Timestamp::MIN };
 }
 
 pub(super) struct Scheduler {
@@ -64,7 +64,7 @@ pub(super) struct Scheduler {
     topics: HashMap<Topic, TopicState>,
     /// Hears of no probe's failure, or one bad topic would slow the others.
     broker: Health,
-    next_probe: Moment,
+    next_probe: Timestamp,
     /// Queues are served in turn, from the one after this.
     pub(super) last_served: Queue,
 }
@@ -72,10 +72,10 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn new(limits: Limits) -> Self {
         let (running, topics) = Default::default();
-        Self { limits, running, topics, broker: Health::GOOD, next_probe: Moment::DAWN, last_served: Queue(-1) }
+        Self { limits, running, topics, broker: Health::GOOD, next_probe: Timestamp::MIN, last_served: Queue(-1) }
     }
 
-    pub(super) fn start(&mut self, topic: Topic, now: Moment) -> Slot {
+    pub(super) fn start(&mut self, topic: Topic, now: Timestamp) -> Slot {
         let Limits { backoff, slow_after, .. } = self.limits;
         let failing = self.topics.get_mut(&topic).filter(|state| state.health.is_failing());
         let slot = Slot { topic, slow_at: now + slow_after, is_probe: failing.is_some() };
@@ -89,7 +89,7 @@ impl Scheduler {
         slot
     }
 
-    pub(super) fn end(&mut self, slot: Slot, signal: Signal, now: Moment) {
+    pub(super) fn end(&mut self, slot: Slot, signal: Signal, now: Timestamp) {
         let Limits { backoff, slow_after, .. } = self.limits;
         if let Some(index) = self.running.iter().position(|running| *running == slot) {
             self.running.swap_remove(index);
@@ -112,7 +112,7 @@ impl Scheduler {
                 let is_outage = signal == Signal::TimedOut || self.broker.is_failing();
                 let state = self.remember(slot.topic);
                 state.health.note_failure(is_outage, backoff, now);
-                state.trusted_until = Moment::DAWN;
+                state.trusted_until = Timestamp::MIN;
             }
             Signal::Nothing => {}
         }

@@ -1,13 +1,17 @@
 //! Decides which queues one turn takes messages from, and how many.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use super::Scheduler;
-use crate::clock::Moment;
 use crate::outbox::queue::{Queue, Topic};
+use crate::util::clock::Timestamp;
 
 /// Even a turn with room for one message chooses among so many queues.
 const CHOICE: usize = 16;
+
+/// In a relay of one slot, a probe waits this long for healthy topics to have nothing to send.
+const OVERDUE: Duration = Duration::from_secs(60);
 
 /// Asks for up to `limit` messages from a range of places.
 pub(in crate::outbox) struct Claim {
@@ -20,7 +24,7 @@ pub(in crate::outbox) struct Claim {
 
 pub(in crate::outbox) struct Plan<'a> {
     scheduler: &'a Scheduler,
-    now: Moment,
+    now: Timestamp,
     running: HashMap<Topic, usize>,
     /// How many more publishes may start.
     room: usize,
@@ -32,7 +36,7 @@ pub(in crate::outbox) struct Plan<'a> {
 }
 
 impl Scheduler {
-    pub(in crate::outbox) fn plan(&self, now: Moment) -> Plan<'_> {
+    pub(in crate::outbox) fn plan(&self, now: Timestamp) -> Plan<'_> {
         let (mut running, mut slow, mut slow_probes) = (HashMap::new(), 0, 0);
         for slot in &self.running {
             *running.entry(slot.topic).or_default() += 1;
@@ -80,9 +84,20 @@ impl Plan<'_> {
     }
 
     pub(in crate::outbox) fn next_claim(&mut self) -> Option<Claim> {
-        if let Some(probe) = self.probe.take().map(|queue| self.probe(queue)).filter(|probe| probe.limit > 0) {
-            return Some(probe);
+        // A probe that hangs would keep the only slot from the other topics for a whole timeout.
+        let is_overdue = |queue: Queue| self.scheduler.state(queue.topic()).health.next_try + OVERDUE <= self.now;
+        if self.scheduler.limits.ceiling > 1 || self.probe.is_some_and(is_overdue) {
+            self.next_probe().or_else(|| self.next_healthy())
+        } else {
+            self.next_healthy().or_else(|| self.next_probe())
         }
+    }
+
+    fn next_probe(&mut self) -> Option<Claim> {
+        self.probe.take().map(|queue| self.probe(queue)).filter(|probe| probe.limit > 0)
+    }
+
+    fn next_healthy(&mut self) -> Option<Claim> {
         while let Some(queue) = self.queues.pop_front() {
             // Each claim is a statement, so a trusted topic takes all that it can, and the next turn is another's.
             let takes_all = self.is_trusted(queue.topic()) && !queue.holds_retries();

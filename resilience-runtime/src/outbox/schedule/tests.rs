@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::{Limits, MAX_TOPICS, Scheduler, Signal, Slot};
-use crate::backoff::Backoff;
-use crate::clock::Moment;
 use crate::outbox::queue::{Queue, Topic};
+use crate::util::backoff::Backoff;
+use crate::util::clock::Timestamp;
 
 const TICK: Duration = Duration::from_millis(10);
 const HANGS: Answer = (Signal::TimedOut, Duration::from_secs(10));
@@ -19,10 +19,10 @@ type Answer = (Signal, Duration);
 
 struct Model {
     scheduler: Scheduler,
-    now: Moment,
+    now: Timestamp,
     /// By queue: the messages that are left, and the broker's answer to them.
     queues: BTreeMap<i64, (usize, Answer)>,
-    running: Vec<(Slot, Signal, Moment)>,
+    running: Vec<(Slot, Signal, Timestamp)>,
     started: usize,
     accepted: usize,
     peak: usize,
@@ -31,9 +31,15 @@ struct Model {
 impl Model {
     fn new(ceiling: usize) -> Self {
         let backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
-        let limits = Limits { concurrency: 16, ceiling, slow_after: Duration::from_secs(1), backoff, probe_size: 1 };
+        let limits = Limits {
+            concurrency: ceiling.min(16),
+            ceiling,
+            slow_after: Duration::from_secs(1),
+            backoff,
+            probe_size: 1,
+        };
         let (queues, running, started, accepted, peak) = Default::default();
-        Self { scheduler: Scheduler::new(limits), now: Moment::now(), queues, running, started, accepted, peak }
+        Self { scheduler: Scheduler::new(limits), now: Timestamp::now(), queues, running, started, accepted, peak }
     }
 
     fn set(&mut self, topic: impl Display, messages: usize, answer: Answer) {
@@ -165,4 +171,14 @@ fn a_broker_that_heals_is_served_on_every_topic_within_five_seconds() {
     (0..40).for_each(|topic| model.set(topic, 10, ACCEPTS));
     model.run(5);
     assert_eq!(model.accepted, 400);
+}
+
+#[test]
+fn a_relay_of_one_slot_seldom_gives_it_to_a_topic_that_hangs() {
+    let mut model = Model::new(1);
+    model.set("hangs", ENDLESS, HANGS);
+    model.set("healthy", ENDLESS, ACCEPTS);
+    model.run(600);
+    assert!(model.accepted > 9000, "{}", model.accepted);
+    assert!((5..=11).contains(&(model.started - model.accepted)), "{}", model.started - model.accepted);
 }

@@ -1,0 +1,151 @@
+//! Takes a connection from a pool, and gives it back clean, whenever its user is dropped.
+
+use std::io;
+use std::pin::Pin;
+use std::time::Duration;
+
+use sqlx::Pool;
+use sqlx::pool::PoolConnection;
+use tokio::runtime::Handle;
+
+use super::claim::MAX_UNREAD_ERRORS;
+use super::{Session, Slot, State};
+use crate::backend::sql::dialect::Dialect;
+use crate::backend::sql::queue::{Rank, Resource, Turn, address};
+use crate::backend::sql::{background, failover};
+use crate::util::timer::within;
+
+/// The pool's own check of a returned connection has no time limit, so a silent one would keep its slot.
+const RETURN_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) type Pooled<DB> = Session<PoolConnection<DB>, DB>;
+
+/// What a session needs to give its connection back.
+pub(super) struct Loan<H, DB: Dialect> {
+    pool: Pool<DB>,
+    pub(super) end: fn(&mut Session<H, DB>, Self),
+}
+
+impl<DB: Dialect> Pooled<DB> {
+    /// For a background task's transaction that writes. If the database has only one writer, this waits for
+    /// the one at work, and no longer than `patience`, before it takes a connection.
+    pub(crate) async fn to_write(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Self> {
+        Self::acquire(pool, write_turn(pool, Rank::Service, patience).await?).await
+    }
+
+    /// For a call's transaction, of which there can be any number. `patience` is as above.
+    pub(crate) async fn for_call(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Self> {
+        let turn = match write_turn(pool, Rank::Call, patience).await? {
+            Some(turn) => turn,
+            None => connection_turn(pool, pool.options().get_acquire_timeout()).await?,
+        };
+        Self::acquire(pool, Some(turn)).await
+    }
+
+    /// Takes no turn.
+    pub(crate) async fn pooled(pool: &Pool<DB>) -> sqlx::Result<Self> {
+        Self::acquire(pool, None).await
+    }
+
+    pub(crate) async fn acquire(pool: &Pool<DB>, turn: Option<Turn>) -> sqlx::Result<Self> {
+        let (acquire, pool) = (pool.acquire(), pool.clone());
+        let session = async move {
+            let mut session = Self::new(acquire.await?, |connection| connection);
+            (session.turn, session.loan) = (turn, Some(Loan { pool, end: Self::give_back }));
+            Ok(session)
+        };
+        if DB::IS_REMOTE { Acquiring(Some(Box::pin(session))).finish().await } else { session.await }
+    }
+
+    /// For a connection that has gone silent.
+    pub(crate) fn close(mut self) {
+        self.loan = None;
+        drop(self.handle.0.take().map(PoolConnection::detach));
+    }
+
+    fn give_back(&mut self, loan: Loan<PoolConnection<DB>, DB>) {
+        let runtime = if DB::IS_REMOTE {
+            Handle::try_current().ok()
+        } else {
+            // All of the file's writers wait for our turn, and the caller's runtime may be about to sit idle.
+            (self.state != State::Closed).then(background::runtime).and_then(Result::ok)
+        };
+        let Some(runtime) = runtime else { return };
+        let record = self.claim.as_ref().and_then(|claim| Resource::Record(claim.id).take());
+        let rest = Self {
+            handle: Slot(self.handle.0.take()),
+            claim: self.claim.take(),
+            fence: self.fence.take(),
+            turn: self.turn.take(),
+            loan: None,
+            ..*self
+        };
+        runtime.spawn(rest.clean_up(loan.pool, record));
+    }
+
+    async fn clean_up(mut self, pool: Pool<DB>, record: Option<Turn>) {
+        let is_reusable = !self.is_suspect || within(self.patience, Box::pin(self.recover(&pool))).await == Some(true);
+        drop(record);
+        if !DB::IS_REMOTE {
+            return;
+        }
+        if !is_reusable {
+            return self.close();
+        }
+        if let Some(mut connection) = self.handle.0.take() {
+            // Hidden, and so exempt from semver: the manifest pins sqlx-core.
+            within(RETURN_WAIT, Box::pin(connection.return_to_pool())).await;
+        }
+    }
+
+    /// Whether the connection is worth keeping. The pool would close any that has an unread error.
+    async fn recover(&mut self, pool: &Pool<DB>) -> bool {
+        if self.state != State::Closed {
+            self.roll_back().await;
+        }
+        for _ in 0..MAX_UNREAD_ERRORS {
+            match DB::is_read_only(self.connection()).await {
+                Ok(is_read_only) => return !is_read_only || !failover::may_close(pool),
+                Err(sqlx::Error::Database(_)) => {}
+                Err(_) => break,
+            }
+        }
+        false
+    }
+}
+
+/// A turn at one of the pool's connections.
+pub(crate) async fn connection_turn<DB: Dialect>(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Turn> {
+    let turn = Resource::Pool(address(pool)).wait(pool.options().get_max_connections(), Rank::Call, patience);
+    turn.await.ok_or(sqlx::Error::PoolTimedOut)
+}
+
+/// `None` if the database takes many writers at once.
+async fn write_turn<DB: Dialect>(pool: &Pool<DB>, rank: Rank, patience: Duration) -> sqlx::Result<Option<Turn>> {
+    let Some(file) = DB::single_writer_file(&pool.connect_options()).map(ToOwned::to_owned) else { return Ok(None) };
+    let late = || io::Error::new(io::ErrorKind::ResourceBusy, "other writers kept the database busy");
+    Ok(Some(Resource::File(file).wait(1, rank, patience).await.ok_or_else(late)?))
+}
+
+/// Goes on in the background if it is dropped. sqlx would close the connection that it was opening or testing.
+struct Acquiring<T: Send + 'static>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
+
+impl<T: Send> Acquiring<T> {
+    async fn finish(mut self) -> T {
+        std::future::poll_fn(|cx| {
+            let mut work = self.0.take().expect("it is not polled once it is ready");
+            let progress = work.as_mut().poll(cx);
+            self.0 = progress.is_pending().then_some(work);
+            progress
+        })
+        .await
+    }
+}
+
+impl<T: Send> Drop for Acquiring<T> {
+    fn drop(&mut self) {
+        if let (Some(work), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+            runtime.spawn(work);
+        }
+    }
+}

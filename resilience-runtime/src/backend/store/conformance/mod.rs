@@ -1,0 +1,70 @@
+//! Checks that a [`KeyStore`] keeps its contract.
+//!
+//! ```
+//! use resilience::store::{MemoryStore, conformance};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), conformance::Violation> {
+//! conformance::check(MemoryStore::new()).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Use a store that serves nothing else: the checks leave entries behind that are not records. They
+//! cannot tell whether an acknowledged write survives a crash.
+
+mod expiry;
+mod listing;
+mod probe;
+mod violation;
+mod writes;
+
+use std::sync::Arc;
+
+pub use violation::{Rule, Violation};
+
+use self::probe::Probe;
+use crate::backend::key_store::{KeyStore, Store};
+
+/// Checks every [`Rule`] but [`Rule::Capacity`]. It waits about two seconds for entries to expire.
+///
+/// # Errors
+/// The first rule that the store broke. A call that fails, or takes over 5 seconds, breaks its rule.
+///
+/// # Cancellation
+/// Dropping this stops the checks.
+pub async fn check(store: impl KeyStore) -> Result<(), Violation> {
+    let store = Arc::new(store);
+    check_shared(Arc::clone(&store), store).await
+}
+
+/// As [`check`], through two stores that were opened on the same storage, as two processes would.
+///
+/// # Errors
+/// As [`check`].
+///
+/// # Cancellation
+/// As [`check`].
+pub async fn check_shared(one: impl KeyStore, other: impl KeyStore) -> Result<(), Violation> {
+    let stores = [Store::without_admission(one), Store::without_admission(other)];
+    let probe = |rule| Probe::new(rule, stores.clone());
+    writes::read_back(&probe(Rule::ReadBack)).await?;
+    writes::compare(&probe(Rule::Compare)).await?;
+    writes::race(&probe(Rule::Atomic)).await?;
+    writes::cancel(&probe(Rule::Cancellation)).await?;
+    listing::list(&probe(Rule::Listing)).await?;
+    expiry::clock(&probe(Rule::Clock)).await?;
+    expiry::expire(&probe(Rule::Expiry)).await
+}
+
+/// Checks [`Rule::Capacity`] by filling a store that has room for fewer than `most` entries of 1 KiB.
+///
+/// # Errors
+/// If the store is not full by then, drops an entry, or refuses to replace one.
+///
+/// # Cancellation
+/// As [`check`].
+pub async fn check_full(store: impl KeyStore, most: usize) -> Result<(), Violation> {
+    let store = Store::without_admission(store);
+    writes::fill(&Probe::new(Rule::Capacity, [store.clone(), store]), most).await
+}

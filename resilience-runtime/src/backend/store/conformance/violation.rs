@@ -1,0 +1,68 @@
+use std::error::Error as StdError;
+use std::fmt;
+
+/// A part of the [`KeyStore`](crate::backend::store::KeyStore) contract.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// An acknowledged write is read back exactly, under its own id only.
+    ReadBack,
+    /// A swap writes only over the expected version, and otherwise reports what is there.
+    Compare,
+    /// Of concurrent swaps that expect the same version, exactly one writes.
+    Atomic,
+    /// A dropped swap takes effect whole or not at all, and harms no later call.
+    Cancellation,
+    /// A listing has the listed entries above `after`, in the order of their ids, up to `limit`.
+    Listing,
+    /// All times come from one clock, which keeps pace with real time.
+    Clock,
+    /// An entry lives for its latest write's `keep`, and is then absent for every method.
+    Expiry,
+    /// A full store refuses new ids, drops no entry, and still replaces those that it has.
+    Capacity,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ReadBack => "an acknowledged write is read back exactly, under its own id only",
+            Self::Compare => "a swap writes only over the expected version, and otherwise reports what is there",
+            Self::Atomic => "of concurrent swaps that expect the same version, exactly one writes",
+            Self::Cancellation => "a dropped swap takes effect whole or not at all, and harms no later call",
+            Self::Listing => "a listing has the listed entries above `after`, in the order of their ids, up to `limit`",
+            Self::Clock => "all times come from one clock, which keeps pace with real time",
+            Self::Expiry => "an entry lives for its latest write's `keep`, and is then absent for every method",
+            Self::Capacity => "a full store refuses new ids, drops no entry, and still replaces those that it has",
+        })
+    }
+}
+
+/// A rule that a store broke, and how.
+pub struct Violation {
+    pub(super) rule: Rule,
+    pub(super) seen: String,
+}
+
+impl Violation {
+    /// The rule.
+    #[must_use]
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the store broke the rule `{:?}` ({}): {}", self.rule, self.rule, self.seen)
+    }
+}
+
+/// As `Display`, since a test shows this when it unwraps.
+impl fmt::Debug for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl StdError for Violation {}

@@ -1,0 +1,27 @@
+//! Where idempotency records are kept.
+//!
+//! A store is a map with compare-and-swap and expiry. It knows nothing of what records mean.
+
+pub mod conformance;
+mod memory;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod pools;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod table;
+
+pub use self::memory::MemoryStore;
+#[cfg(feature = "postgres")]
+pub use self::postgres::PostgresStore;
+#[cfg(feature = "redis")]
+pub use self::redis::{RedisStore, RedisStoreBuilder};
+#[cfg(feature = "sqlite")]
+pub use self::sqlite::SqliteStore;
+pub use crate::backend::key_store::{Entry, KeyStore, RecordId, StoreError, Swap, Version, Write};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use crate::backend::sql::Dialect;

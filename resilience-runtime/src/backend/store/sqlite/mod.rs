@@ -1,0 +1,128 @@
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{Sqlite, SqlitePool, query_as, query_scalar};
+use tokio::time::{Instant, sleep};
+
+use self::writer::Writer;
+use super::table::{PoolOf, Table};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
+use crate::backend::sql::sqlite::{BUSY, now_millis, read, result_code};
+use crate::backend::sql::{listed, page};
+
+const LIST: &str = "SELECT id, version, value, written_at, ?1 FROM resilience_records
+    WHERE listed AND id > ?2 AND expires_at > ?1 ORDER BY id LIMIT ?3";
+
+/// A database in memory, or one that a connection keeps locked, is out of reach for a second pool.
+const TAKES_MORE_CONNECTIONS: &str = "SELECT file <> '' AND locking_mode = 'normal'
+    FROM pragma_database_list, pragma_locking_mode WHERE name = 'main'";
+
+/// Keeps records in a SQLite file, for the processes of one machine. Clones share their connections.
+///
+/// Writes that arrive together share one commit, and none is acknowledged before that.
+#[derive(Clone, Debug)]
+pub struct SqliteStore {
+    table: Arc<Table<Sqlite>>,
+    writer: Arc<Writer>,
+}
+
+impl SqliteStore {
+    /// The SQL that makes the tables, for teams that migrate by hand.
+    pub const SCHEMA: &str = include_str!("../../../../sql/sqlite-records.sql");
+
+    /// Opens or creates the file, in WAL mode with `synchronous = FULL` and `fullfsync`, and makes the tables if they
+    /// are missing.
+    ///
+    /// # Errors
+    /// If the file cannot be opened, or the tables cannot be made or are from a later release.
+    ///
+    /// # Cancellation
+    /// The tables are made whole or not at all.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let path = path.as_ref();
+        if path.as_os_str().is_empty() || path == ":memory:" {
+            return Err(StoreError::new("`SqliteStore::open` needs a file: for records in memory, use `MemoryStore`"));
+        }
+        let options = with_full_sync(SqliteConnectOptions::new())
+            .filename(path)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            .busy_timeout(STORE_WAIT);
+        let give_up = Instant::now() + STORE_WAIT;
+        loop {
+            match SqlitePoolOptions::new().test_before_acquire(false).connect_with(options.clone()).await {
+                Ok(pool) => return Self::new(pool, PoolOf::Store).await,
+                // The switch to WAL ignores the busy timeout.
+                Err(error) if result_code(&error) == Some(BUSY) && Instant::now() < give_up => {
+                    sleep(Duration::from_millis(fastrand::u64(5..50))).await;
+                }
+                Err(error) => return Err(StoreError::new(format!("cannot open {}: {error}", path.display()))),
+            }
+        }
+    }
+
+    /// Uses the database of the application's pool, and makes the tables if they are missing. The store opens up
+    /// to ten connections of its own, set up as the pool's are. Expired records are purged until the pool is
+    /// closed, even if this store is dropped.
+    ///
+    /// # Errors
+    /// If the tables cannot be made, or are from a later release.
+    ///
+    /// # Cancellation
+    /// As [`open`](Self::open).
+    pub async fn from_pool(pool: SqlitePool) -> Result<Self, StoreError> {
+        Self::new(pool, PoolOf::Application).await
+    }
+
+    async fn new(pool: SqlitePool, owner: PoolOf) -> Result<Self, StoreError> {
+        let takes_more: bool = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await?;
+        let table = Table::open(pool, owner, takes_more.then_some(with_full_sync), Self::SCHEMA).await?;
+        let writer = Arc::new(Writer::new(table.pools.clone(), table.runtime.clone()));
+        Ok(Self { table: Arc::new(table), writer })
+    }
+
+    /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.
+    #[must_use]
+    pub fn pool(&self) -> &SqlitePool {
+        &self.table.lent
+    }
+
+    /// Deletes the expired records now, and tells how many. A background task does so about every minute.
+    ///
+    /// # Errors
+    /// If the database fails.
+    ///
+    /// # Cancellation
+    /// The batches that were deleted stay deleted.
+    pub async fn purge(&self) -> Result<u64, StoreError> {
+        self.table.purge().await
+    }
+}
+
+/// On macOS a plain sync leaves the data in the drive's cache.
+fn with_full_sync(options: SqliteConnectOptions) -> SqliteConnectOptions {
+    options.pragma("fullfsync", "ON")
+}
+
+impl KeyStore for SqliteStore {
+    async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
+        self.table.run(|pool| async move { read(&mut *pool.acquire().await?, id).await }).await
+    }
+
+    async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
+        self.writer.swap(id, expected, write).await
+    }
+
+    async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
+        let list = |pool| async move {
+            let (after, limit) = page(after.as_ref(), limit);
+            listed(query_as(LIST).bind(now_millis()).bind(after).bind(limit).fetch_all(&pool).await?)
+        };
+        self.table.run(list).await
+    }
+}

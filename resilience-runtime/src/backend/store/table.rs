@@ -1,0 +1,165 @@
+//! A SQL store's table: making it, and purging it a batch at a time, so that no lock is held for long.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::Pool;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::pools::{Adapt, Pools};
+use crate::backend::key_store::{STORE_WAIT, StoreError};
+use crate::backend::sql::{Dialect, Schema, Session, background, bounded, migrate};
+use crate::util::backoff::Backoff;
+use crate::util::clock::scale;
+
+const BATCH: u32 = 1000;
+const BATCH_WAIT: Duration = Duration::from_secs(60);
+const BETWEEN_BATCHES: Duration = Duration::from_millis(20);
+
+/// Soon enough for a process that lives briefly.
+const FIRST_PURGE: Duration = Duration::from_secs(4);
+const BETWEEN_PURGES: Backoff = Backoff { first: Duration::from_secs(60), longest: Duration::from_secs(15 * 60) };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PoolOf {
+    Store,
+    Application,
+}
+
+#[derive(Debug)]
+pub(super) struct Table<DB: Dialect> {
+    /// The application's pool, or the one that the store lends it.
+    pub(super) lent: Arc<Pool<DB>>,
+    pub(super) pools: Pools<DB>,
+    pub(super) runtime: Handle,
+}
+
+impl<DB: Dialect> Table<DB> {
+    /// Makes the table if it is missing, and purges it until the pool is closed or gone. That can be long after
+    /// the store, because `transaction` needs only the table.
+    ///
+    /// `adapt` is `None` if no other pool can reach the same database.
+    pub(super) async fn open(
+        pool: Pool<DB>,
+        owner: PoolOf,
+        adapt: Option<Adapt<DB>>,
+        sql: &'static str,
+    ) -> Result<Self, StoreError> {
+        let runtime = background::runtime()
+            .map_err(|error| StoreError::new(format!("cannot start the stores' thread: {error}")))?;
+        let (lent, schema) = (Arc::new(pool), Schema { component: "records", version: 1, sql });
+        let pools = {
+            let _entered = runtime.enter();
+            Pools::beside(&lent, adapt)
+        };
+        if owner == PoolOf::Store && DB::IS_REMOTE {
+            // A socket that this runtime left in the lent pool would be dead if the runtime ended.
+            let own = pools.current()?;
+            run_on(&runtime, async move { migrate(&own, &schema).await }).await?;
+        } else {
+            migrate(&lent, &schema).await?;
+        }
+        if owner == PoolOf::Application {
+            // Lets the purge follow the pool's address, or use the pool itself, once the store is dropped.
+            let lent = Arc::clone(&lent);
+            tokio::spawn(async move { lent.close_event().await });
+        }
+        let (mut closed, kept) = (lent.close_event(), pools.clone());
+        runtime.spawn(async move {
+            let _ = closed.do_until(keep_purging(|| async { purge(kept.current()?).await })).await;
+            kept.close_own().await;
+        });
+        Ok(Self { lent, pools, runtime })
+    }
+
+    /// Runs `work` on the stores' thread, with the store's connections.
+    pub(super) async fn run<T: Send + 'static, F>(&self, work: impl FnOnce(Pool<DB>) -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = sqlx::Result<T>> + Send + 'static,
+    {
+        let work = work(self.pools.current()?);
+        run_on(&self.runtime, async move { Ok(work.await?) }).await
+    }
+
+    pub(super) async fn purge(&self) -> Result<u64, StoreError> {
+        self.run(purge).await
+    }
+}
+
+/// Dropping this stops the work.
+async fn run_on<T: Send + 'static>(
+    runtime: &Handle,
+    work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+) -> Result<T, StoreError> {
+    let mut task = JoinSet::new();
+    task.spawn_on(work, runtime);
+    task.join_next().await.and_then(Result::ok).ok_or_else(|| StoreError::new("the store's task was stopped"))?
+}
+
+async fn keep_purging<F: Future<Output = sqlx::Result<u64>>>(purge: impl Fn() -> F) {
+    // Out of step with other processes.
+    sleep(scale(FIRST_PURGE, 0.5 + fastrand::f64() / 2.0)).await;
+    let mut failures = 0_u32;
+    loop {
+        match purge().await {
+            Ok(_) => failures = 0,
+            Err(error) => {
+                failures = failures.saturating_add(1);
+                tracing::warn!(target: "resilience", event = "purge_failed", %error, "expired records were not purged");
+            }
+        }
+        sleep(BETWEEN_PURGES.jittered(failures.saturating_add(1))).await;
+    }
+}
+
+async fn purge<DB: Dialect>(pool: Pool<DB>) -> sqlx::Result<u64> {
+    if !bounded(STORE_WAIT, DB::has_expired(Session::pooled(&pool).await?.connection())).await? {
+        return Ok(0);
+    }
+    let mut purged = 0;
+    loop {
+        let batch = bounded(BATCH_WAIT, purge_batch(&pool)).await?;
+        purged += batch;
+        if batch < BATCH.into() {
+            return Ok(purged);
+        }
+        sleep(BETWEEN_BATCHES).await;
+    }
+}
+
+async fn purge_batch<DB: Dialect>(pool: &Pool<DB>) -> sqlx::Result<u64> {
+    let mut session = Session::to_write(pool, BATCH_WAIT).await?;
+    session.begin(Some(DB::BEGIN_PURGE)).await?;
+    let purged = DB::purge(session.connection(), BATCH).await?;
+    session.commit().await.map_err(|error| error.cause)?;
+    Ok(purged)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::future::ready;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    /// How many purges are tried in five hours, if the first `failing` of them fail.
+    async fn purges(failing: u32) -> u32 {
+        let tried = Cell::new(0);
+        let purging = keep_purging(|| {
+            tried.set(tried.get() + 1);
+            ready(if tried.get() <= failing { Err(sqlx::Error::PoolTimedOut) } else { Ok(0) })
+        });
+        timeout(Duration::from_secs(5 * 3600), purging).await.unwrap_err();
+        tried.get()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failing_purge_backs_off_until_one_succeeds() {
+        assert!((20..=45).contains(&purges(u32::MAX).await));
+        assert!(purges(5).await > 250);
+    }
+}

@@ -1,0 +1,179 @@
+//! What a call inherits from the code around it: a deadline and a priority.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use pin_project_lite::pin_project;
+use tokio::time::Instant;
+
+use crate::util::clock::{Timestamp, nanos};
+
+/// A call's place in a bulkhead's queue. Later variants go first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    /// Shed first, and kept out of the reserved permits.
+    Optional,
+    /// The default.
+    #[default]
+    Normal,
+    /// Served first.
+    Critical,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadline {
+    pub(crate) at: Timestamp,
+    /// The `#[timeout]` limit behind it. Zero for a client's deadline.
+    limit_nanos: u64,
+}
+
+impl Deadline {
+    pub(crate) const NONE: Self = Self { at: Timestamp::NEVER, limit_nanos: 0 };
+
+    #[inline]
+    pub(crate) fn of_timeout(at: Timestamp, limit_nanos: u64) -> Self {
+        Self { at, limit_nanos }
+    }
+
+    #[inline]
+    pub(crate) fn is_set(self) -> bool {
+        self.at != Timestamp::NEVER
+    }
+
+    /// `self` wins a tie.
+    #[inline]
+    pub(crate) fn earlier(self, other: Self) -> Self {
+        if other.at < self.at { other } else { self }
+    }
+
+    /// Whether a `#[timeout]` expired on a body that had at least half of its limit.
+    pub(crate) fn blames_body(self, began: Timestamp, now: Timestamp) -> bool {
+        self.limit_nanos > 0 && now >= self.at && nanos(self.at.since(began)) >= self.limit_nanos / 2
+    }
+}
+
+// Apart, because a struct of words and bytes is slow to save and restore.
+thread_local! {
+    static DEADLINE: Cell<Deadline> = const { Cell::new(Deadline::NONE) };
+    static ENFORCED: Cell<bool> = const { Cell::new(false) };
+    static PRIORITY: Cell<Priority> = const { Cell::new(Priority::Normal) };
+    static EXPIRIES: Cell<Expiries> = const { Cell::new(Expiries { any: 0, of_clients: 0 }) };
+}
+
+/// The deadline of whoever polls now, and whether an enclosing call has a timer for it and will report it.
+#[inline]
+pub(crate) fn deadline() -> (Deadline, bool) {
+    (DEADLINE.get(), ENFORCED.get())
+}
+
+#[inline]
+pub(crate) fn priority() -> Priority {
+    PRIORITY.get()
+}
+
+/// Counts the calls on this thread that an inherited deadline has failed. If it changes during a body's
+/// poll, such a call was inside that body, whose error is opaque.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Expiries {
+    any: u16,
+    pub(crate) of_clients: u16,
+}
+
+impl Expiries {
+    #[inline]
+    pub(crate) fn so_far() -> Self {
+        EXPIRIES.get()
+    }
+
+    pub(crate) fn count_if_passed(deadline: Deadline, now: Timestamp) {
+        if now < deadline.at {
+            return;
+        }
+        let Self { any, of_clients } = EXPIRIES.get();
+        let is_a_clients = deadline.limit_nanos == 0;
+        EXPIRIES.set(Self { any: any.wrapping_add(1), of_clients: of_clients.wrapping_add(is_a_clients.into()) });
+    }
+}
+
+/// Holds a deadline in place for one poll.
+pub(crate) struct DeadlineGuard {
+    outer: Deadline,
+    outer_enforced: bool,
+}
+
+impl DeadlineGuard {
+    #[inline]
+    pub(crate) fn new(deadline: Deadline, enforced: bool) -> Self {
+        Self { outer: DEADLINE.replace(deadline), outer_enforced: ENFORCED.replace(enforced) }
+    }
+}
+
+impl Drop for DeadlineGuard {
+    #[inline]
+    fn drop(&mut self) {
+        DEADLINE.set(self.outer);
+        ENFORCED.set(self.outer_enforced);
+    }
+}
+
+struct OuterPriority(Priority);
+
+impl Drop for OuterPriority {
+    fn drop(&mut self) {
+        PRIORITY.set(self.0);
+    }
+}
+
+/// The time left until the nearest enclosing `#[timeout]` or [`with_deadline`] ends, if there is one.
+///
+/// A spawned task starts with no deadline.
+#[must_use]
+pub fn remaining() -> Option<Duration> {
+    let deadline = DEADLINE.get();
+    deadline.is_set().then(|| deadline.at.since(Timestamp::now()))
+}
+
+/// Gives the annotated calls in `future` a deadline that came from a client.
+///
+/// They end with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) when it passes, and breakers see
+/// that as a cancellation. Other code in `future` is not interrupted. An earlier deadline stays.
+///
+/// # Cancellation
+/// Dropping the result drops `future`.
+pub fn with_deadline<F: Future>(at: impl Into<Instant>, future: F) -> Scoped<F> {
+    Scoped { future, at: Timestamp::from(at.into()), priority: None }
+}
+
+/// Gives the annotated calls in `future` a priority, unless their `#[bulkhead]` states its own.
+///
+/// # Cancellation
+/// Dropping the result drops `future`.
+pub fn with_priority<F: Future>(priority: Priority, future: F) -> Scoped<F> {
+    Scoped { future, at: Timestamp::NEVER, priority: Some(priority) }
+}
+
+pin_project! {
+    /// The future of [`with_deadline`] and [`with_priority`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct Scoped<F> {
+        #[pin]
+        future: F,
+        at: Timestamp,
+        priority: Option<Priority>,
+    }
+}
+
+impl<F: Future> Future for Scoped<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let is_nearest = *this.at < DEADLINE.get().at;
+        let _guard = is_nearest.then(|| DeadlineGuard::new(Deadline { at: *this.at, limit_nanos: 0 }, false));
+        let _outer = this.priority.map(|priority| OuterPriority(PRIORITY.replace(priority)));
+        this.future.poll(cx)
+    }
+}

@@ -1,0 +1,201 @@
+//! What a policy answers when it ends a call.
+
+mod config;
+mod failure;
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use self::config::ConfigError;
+pub(crate) use self::failure::Outcome;
+pub use self::failure::{Failure, On};
+use crate::util::clock::nanos;
+
+/// Why a policy ended a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum ErrorKind {
+    /// A time limit or a deadline passed.
+    Timeout,
+    /// The circuit breaker is open.
+    CircuitOpen,
+    /// The bulkhead had no room in time, or a `per` table is full.
+    Overloaded,
+    /// The rate limit is used up.
+    RateLimited,
+    /// The idempotency key belongs to a call with other input.
+    KeyReused,
+    /// Another call with this idempotency key is still running.
+    InProgress,
+    /// An earlier call with this idempotency key may or may not have had its effect.
+    OutcomeUnknown,
+    /// The idempotency key, its scope or the input cannot identify a call.
+    InvalidKey,
+    /// The key store failed, is full, or holds a record that cannot be replayed.
+    Store,
+    /// The policy is set up wrongly.
+    Config,
+}
+
+impl ErrorKind {
+    /// The kind as an `on = [..]` list spells it, such as `circuit_open`.
+    #[must_use]
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::CircuitOpen => "circuit_open",
+            Self::Overloaded => "overloaded",
+            Self::RateLimited => "rate_limited",
+            Self::KeyReused => "key_reused",
+            Self::InProgress => "in_progress",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::InvalidKey => "invalid_key",
+            Self::Store => "store",
+            Self::Config => "config",
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A policy's refusal or timeout. It never holds arguments, outcomes or keys.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    /// Not a `bool`: with no odd bytes or padding, results are moved in whole words, which is much faster.
+    may_have_run: u32,
+    policy: &'static str,
+    reason: Reason,
+    /// Zero when unknown.
+    retry_after_nanos: u64,
+    detail: Option<Arc<Detail>>,
+}
+
+/// A thin pointer keeps [`Error`], and so every user's `Result`, small.
+pub(crate) type Reason = &'static &'static str;
+
+#[derive(Debug)]
+enum Detail {
+    Text(String),
+    #[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "only stores have errors of their own"))]
+    Source(Box<dyn StdError + Send + Sync>),
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, policy: &'static str, reason: Reason) -> Self {
+        let may_have_run = matches!(kind, ErrorKind::InProgress | ErrorKind::OutcomeUnknown).into();
+        Self { kind, may_have_run, policy, reason, retry_after_nanos: 0, detail: None }
+    }
+
+    pub(crate) fn with_retry_after(mut self, wait: Option<Duration>) -> Self {
+        self.retry_after_nanos = wait.map_or(0, nanos);
+        self
+    }
+
+    pub(crate) fn with_text(mut self, text: impl fmt::Display) -> Self {
+        self.detail = Some(Arc::new(Detail::Text(text.to_string())));
+        self
+    }
+
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn with_source(mut self, source: impl StdError + Send + Sync + 'static) -> Self {
+        self.detail = Some(Arc::new(Detail::Source(Box::new(source))));
+        self
+    }
+
+    pub(crate) fn after_running(mut self, ran: bool) -> Self {
+        self.may_have_run |= u32::from(ran);
+        self
+    }
+
+    pub(crate) fn reason(&self) -> &'static str {
+        self.reason
+    }
+
+    /// Why the call ended.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the policy that ended the call, or the function's path if the policy has none.
+    #[must_use]
+    pub fn policy(&self) -> &'static str {
+        self.policy
+    }
+
+    /// How long to wait before another try has a chance, where the policy can tell.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        (self.retry_after_nanos > 0).then(|| Duration::from_nanos(self.retry_after_nanos))
+    }
+
+    /// Whether any attempt's body began, so that its effect may have happened.
+    ///
+    /// With an idempotency key, this also covers earlier calls that the store told us about. It speaks
+    /// only for the function that made the error, and not for a caller that passed it on.
+    #[must_use]
+    pub fn may_have_run(&self) -> bool {
+        self.may_have_run != 0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`: {}", self.policy, self.reason)?;
+        match self.detail.as_deref() {
+            Some(Detail::Text(text)) => write!(f, ": {text}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.kind)
+            .field("policy", &self.policy)
+            .field("reason", self.reason)
+            .field("retry_after", &self.retry_after())
+            .field("may_have_run", &self.may_have_run())
+            .field("detail", &self.detail)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Compares the kind, policy, reason and `may_have_run`, so that users' error types can derive it.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        let facts = |e: &Self| (e.kind, e.policy, *e.reason, e.may_have_run);
+        facts(self) == facts(other)
+    }
+}
+
+impl Eq for Error {}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self.detail.as_deref()? {
+            Detail::Source(source) => Some(&**source),
+            Detail::Text(_) => None,
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::Timeout => io::ErrorKind::TimedOut,
+            ErrorKind::KeyReused | ErrorKind::InvalidKey => io::ErrorKind::InvalidInput,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

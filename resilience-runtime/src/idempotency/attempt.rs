@@ -1,0 +1,272 @@
+//! The idempotent part of a call, which stands between the attempt's timeout and the breaker.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+
+use serde::Serialize;
+
+use super::encoding::fingerprint::Fingerprint;
+use super::encoding::{Codec, ErrorCodec, Payload, RecordedType};
+use super::key::Key;
+use super::policy::Idempotent;
+use super::protocol::claim::{Claim, Claimed};
+use super::protocol::machine::{Ending, Mode};
+use super::protocol::request::Request;
+use super::workflow::operation::Operation;
+use crate::backend::key_store::STORE_WAIT;
+use crate::error::{Error, ErrorKind};
+use crate::error::{Failure, Outcome};
+use crate::pipeline::{Attempt, Finality, Policies};
+use crate::policy::Policy;
+use crate::telemetry::Event;
+use crate::util::clock::Timestamp;
+use crate::util::timer::Timer;
+
+/// One attempt under a key: claim, reconcile, run, classify and settle. It is a macro for the reason that
+/// `attempts!` is one.
+///
+/// `bind` makes the body's `op` from `$owned`. `reconcile` and `run` are what those methods of [`Owned`] gave.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __resilience_claimed {
+    (
+        $attempt:ident, $keyed:ident, $errors:tt, |$owned:ident|
+        bind: { $($bind:tt)* }, $(reconcile: $reconcile:tt,)? run: $run:tt,
+        breaker($($predicates:tt)*), release_when($($release_when:tt)*)
+    ) => {
+        'attempt: {
+            let mut $owned = match $keyed.claim(&mut $attempt).await {
+                ::core::result::Result::Ok(owned) => owned,
+                ::core::result::Result::Err(found) => break 'attempt $keyed.answer(&mut $attempt, found, &$errors),
+            };
+            $($bind)*
+            $(let found = $reconcile;
+            if let ::core::option::Option::Some(outcome) = found {
+                $owned.settle(&$attempt).await;
+                break 'attempt outcome;
+            })?
+            let mut outcome = $run;
+            $attempt.classify(&outcome, $($predicates)*);
+            $owned.classify(&mut $attempt, &mut outcome, &$errors, $($release_when)*);
+            $owned.settle(&$attempt).await;
+            outcome
+        }
+    };
+}
+
+/// One call's key, over all its attempts.
+pub struct Keyed<'a, T> {
+    pub(super) request: Result<(&'a Idempotent, Request), Error>,
+    mode: Mode,
+    pub(super) values: Codec<T>,
+}
+
+/// One attempt's claim. Dropping it records what is known so far, in the background.
+pub struct Owned<'a, T> {
+    policy: &'a Idempotent,
+    claim: Claim,
+    mode: Mode,
+    values: Codec<T>,
+}
+
+impl<'a, T> Keyed<'a, T> {
+    /// Any error here comes out of [`claim`](Self::claim).
+    pub fn new(
+        policies: &'a Policies,
+        values: Codec<T>,
+        mode: Mode,
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
+        input: Fingerprint,
+    ) -> Self {
+        let request = match (&policies.idempotent, policies.fault()) {
+            (_, Some(fault)) if fault.kind() == ErrorKind::Config => {
+                Err(policies.function.refused(Error::clone(fault)))
+            }
+            (Some(policy), _) => Request::new(policy.reporter(), scope, key, input).map(|request| (policy, request)),
+            (None, _) => Err(policies.function.refuse(ErrorKind::Config, &"the function has no idempotent policy")),
+        };
+        Self::of(request, values, mode)
+    }
+
+    /// `keep_input = expr`.
+    #[must_use]
+    pub fn keeping(mut self, input: &(impl Serialize + ?Sized), comes_back_whole: bool) -> Self {
+        self.request = self
+            .request
+            .and_then(|(policy, request)| Ok((policy, request.keeping(policy.reporter(), input, comes_back_whole)?)));
+        self
+    }
+
+    /// Notes the types that the function records, for whoever resolves its record.
+    #[must_use]
+    pub fn recording(mut self, error_type: Option<RecordedType>) -> Self {
+        if let Ok((policy, request)) = &mut self.request {
+            policy.note_types(request, self.values.recorded, error_type);
+        }
+        self
+    }
+
+    pub(crate) fn of(request: Result<(&'a Idempotent, Request), Error>, values: Codec<T>, mode: Mode) -> Self {
+        Self { request, mode, values }
+    }
+
+    /// Claims the record.
+    ///
+    /// # Errors
+    /// What ends the attempt without the body: hand it to [`answer`](Self::answer).
+    ///
+    /// # Cancellation
+    /// A claim that may have landed is released in the background.
+    pub async fn claim(&self, attempt: &mut Attempt<&Policies>) -> Result<Owned<'a, T>, Result<Payload, Error>> {
+        attempt.cooperate().await;
+        let (policy, request) = self.request.as_ref().map_err(|error| Err(error.clone()))?;
+        let mut tried_before = false;
+        let claimed = attempt.bound(Box::pin(request.claim(policy, self.mode, &mut tried_before)).as_mut()).await;
+        attempt.report.may_have_run |= tried_before;
+        match claimed.flatten() {
+            Ok(Claimed::Owned(claim)) => Ok(Owned { policy, claim, mode: self.mode, values: self.values }),
+            Ok(Claimed::Recorded(outcome)) => Err(Ok(outcome)),
+            Err(error) => Err(Err(attempt.stamp(error))),
+        }
+    }
+
+    /// The outcome of an attempt that got no claim.
+    ///
+    /// # Errors
+    /// The refusal, the recorded error, or `Store` if the record cannot be replayed.
+    pub fn answer<E>(
+        &self,
+        attempt: &mut Attempt<&Policies>,
+        found: Result<Payload, Error>,
+        errors: &(impl ErrorCodec<E> + ?Sized),
+    ) -> Outcome<T, E> {
+        let recorded = found?;
+        let reporter = self.request.as_ref().map_err(Error::clone)?.0.reporter();
+        attempt.report.finality = Finality::Final;
+        let outcome = recorded.replay(self.values, errors);
+        let outcome = outcome.map_err(|reason| attempt.stamp(reporter.refuse(ErrorKind::Store, reason)))?;
+        reporter.emit(Event::Replay);
+        outcome.map_err(Failure::Body)
+    }
+}
+
+impl<T> Owned<'_, T> {
+    /// The body's `op`.
+    pub fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
+        self.claim.operation(convert)
+    }
+
+    /// Asks what became of an earlier attempt, if one is in doubt. `None` lets the body run.
+    ///
+    /// # Cancellation
+    /// The record stays unknown.
+    pub async fn reconcile<E, F>(
+        &mut self,
+        attempt: &mut Attempt<&Policies>,
+        mut ask: Pin<&mut F>,
+    ) -> Option<Outcome<T, E>>
+    where
+        F: Future<Output = Result<Option<T>, E>>,
+    {
+        let may_land_for = self.claim.doubt()?;
+        self.claim.keep_renewed();
+        Some(match attempt.bound(ask.as_mut()).await {
+            Ok(Ok(Some(value))) => {
+                self.complete(attempt, self.values.encode(&value));
+                Ok(value)
+            }
+            Ok(Ok(None)) if may_land_for.is_zero() => return None,
+            Ok(Ok(None)) => {
+                let reason = &"an earlier attempt has had no effect so far, but its request may still land";
+                let error = self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason);
+                Err(error.with_retry_after(Some(may_land_for)).into())
+            }
+            Ok(Err(error)) => Err(Failure::Body(error)),
+            Err(error) => Err(error.into()),
+        })
+    }
+
+    /// [`Attempt::run`], under this claim.
+    ///
+    /// # Errors
+    /// A policy's refusal or timeout.
+    ///
+    /// # Cancellation
+    /// The record turns unknown if the body began, and is otherwise released.
+    pub async fn run<F: Future>(
+        &mut self,
+        attempt: &mut Attempt<&Policies>,
+        body: Pin<&mut F>,
+    ) -> Result<F::Output, Error> {
+        let (mut run, mut lease_end) = (pin!(attempt.run(body)), pin!(Timer::new()));
+        // A successor takes the end of the lease for the end of this attempt, and may then act itself.
+        let stops_with_lease = self.mode == Mode::Reconcile;
+        poll_fn(|cx| {
+            let began = run.attempt().body_began();
+            if (stops_with_lease || !began) && self.claim.held_until() <= Timestamp::now() {
+                let (kind, reason) = if began {
+                    (ErrorKind::OutcomeUnknown, &"the lease ran out, so the body was stopped")
+                } else {
+                    (ErrorKind::Store, &"the lease ran out before the body began")
+                };
+                return Poll::Ready(Err(run.attempt().stamp(self.policy.reporter().refuse(kind, reason))));
+            }
+            // Set before the poll, because the body may begin and panic within it.
+            self.claim.set_ending(Ending::Unknown);
+            let progress = run.as_mut().poll(cx);
+            if !run.attempt().body_began() {
+                self.claim.set_ending(Ending::Release);
+            }
+            if progress.is_pending() {
+                self.claim.keep_renewed();
+                if stops_with_lease && lease_end.as_mut().poll_until(self.claim.held_until(), cx).is_ready() {
+                    cx.waker().wake_by_ref();
+                }
+            }
+            progress
+        })
+        .await
+    }
+
+    /// Decides what the body's outcome makes of the record.
+    pub fn classify<E>(
+        &mut self,
+        attempt: &mut Attempt<&Policies>,
+        outcome: &mut Outcome<T, E>,
+        errors: &(impl ErrorCodec<E> + ?Sized),
+        release_when: impl FnOnce(&E) -> bool,
+    ) {
+        match outcome {
+            Ok(value) => self.complete(attempt, self.values.encode(value)),
+            Err(Failure::Body(error)) => match errors.encode(error) {
+                Some(recorded) => self.complete(attempt, recorded),
+                None if release_when(error) => self.claim.set_ending(Ending::Release),
+                None => {}
+            },
+            Err(Failure::Policy(error)) => {
+                let reads_as_never_ran =
+                    matches!(error.kind(), ErrorKind::CircuitOpen | ErrorKind::Overloaded | ErrorKind::RateLimited);
+                if reads_as_never_ran && self.claim.doubt().is_some() {
+                    let reason = &"an earlier attempt's outcome is unknown, and this one was refused";
+                    let unknown = self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason);
+                    *error = unknown.with_retry_after(error.retry_after()).with_source(error.clone());
+                }
+            }
+        }
+    }
+
+    /// Writes the ending to the store.
+    ///
+    /// # Cancellation
+    /// Recording goes on in the background, as it does once the wait is too long.
+    pub async fn settle(self, attempt: &Attempt<&Policies>) {
+        self.claim.settle(attempt.deadline().at.since(Timestamp::now()).min(STORE_WAIT)).await;
+    }
+
+    fn complete(&mut self, attempt: &mut Attempt<&Policies>, outcome: Payload) {
+        self.claim.set_ending(Ending::Complete(outcome));
+        attempt.report.finality = Finality::Final;
+    }
+}

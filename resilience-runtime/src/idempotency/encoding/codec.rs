@@ -1,0 +1,131 @@
+//! How one function's values and errors are recorded.
+
+use std::any::type_name;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::compare::{self, Comparable, Same};
+use super::{NO_RECORD_ERR, Payload, decode, encode};
+use crate::error::Reason;
+
+/// How values of one type are recorded.
+#[derive(Debug)]
+pub struct Codec<T> {
+    pub(crate) serialize: fn(&T) -> Payload,
+    pub(crate) decode: fn(&[u8]) -> Result<T, Reason>,
+    pub(crate) alike: fn(&T, &T) -> bool,
+    pub(crate) same: Same<T>,
+    pub(crate) recorded: RecordedType,
+}
+
+/// The type that an operator must resolve a record with.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordedType {
+    pub(crate) name: &'static str,
+    /// Whether some value of the type is encoded as exactly these bytes. `None` if they do not even decode.
+    pub(crate) writes: fn(&[u8]) -> Option<bool>,
+}
+
+impl RecordedType {
+    pub(crate) fn of<T: Serialize + DeserializeOwned>() -> Self {
+        let writes = |bytes: &[u8]| Some(encode(&decode::<T>(bytes).ok()?)? == bytes);
+        Self { name: type_name::<T>(), writes }
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Codec<T> {
+    pub(crate) fn new(same: Same<T>) -> Self {
+        Self {
+            serialize: Payload::unchecked,
+            decode,
+            alike: compare::by_content,
+            same,
+            recorded: RecordedType::of::<T>(),
+        }
+    }
+
+    /// Where the type is a parameter, and so cannot be asked whether it is `Debug`.
+    pub(crate) fn comparable() -> Self
+    where
+        T: Comparable,
+    {
+        Self::new(compare::by_eq)
+    }
+}
+
+impl<T> Codec<T> {
+    /// `lossy`.
+    #[must_use]
+    pub fn lossy(self) -> Self {
+        Self { same: compare::always, ..self }
+    }
+
+    pub(crate) fn encode(&self, value: &T) -> Payload {
+        match (self.serialize)(value) {
+            Payload::Value(bytes) if !(self.decode)(&bytes).is_ok_and(|copy| (self.same)(value, &copy, self.alike)) => {
+                Payload::Unencodable
+            }
+            payload => payload,
+        }
+    }
+}
+
+impl<T> Clone for Codec<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Codec<T> {}
+
+/// Which of a function's errors are recorded, and how.
+pub trait ErrorCodec<E> {
+    /// `None` if the error is not an outcome.
+    fn encode(&self, error: &E) -> Option<Payload>;
+
+    /// The error that `encode` made `bytes` from.
+    ///
+    /// # Errors
+    /// If they are not of the recorded type.
+    fn decode(&self, bytes: &[u8]) -> Result<E, Reason>;
+
+    /// The type that is recorded, if any is.
+    fn recorded(&self) -> Option<RecordedType>;
+}
+
+/// For a function without `record_err`.
+impl<E> ErrorCodec<E> for () {
+    fn encode(&self, _: &E) -> Option<Payload> {
+        None
+    }
+
+    fn decode(&self, _: &[u8]) -> Result<E, Reason> {
+        Err(NO_RECORD_ERR)
+    }
+
+    fn recorded(&self) -> Option<RecordedType> {
+        None
+    }
+}
+
+/// `record_err = select`.
+#[derive(Debug)]
+pub struct RecordErr<F, D> {
+    pub(crate) select: F,
+    pub(crate) codec: Codec<D>,
+}
+
+impl<E: From<D>, F: Fn(&E) -> Option<D>, D> ErrorCodec<E> for RecordErr<F, D> {
+    fn encode(&self, error: &E) -> Option<Payload> {
+        (self.select)(error).map(|recorded| self.codec.encode(&recorded).into_failure())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<E, Reason> {
+        (self.codec.decode)(bytes).map(E::from)
+    }
+
+    fn recorded(&self) -> Option<RecordedType> {
+        Some(self.codec.recorded)
+    }
+}

@@ -1,0 +1,136 @@
+//! Whether a call has the input of an earlier one, which another release of the program may have taken.
+//!
+//! Each argument has two digests. In the exact one `Some(x)` is `x`, so a field can become an `Option`.
+//! The sparse one also leaves out empty fields, so such a field can be added. "Equal" is not transitive:
+//! a missing field is like `0`, which is like `Some(0)`, which is not like a missing field. So no single
+//! digest would do.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::util::canonical::Hash;
+use crate::util::canonical::serializer::{Canonical, Entries, Form, Unencodable};
+
+/// A call's arguments, on their way to an [`InputDigest`].
+#[derive(Debug)]
+pub struct Fingerprint {
+    version_1: (Canonical, Entries),
+    scratch: Canonical,
+    arguments: Result<Vec<Argument>, Unencodable>,
+}
+
+/// One call's input. Equal values agree, in every process.
+#[derive(Clone, Debug)]
+pub(crate) struct InputDigest {
+    /// Of all arguments by name, with no allowance for a deploy. Records of format 1 hold this.
+    pub(crate) whole: Hash,
+    arguments: Arc<[Argument]>,
+}
+
+/// What a record holds of its first call's input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum StoredDigest {
+    Version2(Arc<[Argument]>),
+    Version1(#[serde(with = "serde_bytes")] Hash),
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Argument {
+    name: Cow<'static, str>,
+    #[serde(with = "serde_bytes")]
+    exact: [u8; 16],
+    #[serde(with = "serde_bytes")]
+    sparse: [u8; 16],
+    /// How many fields the sparse digest left out.
+    omitted: u64,
+    /// `None`, `false`, zero or empty.
+    is_empty: bool,
+}
+
+impl Fingerprint {
+    pub(crate) fn new() -> Self {
+        let mut out = Canonical::new(Form::Version1);
+        let entries = out.begin_fields();
+        Self { version_1: (out, entries), scratch: Canonical::new(Form::Sparse), arguments: Ok(Vec::new()) }
+    }
+
+    pub(crate) fn of(input: &(impl Serialize + ?Sized)) -> Self {
+        let mut fingerprint = Self::new();
+        fingerprint.add("", input);
+        fingerprint
+    }
+
+    pub(crate) fn add(&mut self, name: &'static str, value: &(impl Serialize + ?Sized)) {
+        let Self { version_1: (out, entries), scratch, arguments: Ok(arguments) } = self else { return };
+        match entries.add(out, name, value).and_then(|()| Argument::new(name, value, scratch)) {
+            Ok(argument) => arguments.push(argument),
+            Err(failure) => self.arguments = Err(failure),
+        }
+    }
+
+    pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
+        let (arguments, (mut out, entries)) = (self.arguments?.into(), self.version_1);
+        entries.finish(&mut out);
+        Ok(InputDigest { whole: Sha256::digest(out.bytes()).into(), arguments })
+    }
+}
+
+impl InputDigest {
+    pub(crate) fn stored(&self) -> StoredDigest {
+        StoredDigest::Version2(Arc::clone(&self.arguments))
+    }
+
+    pub(crate) fn matches(&self, stored: &StoredDigest) -> bool {
+        let (now, then) = match stored {
+            StoredDigest::Version1(whole) => return *whole == self.whole,
+            StoredDigest::Version2(then) => (&*self.arguments, &**then),
+        };
+        // Names go first, so that swapped values never pass for reordered parameters.
+        now.iter().all(|argument| argument.namesake_in(then).is_none_or(|namesake| argument.matches(namesake)))
+            && renamed_or_empty(&without_namesake(now, then), &without_namesake(then, now))
+    }
+}
+
+fn without_namesake<'a>(arguments: &'a [Argument], others: &[Argument]) -> Vec<&'a Argument> {
+    arguments.iter().filter(|argument| argument.namesake_in(others).is_none()).collect()
+}
+
+/// Whether the shorter list occurs in order in the longer one, whose other arguments are empty.
+fn renamed_or_empty(a: &[&Argument], b: &[&Argument]) -> bool {
+    let (shorter, longer) = if a.len() <= b.len() { (a, b) } else { (b, a) };
+    let mut unmatched = shorter.iter().peekable();
+    longer.iter().all(|argument| {
+        unmatched.next_if(|next| next.matches(argument) || (next.is_empty && argument.is_empty)).is_some()
+            || argument.is_empty
+    }) && unmatched.peek().is_none()
+}
+
+impl Argument {
+    fn new(name: &'static str, value: &(impl Serialize + ?Sized), out: &mut Canonical) -> Result<Self, Unencodable> {
+        let digest = |out: &Canonical| {
+            let hash = Sha256::digest(out.bytes());
+            std::array::from_fn(|index| hash[index])
+        };
+        value.serialize(out.restart(Form::Sparse))?;
+        let (sparse, omitted, is_empty) = (digest(out), out.omitted(), out.is_empty_from(0));
+        let mut exact = sparse;
+        if out.differs_from_exact() {
+            value.serialize(out.restart(Form::Exact))?;
+            exact = digest(out);
+        }
+        Ok(Self { name: name.into(), exact, sparse, omitted, is_empty })
+    }
+
+    fn namesake_in<'a>(&self, others: &'a [Self]) -> Option<&'a Self> {
+        others.iter().find(|other| other.name == self.name)
+    }
+
+    /// With as many fields left out on both sides none was added, and `0` must not pass for `false`.
+    fn matches(&self, other: &Self) -> bool {
+        self.exact == other.exact || (self.sparse == other.sparse && self.omitted != other.omitted)
+    }
+}

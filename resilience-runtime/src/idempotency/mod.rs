@@ -1,0 +1,39 @@
+//! Idempotency: one effect for one key.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `protocol` | Claims, leases and records. Its `machine` decides every transition. |
+//! | `encoding` | Users' values as bytes, and fingerprints |
+//! | `workflow` | Steps, recovery, and resolving unknown records |
+//! | `transaction` | A claim that commits with the body's SQL |
+//! | `attempt` | Where all that stands in a call's pipeline |
+
+mod attempt;
+mod encoding;
+mod key;
+pub(crate) mod macro_support;
+mod options;
+mod plain;
+mod policy;
+mod protocol;
+mod registry;
+mod status;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod transaction;
+mod workflow;
+
+pub use self::encoding::{ByDebug, Comparable, Lossy};
+#[cfg(feature = "axum")]
+pub(crate) use self::encoding::{Codec, Payload, RecordedType, decode};
+pub use self::key::Key;
+pub use self::options::IdempotentOptions;
+pub use self::plain::{IdempotentCall, OnUnknown};
+pub use self::policy::Idempotent;
+#[cfg(feature = "axum")]
+pub(crate) use self::protocol::identity::MAX_KEY_BYTES;
+pub use self::status::IdempotentStatus;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use self::transaction::StepConnection;
+pub use self::workflow::operation::Operation;
+pub use self::workflow::recovery::Recovery;
+pub use self::workflow::unknown::UnknownRecord;

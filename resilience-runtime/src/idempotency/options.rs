@@ -1,0 +1,15 @@
+use std::time::Duration;
+
+use crate::settings::options;
+
+options! {
+    /// The options of `#[idempotent]` and [`Idempotent`](crate::Idempotent).
+    Idempotent: IdempotentOptions, IdempotentSettings, given o {
+        /// How long an outcome is replayed. Default: 24 h.
+        ttl: Duration = Duration::from_secs(24 * 3600), |v| v.as_millis() >= 1 => "at least 1 ms";
+        /// How long a claim outlives its owner's last sign of life. Default: 30 s.
+        lease: Duration = Duration::from_secs(30), |v| v.as_millis() >= 10 => "at least 10 ms";
+        /// How long a duplicate waits for the running call's outcome. Default: 5 s.
+        max_wait: Duration = Duration::from_secs(5);
+    }
+}

@@ -1,0 +1,185 @@
+use std::fmt;
+use std::pin::{Pin, pin};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::attempt::Keyed;
+use super::encoding::fingerprint::Fingerprint;
+use super::encoding::{Codec, Comparable, ErrorCodec, RecordErr};
+use super::key::Key;
+use super::policy::Idempotent;
+use super::protocol::machine::Mode;
+use super::protocol::request::Request;
+use super::workflow::operation::Operation;
+use super::workflow::step_errors::StepErrors;
+use crate::error::Error;
+use crate::error::{ErrorKind, Failure, On, Reason};
+use crate::pipeline::{Call, Pipeline, Policies};
+use crate::policy::Policy;
+use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
+
+const ASKED: Reason = &"an earlier attempt's outcome is unknown, and this call has asked about it once";
+
+type Asking<'a, T, E> = Pin<Box<dyn Future<Output = Result<Option<T>, E>> + Send + 'a>>;
+type Ask<'a, T, E> = Box<dyn FnOnce(Operation<E>) -> Asking<'a, T, E> + Send + 'a>;
+
+/// What to do when an earlier attempt may or may not have had its effect.
+pub struct OnUnknown<'a, T, E>(Mode, Option<Ask<'a, T, E>>);
+
+impl<'a, T, E> OnUnknown<'a, T, E> {
+    /// The body starts at most once. Later calls get `OutcomeUnknown`.
+    #[must_use]
+    pub fn refuse() -> Self {
+        Self(Mode::Refuse, None)
+    }
+
+    /// The body runs again, until `ttl` after the first claim. Its effects must dedupe on derived keys.
+    #[must_use]
+    pub fn rerun() -> Self {
+        Self(Mode::Rerun, None)
+    }
+
+    /// `ask` finds out what happened. `Some` is recorded, and `None` runs the body once a `lease` has
+    /// passed since the last attempt.
+    pub fn reconcile<F>(ask: impl FnOnce(Operation<E>) -> F + Send + 'a) -> Self
+    where
+        F: Future<Output = Result<Option<T>, E>> + Send + 'a,
+    {
+        Self(Mode::Reconcile, Some(Box::new(|operation| Box::pin(ask(operation)))))
+    }
+}
+
+impl<T, E> fmt::Debug for OnUnknown<'_, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One call of an [`Idempotent`], before it runs.
+#[must_use = "call `run`"]
+pub struct IdempotentCall<'a, E> {
+    policy: &'a Idempotent,
+    request: Result<Request, Error>,
+    errors: Box<dyn ErrorCodec<E> + Send + Sync + 'a>,
+    release_when: Box<dyn Fn(&E) -> bool + Send + Sync + 'a>,
+}
+
+impl Idempotent {
+    /// Prepares a call. `scope` is the authenticated caller, or `&()`. A later call with the same
+    /// scope and key must have equal `input`.
+    pub fn call<E>(
+        &self,
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
+        input: &(impl Serialize + ?Sized),
+    ) -> IdempotentCall<'_, E> {
+        let request = Request::new(self.reporter(), scope, key, Fingerprint::of(input));
+        IdempotentCall { policy: self, request, errors: Box::new(()), release_when: Box::new(|_| false) }
+    }
+}
+
+impl<'a, E: From<Error>> IdempotentCall<'a, E> {
+    /// Errors that prove that there was no effect, and so free the key.
+    pub fn release_when(mut self, accepts: impl Fn(&E) -> bool + Send + Sync + 'a) -> Self {
+        self.release_when = Box::new(accepts);
+        self
+    }
+
+    /// Errors that are outcomes, such as a declined card, and so are recorded and replayed.
+    pub fn record_err<D>(mut self, select: impl Fn(&E) -> Option<D> + Send + Sync + 'a) -> Self
+    where
+        D: Serialize + DeserializeOwned + Comparable + 'a,
+        E: From<D>,
+    {
+        self.errors = Box::new(RecordErr { select, codec: Codec::comparable() });
+        self
+    }
+
+    /// Runs `body` unless the key has an outcome already.
+    ///
+    /// The value is compared with its decoded copy before it is recorded, so it must be [`Comparable`].
+    ///
+    /// # Errors
+    /// The body's error, a recorded one, or the policy's refusal.
+    ///
+    /// # Cancellation
+    /// Dropping this drops the body. If that had begun, the outcome is unknown.
+    pub async fn run<T, F>(self, on_unknown: OnUnknown<'_, T, E>, body: impl FnOnce(Operation<E>) -> F) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Comparable,
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        let policies = Policies::of(self.policy, |policies| &mut policies.idempotent);
+        // With no retry there is one attempt.
+        let mut body = Some(body);
+        self.run_through(&policies, on_unknown, |operation| body.take().expect("one attempt")(operation)).await
+    }
+
+    async fn run_through<T, F>(
+        mut self,
+        policies: &Policies,
+        OnUnknown(mode, mut ask): OnUnknown<'_, T, E>,
+        mut body: impl FnMut(Operation<E>) -> F,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Comparable,
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        let keyed = Keyed::of(self.request.map(|request| (self.policy, request)), Codec::comparable(), mode);
+        let keyed = keyed.recording(self.errors.recorded());
+        let mut call = Call::new(policies, On::NOTHING, None);
+        let outcome = attempts!(
+            call,
+            |attempt| {
+                claimed!(attempt, keyed, (*self.errors), |owned|
+                    bind: { let (operation, mut step_errors) = StepErrors::of(owned.operation(E::from)); },
+                    reconcile: {
+                        let asking = pin!(async {
+                            let ask = ask.take().ok_or_else(|| self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, ASKED))?;
+                            ask(operation.clone()).await
+                        });
+                        let found = pin!(async { if mode == Mode::Reconcile { owned.reconcile(&mut attempt, asking).await } else { None } });
+                        step_errors.serve(&mut *self.errors, found).await
+                    },
+                    run: {
+                        let body = pin!(async { body(operation).await });
+                        Failure::flatten(step_errors.serve(&mut *self.errors, pin!(owned.run(&mut attempt, body))).await)
+                    },
+                    breaker(|_| true, |_| false), release_when(&self.release_when)
+                )
+            },
+            retry(On::RETRY, |_| true, |_| false, |_| None, |_| None)
+        );
+        outcome.map_err(Failure::into_error)
+    }
+}
+
+impl Pipeline {
+    /// As [`call`](Self::call), under the key that [`Idempotent::call`] prepared. A replay passes no limiter, and each
+    /// retry is one more caller with that key. [`OnUnknown::reconcile`] asks once in a call.
+    ///
+    /// # Errors
+    /// As [`IdempotentCall::run`], and a policy's refusal or timeout.
+    ///
+    /// # Cancellation
+    /// As [`IdempotentCall::run`].
+    pub async fn call_keyed<T, E: From<Error>, F>(
+        &self,
+        keyed: IdempotentCall<'_, E>,
+        on_unknown: OnUnknown<'_, T, E>,
+        body: impl FnMut(Operation<E>) -> F,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Comparable,
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        keyed.run_through(&self.0, on_unknown, body).await
+    }
+}
+
+impl<E> fmt::Debug for IdempotentCall<'_, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdempotentCall").field("name", &self.policy.reporter().name()).finish_non_exhaustive()
+    }
+}

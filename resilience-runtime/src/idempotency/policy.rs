@@ -1,0 +1,135 @@
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use super::encoding::RecordedType;
+use super::encoding::outcome_types::SeenTypes;
+use super::options::{IdempotentOptions, IdempotentSettings};
+use super::protocol::backlog::Backlog;
+use super::protocol::machine::LeaseSettings;
+use super::protocol::request::Request;
+use super::protocol::single_flight::Waiting;
+use super::status::IdempotentStatus;
+use crate::backend::key_store::{KeyStore, Store, StoreError};
+use crate::error::ConfigError;
+use crate::error::{Error, ErrorKind};
+use crate::policy::{Named, Policy, SettingsOf};
+use crate::telemetry::Reporter;
+
+/// Gives one key one effect: `#[idempotent]` as a plain type. Clones share their store.
+#[derive(Clone, Debug)]
+pub struct Idempotent(pub(crate) Arc<Shared>);
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) named: Named<IdempotentSettings>,
+    pub(super) store: OnceLock<Store>,
+    pub(crate) backlog: Backlog,
+    pub(super) waiting: Waiting,
+    /// Each body that has run for long holds a clone.
+    pub(super) long_bodies: Arc<()>,
+    pub(super) types: SeenTypes,
+}
+
+impl Idempotent {
+    /// A policy that belongs to no registry. `name` is part of every record's identity.
+    ///
+    /// # Errors
+    /// If an option is out of range.
+    pub fn new(
+        name: &'static str,
+        store: impl KeyStore,
+        configure: impl FnOnce(IdempotentOptions) -> IdempotentOptions,
+    ) -> Result<Self, ConfigError> {
+        Self::standalone(name, configure).inspect(|policy| policy.attach(&Store::new(store)))
+    }
+
+    /// Waits until nothing is being recorded in the background.
+    ///
+    /// While the store is down that can take as long as `ttl`, so put a timeout around it.
+    ///
+    /// # Cancellation
+    /// Dropping this stops the wait, and not the recording.
+    pub async fn flush(&self) {
+        self.0.backlog.emptied().await;
+    }
+
+    pub(crate) fn store(&self) -> Result<&Store, Error> {
+        let missing = &"no key store is configured: give the registry's builder a `key_store`";
+        self.0.store.get().ok_or_else(|| self.reporter().refuse(ErrorKind::Config, missing))
+    }
+
+    /// Notes the types that `request`'s outcome will have, here and in its record.
+    pub(crate) fn note_types(&self, request: &mut Request, value: RecordedType, error: Option<RecordedType>) {
+        request.types = Some(self.0.types.note(value, error));
+    }
+
+    pub(crate) fn check_backlog(&self) -> Result<(), Error> {
+        if self.0.backlog.is_full() {
+            return Err(self.reporter().refuse(ErrorKind::Store, &"too many attempts still wait to be recorded"));
+        }
+        Ok(())
+    }
+
+    /// Only a function that has long bodies is refused, so that it cannot shut the quick ones out.
+    pub(super) fn check_renewals(&self, store: &Store) -> Result<(), Error> {
+        if Arc::strong_count(&self.0.long_bodies) > 1 && !store.can_keep_another_lease() {
+            return Err(self
+                .reporter()
+                .refuse(ErrorKind::Store, &"the key store could not keep another lease renewed"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn status(&self) -> IdempotentStatus {
+        let (waiting, background) = (self.0.waiting.len(), self.0.backlog.len());
+        IdempotentStatus { waiting, background, unknown_records: None, partly_counted: false, store_failed: false }
+    }
+
+    pub(crate) fn lease_settings(&self) -> LeaseSettings {
+        let settings = &self.0.named.settings();
+        LeaseSettings { ttl: settings.ttl, lease: settings.lease }
+    }
+
+    pub(crate) fn store_failed(&self, cause: StoreError) -> Error {
+        let reason = if cause.is_full() {
+            &"the key store is full"
+        } else if cause.was_not_admitted() {
+            &"the key store is overloaded or failing"
+        } else {
+            &"the key store failed"
+        };
+        self.reporter().refuse(ErrorKind::Store, reason).with_source(cause)
+    }
+}
+
+impl Policy for Idempotent {
+    type Options = IdempotentOptions;
+
+    const SHARES_NAME: bool = false;
+
+    fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
+        Self(Arc::new(Shared {
+            named: Named::new(reporter, settings),
+            store: OnceLock::new(),
+            backlog: Backlog::default(),
+            waiting: Waiting::default(),
+            long_bodies: Arc::default(),
+            types: SeenTypes::default(),
+        }))
+    }
+
+    fn reporter(&self) -> &Reporter {
+        &self.0.named.reporter
+    }
+
+    fn apply(&self, settings: SettingsOf<Self>) {
+        self.0.named.set(settings);
+    }
+
+    /// The first store stays.
+    fn attach(&self, store: &dyn Any) {
+        if let Some(store) = store.downcast_ref::<Store>() {
+            self.0.store.get_or_init(|| store.clone());
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Getting the right to run a body, or the reason not to, and giving that right up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+use tracing::Instrument;
+
+use super::lease::Lease;
+use super::machine::{self, Decision, Doubt, Ending, Mode};
+use super::record::Open;
+use super::request::Request;
+use crate::backend::key_store::{Entry, Rank, Store, StoreError, Swap, Ticket, Version};
+use crate::context::remaining;
+use crate::error::{Error, ErrorKind, Reason};
+use crate::idempotency::encoding::Payload;
+use crate::idempotency::policy::Idempotent;
+use crate::idempotency::workflow::operation::Operation;
+use crate::policy::Policy;
+use crate::telemetry::Event;
+use crate::util::clock::Timestamp;
+use crate::util::timer::within;
+
+/// After losing this many races for one record, a call reports it as in progress.
+pub(crate) const MAX_RACES: usize = 64;
+
+pub(crate) const IN_PROGRESS: Reason = &"another call with this idempotency key is still running";
+pub(crate) const KEY_REUSED: Reason = &"this idempotency key was used with other input";
+
+pub(crate) enum Claimed {
+    Owned(Claim),
+    Recorded(Payload),
+}
+
+impl Request {
+    /// Sets `tried_before` on learning that an earlier call's body may have begun, even if this
+    /// future is then dropped.
+    pub(crate) async fn claim(
+        &self,
+        policy: &Idempotent,
+        mode: Mode,
+        tried_before: &mut bool,
+    ) -> Result<Claimed, Error> {
+        let (store, reporter) = (policy.store()?, policy.reporter());
+        policy.check_backlog()?;
+        let failed = |error| policy.store_failed(error);
+        let take_seat = || {
+            let until = Timestamp::now() + policy.0.named.settings().max_wait;
+            policy.0.waiting.seat(self.id, self.input_digest(), until)
+        };
+        // A claim that fails tells what is there, so a read first would only add a round trip.
+        let (mut found, mut seat) = (None, None);
+        if store.is_in_process() {
+            found = self.read(store).await.map_err(failed)?;
+        } else {
+            seat = take_seat();
+        }
+        // A burst of duplicates must not crowd the other keys out of the store.
+        if let Some(seat) = &mut seat {
+            *tried_before = seat.has_company();
+            let has_turn = seat.take_turn().await;
+            if let Some(outcome) = seat.recorded() {
+                return Ok(Claimed::Recorded(outcome));
+            } else if !has_turn && seat.is_known_to_run() {
+                return Err(reporter.refuse(ErrorKind::InProgress, IN_PROGRESS));
+            }
+        }
+        let mut races = 0;
+        while races < MAX_RACES {
+            let decision = machine::decide(found.as_ref(), self, mode, policy.lease_settings());
+            *tried_before |= !matches!(decision, Ok(Decision::Claim(None, _)));
+            found = match decision.map_err(|reason| reporter.refuse(ErrorKind::Store, reason))? {
+                Decision::Claim(earlier, doubt) => {
+                    policy.check_renewals(store)?;
+                    let admitted = store.admit(ticket).await.map_err(failed)?;
+                    let mut claim = self.tentative(policy, store, found.map(|entry| entry.version), earlier, doubt);
+                    let swap = claim.lease.claim(admitted).await;
+                    claim.ending.take_if(|_| match &swap {
+                        Ok(swap) => matches!(swap, Swap::Conflict(_)),
+                        Err(error) => !error.may_have_written(),
+                    });
+                    races += 1;
+                    match swap.map_err(failed)? {
+                        Swap::Written { .. } => return Ok(Claimed::Owned(claim)),
+                        Swap::Conflict(current) => current,
+                    }
+                }
+                Decision::Wait => {
+                    seat = seat.or_else(take_seat);
+                    let Some(seat) = &mut seat else { break };
+                    if !seat.next_look().await {
+                        break;
+                    }
+                    if let Some(outcome) = seat.recorded() {
+                        return Ok(Claimed::Recorded(outcome));
+                    }
+                    match self.read(store).await {
+                        Err(error) if error.was_not_admitted() => break,
+                        found => found.map_err(failed)?,
+                    }
+                }
+                Decision::Replay(outcome) => {
+                    seat.inspect(|seat| seat.share(&outcome));
+                    return Ok(Claimed::Recorded(outcome));
+                }
+                Decision::KeyReused => {
+                    // A duplicate that was here first got no further.
+                    *tried_before = false;
+                    return Err(reporter.refuse(ErrorKind::KeyReused, KEY_REUSED));
+                }
+                Decision::Unknown(reason) => return Err(reporter.refuse(ErrorKind::OutcomeUnknown, reason)),
+            };
+        }
+        Err(reporter.refuse(ErrorKind::InProgress, IN_PROGRESS))
+    }
+
+    async fn read(&self, store: &Store) -> Result<Option<Entry>, StoreError> {
+        store.admit(ticket).await?.get(self.id).await
+    }
+
+    /// Made before the claim is sent, so that one whose reply never comes is released too.
+    fn tentative(
+        &self,
+        policy: &Idempotent,
+        store: &Store,
+        over: Option<Version>,
+        earlier: Option<Open>,
+        doubt: Option<Doubt>,
+    ) -> Claim {
+        let terms = policy.lease_settings();
+        let open = machine::claim(earlier, self, Version::fresh(), terms);
+        let lease = Arc::new(Lease::new(policy, store, self, over, open, doubt, terms));
+        Claim { lease, ending: Some(Ending::Release), renewer: None }
+    }
+}
+
+/// A claim that is served late would leave its body no time.
+fn ticket() -> Ticket {
+    Ticket {
+        rank: Rank::Claim,
+        order: 0,
+        until: remaining().map_or(Timestamp::NEVER, |left| Timestamp::now() + left / 2),
+    }
+}
+
+/// The right to run a body. Dropping it records its ending in the background.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    lease: Arc<Lease>,
+    /// What to record if the attempt ended now. `None` once there is nothing left to record.
+    ending: Option<Ending>,
+    renewer: Option<AbortHandle>,
+}
+
+impl Claim {
+    /// If an earlier attempt's outcome is unknown: how much longer its request may still land.
+    pub(crate) fn doubt(&self) -> Option<Duration> {
+        self.lease.doubt.map(|doubt| doubt.may_land_for)
+    }
+
+    pub(crate) fn held_until(&self) -> Timestamp {
+        self.lease.held_until()
+    }
+
+    pub(crate) fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
+        Operation::new(&self.lease.policy, self.lease.id, Some(Arc::clone(&self.lease)), convert)
+    }
+
+    pub(crate) fn set_ending(&mut self, ending: Ending) {
+        self.ending = Some(ending);
+    }
+
+    /// A task of its own renews the lease, so that a call that is polled late does not lose it.
+    pub(crate) fn keep_renewed(&mut self) {
+        if self.renewer.is_none() {
+            self.renewer = Some(tokio::spawn(Arc::clone(&self.lease).keep_renewed().in_current_span()).abort_handle());
+        }
+    }
+
+    /// Records the ending, and leaves that to the background after `patience`.
+    pub(crate) async fn settle(mut self, patience: Duration) {
+        if let Some(recording) = self.recording() {
+            within(patience, self.lease.policy.0.backlog.job(recording)).await;
+        }
+    }
+
+    fn recording(&mut self) -> Option<impl Future<Output = ()> + Send + use<>> {
+        self.renewer.take().inspect(AbortHandle::abort);
+        let ending = self.ending.take()?;
+        match &ending {
+            Ending::Unknown => self.lease.policy.reporter().emit(Event::OutcomeUnknown),
+            Ending::Complete(outcome) => outcome.loss().into_iter().for_each(|loss| self.lease.report(loss)),
+            Ending::Release => {}
+        }
+        Some(Arc::clone(&self.lease).end(ending))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(recording) = self.recording() {
+            self.lease.policy.0.backlog.spawn(recording);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! An owner's writes to its record: the claim, renewals, checkpoints and the ending.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{sleep, sleep_until};
+
+use super::machine::{self, Doubt, Ending, LeaseSettings};
+use super::record::{Open, Record};
+use super::request::Request;
+use crate::backend::key_store::{
+    Admitted, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write,
+};
+use crate::idempotency::policy::Idempotent;
+use crate::policy::Policy;
+use crate::telemetry::Event;
+use crate::util::backoff::Backoff;
+use crate::util::canonical::Hash;
+use crate::util::clock::Timestamp;
+
+/// An owner renews its lease this many times in one lease.
+const RENEWALS: u32 = 3;
+
+/// A body that has run for this long is expected to need renewals.
+const LONG_BODY: Duration = Duration::from_secs(1);
+
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+
+/// Only an owner's own delayed writes make it try again, so this many means a broken store.
+const MAX_CONFLICTS: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct Lease {
+    pub(crate) policy: Idempotent,
+    pub(crate) id: RecordId,
+    input: Hash,
+    pub(crate) doubt: Option<Doubt>,
+    store: Store,
+    pub(crate) terms: LeaseSettings,
+    owner: Version,
+    /// The entry that the claim was written over.
+    claimed_over: Option<Version>,
+    pub(crate) state: Mutex<State>,
+    /// The version of our latest write. Holding it keeps our writes in order.
+    written: tokio::sync::Mutex<Version>,
+}
+
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) open: Open,
+    pub(crate) labels_used: HashSet<String>,
+    /// Steps that began and never returned, or whose commit got no answer. Each may have had its effect.
+    pub(crate) steps_in_doubt: usize,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    /// The claim may or may not have landed.
+    Unconfirmed,
+    /// Nobody can take over before this moment.
+    Held(Timestamp),
+    /// Another owner has the record.
+    Replaced,
+    Ended,
+}
+
+impl Lease {
+    pub(crate) fn new(
+        policy: &Idempotent,
+        store: &Store,
+        request: &Request,
+        claimed_over: Option<Version>,
+        open: Open,
+        doubt: Option<Doubt>,
+        terms: LeaseSettings,
+    ) -> Self {
+        let owner = Version(open.owner);
+        Self {
+            policy: policy.clone(),
+            id: request.id,
+            input: request.input_digest(),
+            doubt,
+            store: store.clone(),
+            terms,
+            owner,
+            claimed_over,
+            state: Mutex::new(State {
+                open,
+                labels_used: HashSet::new(),
+                steps_in_doubt: 0,
+                standing: Standing::Unconfirmed,
+            }),
+            written: tokio::sync::Mutex::new(owner),
+        }
+    }
+
+    pub(crate) async fn claim(&self, store: Admitted<'_>) -> Result<Swap, StoreError> {
+        let (record, sent) = (self.running(), Timestamp::now());
+        let value = record.encode();
+        let swap = store.swap(self.id, self.claimed_over, self.write_of(self.owner, &record, &value)).await?;
+        if let Swap::Written { at } = swap {
+            let mut state = self.state.lock();
+            state.open.first_claim.get_or_insert(at);
+            state.standing = Standing::Held(sent + self.terms.lease);
+        }
+        Ok(swap)
+    }
+
+    /// Until when, as far as this process can tell, nobody can take over.
+    pub(crate) fn held_until(&self) -> Timestamp {
+        if let Standing::Held(until) = self.state.lock().standing { until } else { Timestamp::MIN }
+    }
+
+    /// Extends the lease and saves the finished steps. False if the record is no longer ours.
+    pub(crate) async fn renew(&self) -> Result<bool, StoreError> {
+        self.renew_after(0).await
+    }
+
+    async fn renew_after(&self, failures: u32) -> Result<bool, StoreError> {
+        let mut written = self.written.lock().await;
+        let Standing::Held(until) = self.state.lock().standing else { return Ok(false) };
+        let ticket = owners_ticket(until, failures, Timestamp::now() + STORE_WAIT);
+        let sent = self.write(&mut written, Version::fresh(), &self.running(), ticket).await?;
+        if let standing @ Standing::Held(_) = &mut self.state.lock().standing {
+            *standing = sent.map_or(Standing::Replaced, |sent| Standing::Held(sent + self.terms.lease));
+        }
+        Ok(sent.is_some())
+    }
+
+    pub(crate) async fn keep_renewed(self: Arc<Self>) {
+        let interval = self.terms.lease / RENEWALS;
+        let due = || self.held_until() - self.terms.lease + interval;
+        sleep_until(due().min(Timestamp::now() + LONG_BODY).instant()).await;
+        let _counted = (self.store.renewing_every(interval), Arc::clone(&self.policy.0.long_bodies));
+        let (backoff, mut failures) = (Backoff { longest: BACKOFF.longest.min(interval / 2), ..BACKOFF }, 0);
+        loop {
+            sleep_until(due().instant()).await;
+            match self.renew_after(failures).await {
+                Ok(true) => failures = 0,
+                Ok(false) => return,
+                // It has waited already, and keeps its rank.
+                Err(error) if error.was_not_admitted() => {}
+                Err(_) => {
+                    if failures == 0 {
+                        self.report(&"a lease could not be renewed");
+                    }
+                    failures = failures.saturating_add(1);
+                    sleep(backoff.jittered(failures)).await;
+                }
+            }
+        }
+    }
+
+    /// Leaves the record as `ending` says, trying for as long as the record matters.
+    pub(crate) fn end(self: Arc<Self>, ending: Ending) -> impl Future<Output = ()> + Send + 'static {
+        // Before the first poll, so that no step can start from here on.
+        let (record, standing) = {
+            let mut state = self.state.lock();
+            let ending = match ending {
+                Ending::Release if state.steps_in_doubt > 0 => Ending::Unknown,
+                ending => ending,
+            };
+            // A takeover that did nothing has replaced nobody.
+            if let (Ending::Release, Some(doubt), true) = (&ending, self.doubt, state.labels_used.is_empty()) {
+                state.open.owner = doubt.owner;
+            }
+            (machine::end(&state.open, self.doubt, ending), std::mem::replace(&mut state.standing, Standing::Ended))
+        };
+        async move {
+            let unconfirmed = standing == Standing::Unconfirmed;
+            match self.write_patiently(&record, standing).await {
+                Ok(None) if !unconfirmed => self.report(&"another call took over, so this attempt was not recorded"),
+                Err(error) if !(unconfirmed && error.is_full()) => self.report(&"gave up recording an attempt"),
+                _ => {}
+            }
+            self.policy.0.waiting.announce(self.id, self.input);
+        }
+    }
+
+    async fn write_patiently(&self, record: &Record, standing: Standing) -> Result<Option<Timestamp>, StoreError> {
+        let mut written = self.written.lock().await;
+        let (version, give_up) = (Version::fresh(), Timestamp::now() + self.terms.ttl.max(self.terms.lease));
+        let mut failures = 0;
+        loop {
+            let ticket = match standing {
+                Standing::Unconfirmed => Ticket { rank: Rank::CleanUp, order: failures.into(), until: give_up },
+                Standing::Held(until) => owners_ticket(until, failures, give_up),
+                Standing::Replaced | Standing::Ended => owners_ticket(Timestamp::NEVER, failures, give_up),
+            };
+            match self.write(&mut written, version, record, ticket).await {
+                Err(error) if !error.is_full() && Timestamp::now() < give_up => {}
+                done => return done,
+            }
+            if failures == 0 && standing != Standing::Unconfirmed {
+                self.report(&"the key store failed after the claim; recording goes on in the background");
+            }
+            failures += 1;
+            sleep(BACKOFF.jittered(failures)).await;
+        }
+    }
+
+    /// When the write was sent, or `None` if the record has another owner.
+    async fn write(
+        &self,
+        written: &mut Version,
+        version: Version,
+        record: &Record,
+        ticket: Ticket,
+    ) -> Result<Option<Timestamp>, StoreError> {
+        let value = record.encode();
+        let mut expected = Some(*written);
+        for _ in 0..MAX_CONFLICTS {
+            let store = self.store.admit(|| ticket).await?;
+            let sent = Timestamp::now();
+            let Swap::Conflict(current) = store.swap(self.id, expected, self.write_of(version, record, &value)).await?
+            else {
+                *written = version;
+                return Ok(Some(sent));
+            };
+            expected = current.as_ref().map(|entry| entry.version);
+            // A claim that has not landed yet must find another version when it does.
+            let is_clean_up = ticket.rank == Rank::CleanUp;
+            let fences_claim = is_clean_up && machine::claim_could_land(self.claimed_over, current.as_ref());
+            if !fences_claim && !machine::still_owns(self.owner, current.as_ref(), record) {
+                return Ok(None);
+            }
+        }
+        Err(StoreError::new("the store keeps refusing the version that it reports"))
+    }
+
+    fn write_of<'a>(&self, version: Version, record: &Record, value: &'a [u8]) -> Write<'a> {
+        Write { version, value, keep: machine::keep(record, self.terms), listed: record.is_listed() }
+    }
+
+    fn running(&self) -> Record {
+        Record::Open(self.state.lock().open.clone())
+    }
+
+    pub(crate) fn report(&self, reason: crate::error::Reason) {
+        self.policy.reporter().emit(Event::RecordTrouble { reason });
+    }
+}
+
+/// The lease that ends first goes first. Among retries a fresh one does, so that one bad key holds up no other.
+fn owners_ticket(lease_end: Timestamp, failures: u32, until: Timestamp) -> Ticket {
+    match failures {
+        0 => Ticket { rank: Rank::Owner, order: lease_end.0, until },
+        _ => Ticket { rank: Rank::OwnerRetry, order: failures.into(), until },
+    }
+}

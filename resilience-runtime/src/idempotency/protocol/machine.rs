@@ -1,0 +1,174 @@
+//! Every transition of a record, as pure functions of the record and the store's time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::record::{Open, Record, Status};
+use super::request::Request;
+use crate::backend::key_store::{Entry, Version};
+use crate::error::Reason;
+use crate::idempotency::encoding::Payload;
+use crate::idempotency::encoding::fingerprint::StoredDigest;
+
+pub(crate) const KEEP_UNFINISHED: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Outlasts a claim that is still on its way to the store.
+const KEEP_VACANT: Duration = Duration::from_secs(2 * 60);
+
+/// `on_unknown`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Never start the body again.
+    Refuse,
+    /// Start it again, while providers still know its derived keys.
+    Rerun,
+    /// Ask what happened first.
+    Reconcile,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LeaseSettings {
+    pub(crate) ttl: Duration,
+    pub(crate) lease: Duration,
+}
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
+pub(crate) enum Decision {
+    /// Write a claim, over the unfinished operation if there is one.
+    Claim(Option<Open>, Option<Doubt>),
+    Replay(Payload),
+    Wait,
+    KeyReused,
+    Unknown(Reason),
+}
+
+/// An earlier attempt may have had its effect.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Doubt {
+    last_attempt: Duration,
+    /// Who made that attempt, and may yet come back with its outcome.
+    pub(crate) owner: [u8; 16],
+    /// How much longer that attempt's request may still land.
+    pub(crate) may_land_for: Duration,
+}
+
+/// How an attempt left its claim.
+#[derive(Debug)]
+pub(crate) enum Ending {
+    /// It had no effect beyond its finished steps.
+    Release,
+    Unknown,
+    Complete(Payload),
+}
+
+/// When an unknown operation was last tried. `None` if it is running or not in doubt.
+pub(crate) fn unknown_since(open: &Open, entry: &Entry) -> Option<Duration> {
+    match open.status {
+        Status::Unknown { last_attempt } => last_attempt,
+        // An owner whose renewals fail can act until its lease ends.
+        Status::Running { lease } => Some(entry.written_at.saturating_add(lease)).filter(|end| *end <= entry.read_at),
+        Status::Released => None,
+    }
+}
+
+/// What a call does about the entry that it found.
+pub(crate) fn decide(
+    entry: Option<&Entry>,
+    request: &Request,
+    mode: Mode,
+    terms: LeaseSettings,
+) -> Result<Decision, Reason> {
+    let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
+    let open = match Record::decode(entry)? {
+        Record::Vacant => return Ok(Decision::Claim(None, None)),
+        Record::Complete { fingerprint: ref first, .. } | Record::Open(Open { fingerprint: ref first, .. })
+            if !request.has_input(first) =>
+        {
+            return Ok(Decision::KeyReused);
+        }
+        Record::Complete { outcome, .. } => return Ok(Decision::Replay(outcome)),
+        Record::Open(open) => open,
+    };
+    let Some(last_attempt) = unknown_since(&open, entry) else {
+        return Ok(if open.status == Status::Released { Decision::Claim(Some(open), None) } else { Decision::Wait });
+    };
+    let age = entry.read_at.saturating_sub(open.first_claim.unwrap_or_default());
+    Ok(match mode {
+        Mode::Refuse => {
+            Decision::Unknown(&"an earlier attempt's outcome is unknown, until someone resolves its record")
+        }
+        Mode::Rerun if age >= terms.ttl => {
+            Decision::Unknown(&"an earlier attempt's outcome is unknown, and it is too old to run again safely")
+        }
+        Mode::Rerun | Mode::Reconcile => {
+            let may_land_for = last_attempt.saturating_add(terms.lease).saturating_sub(entry.read_at);
+            let doubt = Doubt { last_attempt, owner: open.owner, may_land_for };
+            Decision::Claim(Some(open), Some(doubt))
+        }
+    })
+}
+
+/// The record of a claim by `owner`.
+pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, terms: LeaseSettings) -> Open {
+    let (owner, status) = (owner.0, Status::Running { lease: terms.lease });
+    let (fingerprint, types) = (request.stored_digest(), request.types.clone());
+    match earlier {
+        // The first call's input stands, because matching is not transitive.
+        Some(open @ Open { fingerprint: StoredDigest::Version2(_), .. }) => Open { owner, status, types, ..open },
+        Some(open) => Open { fingerprint, owner, status, types, ..open },
+        None => Open {
+            fingerprint,
+            identity: request.identity.clone(),
+            owner,
+            generation: owner,
+            first_claim: None,
+            status,
+            steps: BTreeMap::new(),
+            input: request.input.clone(),
+            recoveries: 0,
+            types,
+        },
+    }
+}
+
+/// The record that an attempt leaves behind.
+pub(crate) fn end(open: &Open, doubt: Option<Doubt>, ending: Ending) -> Record {
+    let status = match (ending, doubt) {
+        (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint.clone(), outcome },
+        (Ending::Unknown, _) => Status::Unknown { last_attempt: None },
+        (Ending::Release, Some(doubt)) => Status::Unknown { last_attempt: Some(doubt.last_attempt) },
+        // Only the claim that made the record: an older generation may have a step that committed unheard.
+        (Ending::Release, None) if open.steps.is_empty() && open.generation == open.owner => return Record::Vacant,
+        (Ending::Release, None) => Status::Released,
+    };
+    Record::Open(Open { status, ..open.clone() })
+}
+
+/// How long the store must keep `record`.
+pub(crate) fn keep(record: &Record, terms: LeaseSettings) -> Duration {
+    match record {
+        Record::Vacant => KEEP_VACANT,
+        Record::Complete { .. } => terms.ttl,
+        Record::Open(open) => {
+            let running = if let Status::Running { lease } = open.status { lease } else { Duration::ZERO };
+            running + KEEP_UNFINISHED.max(terms.ttl)
+        }
+    }
+}
+
+/// Whether `owner` may write `record` over `current`, which is not the entry that it expected.
+pub(crate) fn still_owns(owner: Version, current: Option<&Entry>, record: &Record) -> bool {
+    match current.map(Record::decode) {
+        Some(Ok(Record::Open(open))) => open.owner == owner.0,
+        Some(_) => false,
+        // The store lost the claim. Recording what may have run still keeps it from running again.
+        None => matches!(record, Record::Complete { .. } | Record::Open(Open { status: Status::Unknown { .. }, .. })),
+    }
+}
+
+/// Whether a delayed claim that expects `expected` would succeed on `current`, now or once that expires.
+pub(crate) fn claim_could_land(expected: Option<Version>, current: Option<&Entry>) -> bool {
+    current.map(|entry| entry.version) == expected
+        || (expected.is_none() && current.is_some_and(|entry| Record::decode(entry) == Ok(Record::Vacant)))
+}

@@ -1,0 +1,10 @@
+//! Claims, leases and records: compare-and-swap on one entry for each key.
+
+pub(super) mod backlog;
+pub(super) mod claim;
+pub(super) mod identity;
+pub(super) mod lease;
+pub(super) mod machine;
+pub(super) mod record;
+pub(super) mod request;
+pub(super) mod single_flight;

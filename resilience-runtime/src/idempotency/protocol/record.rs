@@ -1,0 +1,92 @@
+//! The stored form of a record: a format byte, then MessagePack with fields in order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::identity::Identity;
+use crate::backend::key_store::Entry;
+use crate::error::Reason;
+use crate::idempotency::encoding::Payload;
+use crate::idempotency::encoding::fingerprint::StoredDigest;
+use crate::idempotency::encoding::outcome_types::OutcomeTypes;
+
+/// Format 2 adds version 2 of the fingerprint, errors among the steps, and `Open::types`. So whatever is in
+/// format 1 reads as format 2.
+const FORMAT: u8 = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Record {
+    /// Reads as absent. It is there so that a delayed claim, which expects no entry, fails.
+    Vacant,
+    Complete {
+        fingerprint: StoredDigest,
+        outcome: Payload,
+    },
+    Open(Open),
+}
+
+/// An operation that has no outcome yet. Times are on the store's clock. The writer cannot know
+/// the time of its own write, so `None` stands for that.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Open {
+    pub(crate) fingerprint: StoredDigest,
+    pub(crate) identity: Arc<Identity>,
+    /// The version of the latest claim.
+    #[serde(with = "serde_bytes")]
+    pub(crate) owner: [u8; 16],
+    /// The version of the first claim. A key that is purged and used again gets another.
+    #[serde(with = "serde_bytes")]
+    pub(crate) generation: [u8; 16],
+    pub(crate) first_claim: Option<Duration>,
+    pub(crate) status: Status,
+    pub(crate) steps: BTreeMap<String, Payload>,
+    /// `keep_input`, for the recovery worker.
+    pub(crate) input: Option<Payload>,
+    /// How often that worker has taken the operation up.
+    pub(crate) recoveries: u32,
+    #[serde(default)]
+    pub(crate) types: Option<OutcomeTypes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Status {
+    /// The lease runs from the entry's latest write.
+    Running {
+        lease: Duration,
+    },
+    Unknown {
+        last_attempt: Option<Duration>,
+    },
+    /// Nothing is in doubt, and finished steps wait for the next call.
+    Released,
+}
+
+impl Record {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(256);
+        bytes.push(FORMAT);
+        rmp_serde::encode::write(&mut bytes, self).expect("a record has only plain fields, and a Vec takes any write");
+        bytes
+    }
+
+    pub(crate) fn decode(entry: &Entry) -> Result<Self, Reason> {
+        let mut record = match entry.value.split_first() {
+            Some((1..=FORMAT, body)) => rmp_serde::from_slice(body).map_err(|_| &"the stored record is damaged")?,
+            _ => return Err(&"the stored record is damaged, or is in a format from a later release"),
+        };
+        if let Self::Open(open) = &mut record {
+            open.first_claim.get_or_insert(entry.written_at);
+            if let Status::Unknown { last_attempt } = &mut open.status {
+                last_attempt.get_or_insert(entry.written_at);
+            }
+        }
+        Ok(record)
+    }
+
+    pub(crate) fn is_listed(&self) -> bool {
+        matches!(self, Self::Open(_))
+    }
+}

@@ -1,0 +1,129 @@
+//! The idempotent part of a call with `transaction`, which stands inside the breaker and the bulkhead.
+
+use std::ops::DerefMut;
+
+use super::{Begun, Source, Transaction};
+use crate::backend::sql::Dialect;
+use crate::error::Error;
+use crate::error::{Failure, Outcome};
+use crate::idempotency::attempt::Keyed;
+use crate::idempotency::encoding::{Codec, ErrorCodec, Payload};
+use crate::idempotency::workflow::operation::Operation;
+use crate::pipeline::{Attempt, Finality, Policies, Stage};
+
+/// One attempt's transaction. Dropping it rolls everything back.
+pub struct Transacted<'a, T, H, DB: Dialect> {
+    transaction: Transaction<'a, H, DB>,
+    values: Codec<T>,
+}
+
+/// What to commit as the outcome, if anything.
+pub struct Recorded(Option<Payload>);
+
+impl<'a, T> Keyed<'a, T> {
+    /// Admits the attempt, begins its transaction and claims the record in it.
+    ///
+    /// # Errors
+    /// What ends the attempt without the body: hand it to [`answer`](Self::answer).
+    ///
+    /// # Cancellation
+    /// Nothing stays of the claim, and the caller's earlier writes stay as they are.
+    pub async fn begin<H, DB: Dialect>(
+        &self,
+        attempt: &mut Attempt<&Policies>,
+        source: Source<'_, H, DB>,
+        records_errors: bool,
+    ) -> Result<Transacted<'a, T, H, DB>, Result<Payload, Error>> {
+        attempt.cooperate().await;
+        let (policy, request) = self.request.as_ref().map_err(|error| Err(error.clone()))?;
+        let claim = async {
+            let mut begun = Transaction::begin(policy, request, source, policy.lease_settings()).await?;
+            if let (Begun::Claimed(transaction), true) = (&mut begun, records_errors) {
+                transaction.mark_body_start().await?;
+            }
+            Ok(begun)
+        };
+        let begun = match attempt.admit_early().await {
+            Ok(()) => attempt.bound(Box::pin(claim).as_mut()).await.flatten(),
+            Err(error) => Err(error),
+        };
+        let found = match begun {
+            Ok(Begun::Claimed(transaction)) => return Ok(Transacted { transaction, values: self.values }),
+            Ok(Begun::Recorded(outcome)) => Ok(outcome),
+            Err(error) => Err(attempt.stamp(error)),
+        };
+        attempt.report.may_have_run |= found.as_ref().map_or_else(Error::may_have_run, |_| true);
+        attempt.end(false);
+        Err(found)
+    }
+}
+
+impl<T, H: DerefMut, DB: Dialect> Transacted<'_, T, H, DB> {
+    /// The body's `tx`, or its connection argument.
+    pub fn connection(&mut self) -> &mut H::Target {
+        &mut self.transaction.session.handle
+    }
+}
+
+impl<T, H, DB: Dialect> Transacted<'_, T, H, DB> {
+    /// The body's `op`.
+    pub fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
+        self.transaction.operation(convert)
+    }
+
+    /// Encodes the body's outcome.
+    pub fn encode<E>(&self, outcome: &Outcome<T, E>, errors: &impl ErrorCodec<E>) -> Recorded {
+        Recorded(match outcome {
+            Ok(value) => Some(self.values.encode(value)),
+            Err(Failure::Body(error)) => errors.encode(error),
+            Err(Failure::Policy(_)) => None,
+        })
+    }
+
+    /// Commits or rolls back. `outcome` stands only if that went as it should.
+    ///
+    /// # Errors
+    /// Those of `outcome`, or why it could not be committed.
+    ///
+    /// # Cancellation
+    /// The claim, the writes and the outcome are all committed, or none of them is.
+    pub async fn finish<E>(
+        self,
+        attempt: &mut Attempt<&Policies>,
+        recorded: Recorded,
+        outcome: Outcome<T, E>,
+    ) -> Outcome<T, E> {
+        let mut transaction = self.transaction;
+        let Some(recorded) = recorded.0 else {
+            if matches!(outcome, Err(Failure::Policy(_))) {
+                transaction.session.body_was_dropped();
+            }
+            let _ = attempt.bound(Box::pin(transaction.roll_back()).as_mut()).await;
+            return outcome;
+        };
+        // To the breaker the commit is part of the body, so a drop now is a cancellation.
+        attempt.stage = Stage::Suspended;
+        let (undo_body, mut commit_sent) = (outcome.is_err(), false);
+        let commit = async {
+            transaction.record(&recorded, undo_body).await?;
+            commit_sent = true;
+            transaction.commit(&recorded).await
+        };
+        let committed = attempt.bound(Box::pin(commit).as_mut()).await;
+        if committed.is_ok() {
+            attempt.stage = Stage::Returned;
+        }
+        match committed {
+            Ok(Ok(())) => {
+                attempt.report.finality = Finality::Final;
+                outcome
+            }
+            Ok(Err(error)) => {
+                let _ = attempt.bound(Box::pin(transaction.roll_back()).as_mut()).await;
+                Err(attempt.stamp(error).into())
+            }
+            Err(timeout) if commit_sent => Err(transaction.commit_unanswered().with_source(timeout).into()),
+            Err(timeout) => Err(timeout.into()),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Finishes operations whose client never came back.
+
+use std::fmt;
+use std::pin::Pin;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::Instrument;
+
+use super::unfinished::Unfinished;
+use crate::error::Error;
+use crate::idempotency::encoding::decode_input;
+use crate::idempotency::policy::Idempotent;
+use crate::policy::Policy;
+use crate::registry::Registry;
+use crate::telemetry::Event;
+use crate::util::backoff::Backoff;
+use crate::util::clock::scale;
+
+/// The operations that one worker finishes at once.
+const AT_ONCE: usize = 16;
+
+const LONGEST_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+type Finishing = Pin<Box<dyn Future<Output = ()> + Send>>;
+type Finish = Box<dyn Fn(&[u8]) -> Option<Finishing> + Send + Sync>;
+
+/// A worker that calls an idempotent function again, with the input that `keep_input` stored, for
+/// operations that were left unknown or part done.
+///
+/// It leaves live leases alone, and any number of processes can run one.
+#[must_use = "call `run` or `run_once`"]
+pub struct Recovery {
+    policy: Idempotent,
+    finish: Finish,
+    after: Duration,
+    max_attempts: u32,
+}
+
+impl Recovery {
+    /// `finish` gets the kept input, as an owned type that serializes alike, and must call the function
+    /// with it. Each call runs as a task of its own, in the registry that the worker runs in.
+    pub fn new<I, F>(policy: Idempotent, finish: impl Fn(I) -> F + Send + Sync + 'static) -> Self
+    where
+        I: DeserializeOwned,
+        F: Future + Send + 'static,
+    {
+        let finish: Finish = Box::new(move |input| {
+            let call = finish(decode_input(input).ok()?);
+            Some(Box::pin(async move { drop(call.await) }))
+        });
+        Self { policy, finish, after: Duration::from_secs(60), max_attempts: 5 }
+    }
+
+    /// How long an operation is left to its client. It doubles with each recovery. Default: 1 minute.
+    pub fn after(mut self, idle: Duration) -> Self {
+        self.after = idle;
+        self
+    }
+
+    /// How often to try one operation, over all workers, before leaving it to a person. Default: 5.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.max_attempts = attempts;
+        self
+    }
+
+    /// Looks for abandoned operations for ever, about twice in every [`after`](Self::after).
+    ///
+    /// # Cancellation
+    /// Dropping this drops the calls that it is making, which leaves them unknown.
+    pub async fn run(self) {
+        let (mut calls, mut failures) = (JoinSet::new(), 0_u32);
+        let between_rounds = (self.after / 2).max(Duration::from_millis(100));
+        let backoff = Backoff { first: between_rounds, longest: between_rounds.max(LONGEST_AFTER_FAILURE) };
+        loop {
+            // A failure of the store has been reported. No round waits for a call, which may hang.
+            failures = self.start_all(&mut calls).await.map_or(failures.saturating_add(1), |_| 0);
+            sleep(scale(backoff.after(failures), 0.5 + fastrand::f64())).await;
+        }
+    }
+
+    /// Tries each operation that is abandoned now, and tells how many it tried.
+    ///
+    /// # Errors
+    /// `Store` if the store fails, and `Config` if there is none.
+    ///
+    /// # Cancellation
+    /// As [`run`](Self::run).
+    pub async fn run_once(&self) -> Result<usize, Error> {
+        let mut calls = JoinSet::new();
+        let started = self.start_all(&mut calls).await;
+        while calls.join_next().await.is_some() {}
+        started
+    }
+
+    async fn start_all(&self, calls: &mut JoinSet<()>) -> Result<usize, Error> {
+        let (mut started, mut after) = (0, None);
+        loop {
+            let (page, next) = Unfinished::page(&self.policy, after).await?;
+            for operation in page {
+                if calls.len() >= AT_ONCE {
+                    calls.join_next().await;
+                }
+                if let Some(call) = self.take_up(operation).await? {
+                    calls.spawn(Registry::current().scope(call).in_current_span());
+                    started += 1;
+                }
+            }
+            if next.is_none() {
+                return Ok(started);
+            }
+            after = next;
+        }
+    }
+
+    async fn take_up(&self, operation: Unfinished) -> Result<Option<Finishing>, Error> {
+        let Some((attempt, input)) = operation.take_up(self.after, self.max_attempts).await? else { return Ok(None) };
+        let call = (self.finish)(input);
+        self.policy.reporter().emit(match call {
+            Some(_) => Event::Recovering { attempt },
+            None => Event::RecordTrouble { reason: "kept input does not decode as the type that the recovery takes" },
+        });
+        Ok(call.map(|call| Box::pin(operation.bind(call)) as Finishing))
+    }
+}
+
+impl fmt::Debug for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recovery")
+            .field("name", &self.policy.reporter().name())
+            .field("after", &self.after)
+            .field("max_attempts", &self.max_attempts)
+            .finish_non_exhaustive()
+    }
+}

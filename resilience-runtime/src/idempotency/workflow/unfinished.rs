@@ -1,0 +1,83 @@
+//! Reads the operations that have no outcome, and changes them without a claim.
+
+use std::time::Duration;
+
+use super::recovering;
+use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
+use crate::error::{Error, ErrorKind};
+use crate::idempotency::encoding::Payload;
+use crate::idempotency::policy::Idempotent;
+use crate::idempotency::protocol::machine;
+use crate::idempotency::protocol::record::{Open, Record, Status};
+use crate::policy::Policy;
+
+const PAGE: usize = 100;
+
+/// An operation without an outcome, as it was when it was read.
+pub(crate) struct Unfinished {
+    pub(crate) policy: Idempotent,
+    pub(crate) id: RecordId,
+    pub(crate) open: Open,
+    /// Without its value.
+    pub(crate) entry: Entry,
+}
+
+impl Unfinished {
+    /// An unreadable entry is an error, and not a miss.
+    pub(crate) fn read(policy: &Idempotent, id: RecordId, mut entry: Entry) -> Result<Option<Self>, Error> {
+        let record = Record::decode(&entry).map_err(|reason| policy.reporter().refuse(ErrorKind::Store, reason))?;
+        entry.value = Vec::new();
+        Ok(match record {
+            Record::Open(open) if open.identity.name == policy.reporter().name() => {
+                Some(Self { policy: policy.clone(), id, open, entry })
+            }
+            _ => None,
+        })
+    }
+
+    /// The policy's operations in the next page of the store's list, and where the page after starts.
+    pub(crate) async fn page(
+        policy: &Idempotent,
+        after: Option<RecordId>,
+    ) -> Result<(Vec<Self>, Option<RecordId>), Error> {
+        let entries = policy.store()?.list(after, PAGE).await.map_err(|error| policy.store_failed(error))?;
+        let next = entries.get(PAGE - 1).map(|(id, _)| *id);
+        // One damaged entry, which is reported and may be another function's, must not hide the rest.
+        let readable = entries.into_iter().filter_map(|(id, entry)| Self::read(policy, id, entry).ok().flatten());
+        Ok((readable.collect(), next))
+    }
+
+    /// False if the record has changed since it was read.
+    pub(crate) async fn replace(&self, record: &Record) -> Result<bool, Error> {
+        let (value, keep) = (record.encode(), machine::keep(record, self.policy.lease_settings()));
+        let write = Write { version: Version::fresh(), value: &value, keep, listed: record.is_listed() };
+        let swap = self.policy.store()?.swap(self.id, Some(self.entry.version), write).await;
+        Ok(matches!(swap.map_err(|error| self.policy.store_failed(error))?, Swap::Written { .. }))
+    }
+
+    /// In `call`, the function takes this operation and no other.
+    pub(crate) fn bind<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        recovering::only_for(self.policy.reporter().name(), self.id, call)
+    }
+
+    /// The recovery's number and the kept input, if the operation is abandoned and ours to finish.
+    ///
+    /// Counts the attempt in the record first, so that one worker makes it, and a crash cannot undo the cap.
+    pub(crate) async fn take_up(&self, after: Duration, max_attempts: u32) -> Result<Option<(u32, &[u8])>, Error> {
+        let Self { open, entry, .. } = self;
+        let status = match machine::unknown_since(open, entry) {
+            Some(last_attempt) => Status::Unknown { last_attempt: Some(last_attempt) },
+            None if open.status == Status::Released => Status::Released,
+            None => return Ok(None),
+        };
+        let patience = after.saturating_mul(2u32.saturating_pow(open.recoveries));
+        let is_due = open.recoveries < max_attempts && entry.read_at.saturating_sub(entry.written_at) >= patience;
+        let (true, Some(Payload::Value(input))) = (is_due, &open.input) else { return Ok(None) };
+
+        let attempt = open.recoveries + 1;
+        if !self.replace(&Record::Open(Open { status, recoveries: attempt, ..open.clone() })).await? {
+            return Ok(None);
+        }
+        Ok(Some((attempt, input)))
+    }
+}

@@ -1,0 +1,123 @@
+//! The `Idempotency-Key` header.
+
+use std::fmt;
+
+use axum::extract::{FromRequestParts, OptionalFromRequestParts};
+use axum::response::{IntoResponse, Response};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue};
+use serde::Serialize;
+
+use super::problem::problem;
+use crate::error::ErrorKind;
+use crate::idempotency::Key;
+use crate::idempotency::MAX_KEY_BYTES;
+
+/// Extracts the `Idempotency-Key` header, for `key = ..`. `"abc"` and `abc` are the same key.
+///
+/// `Option<IdempotencyKey>` is `None` only if there is no such header: a bad one is still rejected.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(transparent)]
+pub struct IdempotencyKey(pub String);
+
+#[diagnostic::do_not_recommend]
+impl Key for IdempotencyKey {
+    fn add_parts(&self, parts: &mut Vec<String>) {
+        self.0.add_parts(parts);
+    }
+}
+
+/// Why a request has no usable `Idempotency-Key`. As a response, it is a 400 problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyRejection {
+    /// There is no such header.
+    Missing,
+    /// The key is empty.
+    Empty,
+    /// There are several headers, or a list in one.
+    Repeated,
+    /// The key is over 255 bytes.
+    TooLong,
+    /// The value is not printable ASCII.
+    NotText,
+    /// The value starts with a quote, and is not a well-formed string.
+    BadQuoting,
+}
+
+impl IdempotencyKey {
+    fn find(headers: &HeaderMap) -> Result<Option<Self>, KeyRejection> {
+        let mut values = headers.get_all("idempotency-key").iter();
+        match (values.next(), values.next()) {
+            (value, None) => value.map(Self::parse).transpose(),
+            _ => Err(KeyRejection::Repeated),
+        }
+    }
+
+    fn parse(value: &HeaderValue) -> Result<Self, KeyRejection> {
+        let text = value.to_str().ok().map(str::trim).filter(|text| !text.contains('\t'));
+        let text = text.ok_or(KeyRejection::NotText)?;
+        let key = if text.starts_with('"') {
+            unquote(text).ok_or(KeyRejection::BadQuoting)?
+        } else if text.contains(',') {
+            // A proxy may join repeated headers this way.
+            return Err(KeyRejection::Repeated);
+        } else {
+            text.to_owned()
+        };
+        match key.len() {
+            0 => Err(KeyRejection::Empty),
+            1..=MAX_KEY_BYTES => Ok(Self(key)),
+            _ => Err(KeyRejection::TooLong),
+        }
+    }
+}
+
+/// Reads a structured field's string.
+fn unquote(text: &str) -> Option<String> {
+    let item: sfv::Item = sfv::Parser::new(text).parse().ok()?;
+    Some(item.bare_item.as_string()?.as_str().to_owned())
+}
+
+impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
+    type Rejection = KeyRejection;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, KeyRejection> {
+        Self::find(&parts.headers)?.ok_or(KeyRejection::Missing)
+    }
+}
+
+impl<S: Sync> OptionalFromRequestParts<S> for IdempotencyKey {
+    type Rejection = KeyRejection;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, KeyRejection> {
+        Self::find(&parts.headers)
+    }
+}
+
+impl KeyRejection {
+    fn detail(self) -> &'static str {
+        match self {
+            Self::Missing => "This request needs an Idempotency-Key header.",
+            Self::Empty => "The Idempotency-Key header is empty.",
+            Self::Repeated => "Send one Idempotency-Key, and quote it if it holds a comma.",
+            Self::TooLong => "The Idempotency-Key is longer than 255 bytes.",
+            Self::NotText => "The Idempotency-Key must be printable ASCII.",
+            Self::BadQuoting => "The Idempotency-Key starts with a quote, and is not one well-formed quoted string.",
+        }
+    }
+}
+
+impl fmt::Display for KeyRejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.detail())
+    }
+}
+
+impl std::error::Error for KeyRejection {}
+
+impl IntoResponse for KeyRejection {
+    fn into_response(self) -> Response {
+        problem(ErrorKind::InvalidKey, Some(self.detail()), false)
+    }
+}

@@ -1,0 +1,74 @@
+//! Errors as RFC 9457 problems. Every text here is fixed, so nothing of the service's inside gets out.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, StatusCode};
+use serde::Serialize;
+
+use crate::error::Failure;
+use crate::error::{Error, ErrorKind};
+
+#[derive(Serialize)]
+struct Problem {
+    r#type: String,
+    title: &'static str,
+    status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<&'static str>,
+    /// Never sent as `false`: an error speaks for one call, and the handler may have done more before it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    may_have_run: bool,
+}
+
+fn status_and_title(kind: ErrorKind) -> (StatusCode, &'static str) {
+    match kind {
+        ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "The request took too long"),
+        ErrorKind::CircuitOpen => (StatusCode::SERVICE_UNAVAILABLE, "A dependency is unavailable"),
+        ErrorKind::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "The service is overloaded"),
+        ErrorKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "Too many requests"),
+        ErrorKind::KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "The idempotency key belongs to another request"),
+        ErrorKind::InProgress => (StatusCode::CONFLICT, "A request with this idempotency key is in progress"),
+        ErrorKind::OutcomeUnknown => (StatusCode::INTERNAL_SERVER_ERROR, "The outcome is unknown"),
+        ErrorKind::InvalidKey => (StatusCode::BAD_REQUEST, "The idempotency key is missing or invalid"),
+        ErrorKind::Store => (StatusCode::SERVICE_UNAVAILABLE, "The service is unavailable"),
+        ErrorKind::Config => (StatusCode::INTERNAL_SERVER_ERROR, "Internal error"),
+    }
+}
+
+pub(super) fn problem(kind: ErrorKind, detail: Option<&'static str>, may_have_run: bool) -> Response {
+    let (status, title) = status_and_title(kind);
+    let body =
+        Problem { r#type: format!("urn:resilience:{kind}"), title, status: status.as_u16(), detail, may_have_run };
+    (status, [(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"))], Json(body)).into_response()
+}
+
+/// Rounded up, so that a client that obeys does not come too early.
+fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs() + u64::from(wait.subsec_nanos() > 0)
+}
+
+/// A problem+json response that names no policy, function or store. The error itself is in the
+/// response's extensions, for middleware that logs.
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let warning = "The operation may have taken effect. Do not repeat it under a new idempotency key.";
+        let mut response = problem(self.kind(), self.may_have_run().then_some(warning), self.may_have_run());
+        if let Some(wait) = self.retry_after() {
+            response.headers_mut().insert(RETRY_AFTER, whole_seconds(wait).into());
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+impl<E: IntoResponse> IntoResponse for Failure<E> {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Policy(error) => error.into_response(),
+            Self::Body(error) => error.into_response(),
+        }
+    }
+}

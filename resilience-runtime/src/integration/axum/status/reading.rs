@@ -1,0 +1,112 @@
+//! What a policy's state means to an operator, in words.
+
+use crate::status::{BreakerStatus, BulkheadStatus, IdempotentStatus, PolicySnapshot, RateLimitStatus, Status};
+use crate::telemetry::{BreakerState, Counts};
+
+/// The worst comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Level {
+    Alarm,
+    Warning,
+    Fine,
+}
+
+pub(super) struct Reading {
+    pub(super) level: Level,
+    pub(super) state: String,
+    pub(super) detail: String,
+    /// How much is used, and of what.
+    pub(super) gauge: Option<(usize, usize)>,
+}
+
+impl Reading {
+    /// `None` for a policy that has no state.
+    pub(super) fn of(policy: &PolicySnapshot) -> Option<Self> {
+        Some(match policy.status.as_ref()? {
+            Status::CircuitBreaker(status) => breaker(status),
+            Status::Bulkhead(status) => bulkhead(status),
+            Status::RateLimit(status) => rate_limit(status),
+            Status::Idempotent(status) => idempotent(status),
+        })
+    }
+
+    fn new(level: Level, state: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { level, state: state.into(), detail: detail.into(), gauge: None }
+    }
+}
+
+fn breaker(status: &BreakerStatus) -> Reading {
+    let BreakerStatus { calls, failed, slow, values, tripped_values, .. } = *status;
+    match status.state {
+        BreakerState::Open if status.forced => Reading::new(Level::Alarm, "Forced open", "refusing until it is reset"),
+        _ if status.forced => Reading::new(Level::Warning, "Forced closed", "passing every call until it is reset"),
+        BreakerState::Open => {
+            let seconds = status.open_for_seconds.unwrap_or_default().ceil();
+            let probing =
+                if seconds > 0.0 { format!("refusing for {seconds} s more") } else { "the next call probes".into() };
+            Reading::new(Level::Alarm, "Open", probing)
+        }
+        BreakerState::HalfOpen => Reading::new(Level::Warning, "Half-open", "letting probes through"),
+        BreakerState::Closed if tripped_values > 0 => {
+            Reading::new(Level::Alarm, "Partly open", format!("{tripped_values} of {values} instances not closed"))
+        }
+        BreakerState::Closed if values > 0 => Reading::new(Level::Fine, "Closed", counted(values, "instance")),
+        BreakerState::Closed => {
+            Reading::new(Level::Fine, "Closed", format!("{failed} failed, {slow} slow of {calls} in the window"))
+        }
+    }
+}
+
+fn bulkhead(status: &BulkheadStatus) -> Reading {
+    let BulkheadStatus { running, waiting, limit, full, values } = *status;
+    let (level, state) = if full { (Level::Alarm, "Full") } else { (Level::Fine, "Has room") };
+    if values > 0 {
+        let instances = counted(values, "instance");
+        return Reading::new(level, state, format!("{running} running, {waiting} waiting in {instances} of {limit}"));
+    }
+    let detail = format!("{running} of {limit} running, {waiting} waiting");
+    Reading { gauge: Some((running, limit)), ..Reading::new(level, state, detail) }
+}
+
+fn rate_limit(status: &RateLimitStatus) -> Reading {
+    let RateLimitStatus { available, values } = *status;
+    let (level, state) = if available == 0 { (Level::Warning, "Used up") } else { (Level::Fine, "Has room") };
+    let whose = if values > 0 { format!(" in the busiest of {}", counted(values, "instance")) } else { String::new() };
+    Reading::new(level, state, format!("{available} available{whose}"))
+}
+
+fn idempotent(status: &IdempotentStatus) -> Reading {
+    let detail = format!("{} waiting, {} in the background", counted(status.waiting, "duplicate"), status.background);
+    match status.unknown_records {
+        _ if status.store_failed => Reading::new(Level::Alarm, "Store failing", "unknown outcomes cannot be counted"),
+        Some(unknown) if status.partly_counted => {
+            Reading::new(Level::Alarm, format!("{unknown} or more unknown"), "too many unfinished records to count")
+        }
+        Some(0) => Reading::new(Level::Fine, "None unknown", detail),
+        Some(unknown) => Reading::new(Level::Alarm, counted(unknown, "unknown outcome"), detail),
+        // A `transaction` keeps its records in the application's database.
+        None => Reading::new(Level::Fine, "Records not counted", detail),
+    }
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The counts that are not zero, with their labels.
+pub(super) fn labelled(counts: &Counts) -> Vec<(&'static str, u64)> {
+    let Counts { refused, timed_out, retries, gave_up, fallbacks, opened, replays, unknown_outcomes, record_troubles } =
+        *counts;
+    let all = [
+        ("refused", refused),
+        ("timed out", timed_out),
+        ("retried", retries),
+        ("given up", gave_up),
+        ("degraded", fallbacks),
+        ("opened", opened),
+        ("replayed", replays),
+        ("ended unknown", unknown_outcomes),
+        ("failed to record", record_troubles),
+    ];
+    all.into_iter().filter(|(_, count)| *count > 0).collect()
+}

@@ -1,0 +1,35 @@
+//! What the attributes expand to. None of this is public API.
+//!
+//! The traits here exist to turn a missing bound into a message that says what to write. An expansion
+//! calls their methods directly: a bound on a function would add its source to that message.
+
+mod bounds;
+mod features;
+#[cfg(feature = "last_good")]
+mod last_good;
+mod reuse;
+mod shape;
+mod window;
+
+pub use inventory;
+pub use resilience_macros::__resilience_policies;
+pub use typeid::of as type_id;
+
+pub use self::bounds::{CarriesPolicyError, PerValue};
+pub use self::features::*;
+#[cfg(feature = "last_good")]
+pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};
+pub use self::reuse::{Argument, CloneForAttempt, Reusable};
+pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
+pub use self::window::WindowArgument;
+pub use crate::__resilience_attempts as attempts;
+pub use crate::error::On;
+pub use crate::pipeline::{Attempt, Call};
+pub use crate::registry::{CallSite, Declaration, Registered, StoreChoice};
+
+/// The identity of a closure's type, which has every type parameter of the function around it.
+#[inline]
+#[must_use]
+pub fn type_id_of<F>(_: &F) -> std::any::TypeId {
+    typeid::of::<F>()
+}

@@ -1,0 +1,236 @@
+//! One attempt: its way in through the limiters, and its way out.
+//!
+//! An attempt owns its permits and gives them back when it ends or is dropped, at whatever await. A success's way
+//! in and out is always inlined in an optimized build, which takes a tenth off a call.
+
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::permits::Permits;
+use super::policies::Policies;
+use crate::context::{Deadline, Priority};
+use crate::error::{Error, ErrorKind, Failure, Outcome};
+use crate::policy::{Completion, Demand};
+use crate::telemetry::{Ended, Reporter};
+use crate::util::clock::{LazyNow, Timestamp};
+use crate::util::timer::Timer;
+
+/// One try of a body. With an `S` that owns the policies, it can outlive its call.
+pub struct Attempt<S: Deref<Target = Policies>, const HAS: u16 = { u16::MAX }> {
+    pub(super) policies: S,
+    /// From this function's own `#[timeout]`.
+    pub(super) own_deadline: Deadline,
+    /// As of the latest poll, because a future can outlive the scope that first polled it.
+    pub(super) inherited: Deadline,
+    /// An outer call has a timer for `inherited`, and will report it.
+    pub(super) enforced: bool,
+    pub(super) answers_timeouts: bool,
+    pub(super) now: LazyNow,
+    /// `NEVER` if no policy needs to know.
+    pub(super) began_at: Timestamp,
+    pub(super) permits: Permits,
+    priority: Priority,
+    pub(crate) stage: Stage,
+    pub(crate) report: Report,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Admitting,
+    /// It has its permits, and the body has not been polled.
+    Admitted,
+    /// The body is being polled, or panicked.
+    Polling,
+    Suspended,
+    Returned,
+    Ended,
+}
+
+/// What an attempt tells its call, beyond its outcome.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Report {
+    /// This attempt's body began, or an earlier one's.
+    pub(crate) may_have_run: bool,
+    pub(crate) finality: Finality,
+    /// A client's deadline ended a call inside the body.
+    pub(super) client_left: bool,
+    /// This attempt's own deadline did.
+    pub(super) inner_call_was_late: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Finality {
+    #[default]
+    Open,
+    /// An `Ok` that a `when_ok` took for a failure.
+    FalseOk,
+    /// Another attempt would only get the same outcome, from the key store or the settings.
+    Final,
+}
+
+impl Report {
+    #[inline]
+    pub(super) fn is_false_ok<T>(&mut self, value: &T, when_ok: impl FnOnce(&T) -> bool) -> bool {
+        let failed = when_ok(value);
+        if failed {
+            self.finality = Finality::FalseOk;
+        }
+        failed
+    }
+}
+
+impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+    #[inline]
+    pub(super) fn new(
+        policies: S,
+        own_deadline: Deadline,
+        now: LazyNow,
+        priority: Priority,
+        answers_timeouts: bool,
+        report: Report,
+    ) -> Self {
+        let (inherited, began_at, permits, stage) =
+            (Deadline::NONE, Timestamp::NEVER, Permits::default(), Stage::Admitting);
+        Self {
+            policies,
+            own_deadline,
+            inherited,
+            enforced: false,
+            answers_timeouts,
+            now,
+            began_at,
+            permits,
+            priority,
+            stage,
+            report,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn body_began(&self) -> bool {
+        matches!(self.stage, Stage::Polling | Stage::Suspended | Stage::Returned)
+    }
+
+    /// Ready with `Ok` when the body may begin.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn poll_admission(&mut self, timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if !self.permits.is_waiting() {
+            self.acquire()?;
+        }
+        if self.permits.is_waiting() {
+            ready!(self.poll_waits(timer, cx))?;
+        }
+        if Reporter::TIMES_BODIES || self.deadline().is_set() || Permits::wants_latency::<HAS>(&self.policies) {
+            self.began_at = self.now.get();
+        }
+        self.stage = Stage::Admitted;
+        Poll::Ready(Ok(()))
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn acquire(&mut self) -> Result<(), Error> {
+        self.check_deadline()?;
+        if self.policies.fault.is_some() {
+            self.check_fault()?;
+        }
+        let mut demand = Demand { priority: self.priority, deadline: self.deadline().at, now: &mut self.now };
+        self.permits.acquire::<HAS>(&self.policies, &mut demand)
+    }
+
+    /// A full `per` table has reported its refusal already.
+    #[cold]
+    fn check_fault(&mut self) -> Result<(), Error> {
+        let Some(fault) = self.policies.fault().cloned() else { return Ok(()) };
+        self.report.finality = Finality::Final;
+        Err(if fault.kind() == ErrorKind::Config { self.policies.function.refused(fault) } else { fault })
+    }
+
+    #[cold]
+    fn poll_waits(&mut self, mut timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        while self.permits.is_waiting() {
+            self.now.forget();
+            if !ready!(self.permits.poll_wait(self.timer_at(), timer.as_mut(), cx))? {
+                return Poll::Ready(Err(self.timed_out()));
+            }
+            self.acquire()?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Ends the attempt, once its body has been dropped. The predicates are the breaker's.
+    #[inline]
+    pub fn classify<T, E>(
+        &mut self,
+        outcome: &Outcome<T, E>,
+        when: impl FnOnce(&E) -> bool,
+        when_ok: impl FnOnce(&T) -> bool,
+    ) {
+        let failed = match outcome {
+            Ok(value) => self.report.is_false_ok(value, when_ok),
+            Err(Failure::Body(error)) => when(error),
+            Err(Failure::Policy(_)) => true,
+        };
+        self.end(failed);
+    }
+
+    /// The outcome of a detached call that ran as this attempt's body.
+    ///
+    /// # Errors
+    /// Those of that call, or the caller's deadline.
+    pub fn rejoin<T, E>(&mut self, ran: Result<Outcome<T, E>, Error>) -> Outcome<T, E> {
+        self.end(false);
+        ran?
+    }
+
+    /// Tells the limiters how the attempt went, and gives their permits back. `failed` is about a body that returned.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn end(&mut self, failed: bool) {
+        self.now.forget();
+        if Reporter::TIMES_BODIES && self.body_began() && !self.policies.waits_for_detached {
+            let how = match self.stage {
+                Stage::Suspended => Ended::CutOff,
+                _ if failed => Ended::Failure,
+                _ => Ended::Success,
+            };
+            self.policies.function.body_ended(how, self.now.get().since(self.began_at));
+        }
+        let succeeded = self.stage == Stage::Returned && !failed;
+        let (failed, cut_off) = if succeeded { (Some(false), false) } else { self.wind_up() };
+        self.stage = Stage::Ended;
+        let (began_at, deadline) = (self.began_at, self.deadline().at);
+        self.permits.release::<HAS>(
+            &self.policies,
+            &mut Completion { failed, cut_off, began_at, deadline, now: &mut self.now },
+        );
+    }
+
+    /// Ends any wait of an attempt that did not succeed. Tells whether it counts as a failure, if it
+    /// counts at all, and whether its body was cut off.
+    #[cold]
+    fn wind_up(&mut self) -> (Option<bool>, bool) {
+        self.permits.stop_waiting();
+        let overdue = self.stage == Stage::Returned && (self.report.client_left || self.is_overdue());
+        match self.stage {
+            // The deadline itself can come back as an error, from an inner call or a client library.
+            Stage::Returned if overdue => (self.is_to_blame().then_some(true), true),
+            Stage::Returned | Stage::Polling => (Some(true), false),
+            Stage::Suspended => (self.is_to_blame().then_some(true), true),
+            _ => (None, false),
+        }
+    }
+
+    #[cold]
+    pub(super) fn abandon(&mut self) {
+        self.end(true);
+    }
+}
+
+impl<S: Deref<Target = Policies>, const HAS: u16> Drop for Attempt<S, HAS> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.stage != Stage::Ended {
+            self.abandon();
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! A call's way through its policies. This is the only layer that knows their order:
+//! fallback, total timeout, retry, attempt timeout, idempotent, breaker, rate limit, bulkhead, body.
+//!
+//! A [`Call`] is what lasts over all attempts, and each [`Attempt`] owns its permits. The loop between them
+//! is the macro `attempts!`, so that the attributes and [`Pipeline`] share it and no closure or box stands
+//! around a body.
+
+mod attempt;
+mod call;
+mod compose;
+mod deadline;
+pub(crate) mod injection;
+mod permits;
+mod plain;
+mod policies;
+mod run;
+#[cfg(test)]
+mod tests;
+
+pub use self::attempt::Attempt;
+#[cfg(feature = "idempotent")]
+pub(crate) use self::attempt::Finality;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use self::attempt::Stage;
+pub use self::call::Call;
+pub use self::compose::Pipeline;
+#[cfg(feature = "tower")]
+pub(crate) use self::compose::run_once;
+pub(crate) use self::policies::{Misconfiguration, Policies};
+
+/// The outcome of all of `$call`'s attempts. `$run` makes one, and `retry(..)` has the rest of the arguments of
+/// [`Call::retry`].
+///
+/// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __resilience_attempts {
+    ($call:ident, |$attempt:ident| $run:tt) => {{
+        let mut $attempt = $call.attempt();
+        let outcome = $run;
+        $call.note(&$attempt);
+        outcome
+    }};
+    ($call:ident, |$attempt:ident| $run:tt, retry($($argument:tt)*)) => {
+        loop {
+            let pause = {
+                let outcome = $crate::__resilience_attempts!($call, |$attempt| $run);
+                match $call.retry(&outcome, $($argument)*) {
+                    ::core::option::Option::Some(pause) => pause,
+                    ::core::option::Option::None => break outcome,
+                }
+            };
+            pause.await;
+        }
+    };
+}

@@ -1,0 +1,99 @@
+//! The permits of one attempt.
+//!
+//! Limiters are asked in the order of the policy table, and one at a time: an attempt waits for at most one, and
+//! holds a permit of each that comes before it. Every permit goes back exactly once, through `release`.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::policies::{Policies, if_in};
+use crate::error::Error;
+use crate::policy::{Admission, Completion, Demand, Limiter, Wait};
+use crate::table::{PolicyKind, policies};
+use crate::util::clock::Timestamp;
+use crate::util::timer::Timer;
+
+macro_rules! permits {
+    ($($Kind:ident $name:ident)*) => {
+        #[derive(Default)]
+        pub(super) struct Permits {
+            $(pub(super) $name: Option<<crate::policy::$name::$Kind as Limiter>::Permit>,)*
+            waiting: Option<Waiting>,
+        }
+
+        enum Waiting {
+            $($Kind(Box<dyn Wait<Permit = <crate::policy::$name::$Kind as Limiter>::Permit>>),)*
+        }
+
+        impl Permits {
+            /// Asks each limiter that has given no permit yet, until one makes the attempt wait.
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            pub(super) fn acquire<const HAS: u16>(&mut self, policies: &Policies, demand: &mut Demand<'_>) -> Result<(), Error> {
+                $(if let (Some(limiter), None) = (if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref()), &self.$name) {
+                    match limiter.acquire(demand)? {
+                        Admission::Granted(permit) => self.$name = Some(permit),
+                        Admission::Waiting(wait) => {
+                            self.waiting = Some(Waiting::$Kind(wait));
+                            return Ok(());
+                        }
+                    }
+                })*
+                Ok(())
+            }
+
+            /// `Ok(false)` if `deadline` comes before the permit.
+            pub(super) fn poll_wait(&mut self, deadline: Timestamp, timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+                let granted = match &mut self.waiting {
+                    $(Some(Waiting::$Kind(wait)) => {
+                        self.$name = ready!(poll_until(&mut **wait, deadline, timer, cx))?;
+                        self.$name.is_some()
+                    })*
+                    None => true,
+                };
+                self.waiting = None;
+                Poll::Ready(Ok(granted))
+            }
+
+            #[inline]
+            pub(super) fn wants_latency<const HAS: u16>(policies: &Policies) -> bool {
+                $(if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref()).is_some_and(Limiter::wants_latency))||*
+            }
+
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            pub(super) fn release<const HAS: u16>(&mut self, policies: &Policies, completion: &mut Completion<'_>) {
+                $(if let Some(limiter) = if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref())
+                    && let Some(permit) = self.$name.take()
+                {
+                    limiter.release(permit, completion);
+                })*
+            }
+        }
+    };
+}
+
+policies!(limiters, permits);
+
+impl Permits {
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub(super) fn stop_waiting(&mut self) {
+        self.waiting = None;
+    }
+}
+
+fn poll_until<P>(
+    wait: &mut dyn Wait<Permit = P>,
+    deadline: Timestamp,
+    timer: Pin<&mut Timer>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Option<P>, Error>> {
+    // The permit goes first, so that one that is here is never passed over for the timer.
+    if let Poll::Ready(permit) = wait.poll_permit(cx) {
+        return Poll::Ready(permit.map(Some));
+    }
+    ready!(timer.poll_until(wait.until().min(deadline), cx));
+    Poll::Ready((wait.until() < deadline).then(|| wait.expire()).transpose())
+}

@@ -1,0 +1,160 @@
+//! Each policy as a plain type: a pipeline of that policy alone.
+
+use std::convert::Infallible;
+use std::hash::Hash;
+use std::time::Duration;
+
+use super::call::Call;
+use super::compose::{answer, run_once, run_with_retries};
+use super::policies::Policies;
+use crate::error::{Error, Failure, On};
+use crate::policy::bulkhead::Bulkhead;
+use crate::policy::circuit_breaker::CircuitBreaker;
+use crate::policy::fallback::{Fallback, memory_of};
+use crate::policy::rate_limit::RateLimit;
+use crate::policy::retry::Retry;
+use crate::policy::timeout::Timeout;
+
+/// Runs `work` as a body whose output says nothing about failure.
+async fn run<F: IntoFuture>(policies: Policies, work: F) -> Result<F::Output, Error> {
+    let outcome =
+        run_once(&mut Call::new(&policies, On::NOTHING, None), work, |ran| Ok(ran?), |_| true, |_| false).await;
+    outcome.map_err(|Failure::<Infallible>::Policy(error)| error)
+}
+
+impl Timeout {
+    /// Runs `work` within the limit. Annotated calls inside it inherit the deadline.
+    ///
+    /// # Errors
+    /// `Timeout`, after dropping `work`.
+    ///
+    /// # Cancellation
+    /// Dropping this drops `work`.
+    pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
+        run(Policies::of(self, |policies| &mut policies.timeout), work).await
+    }
+}
+
+impl Bulkhead {
+    /// Runs `work` once it has a permit, at the priority of [`with_priority`](crate::with_priority).
+    ///
+    /// # Errors
+    /// `Overloaded` without starting `work`, or `Timeout` at a client's deadline.
+    ///
+    /// # Cancellation
+    /// Dropping this drops `work`, and gives back the permit or the place in the queue.
+    pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
+        run(Policies::of(self, |policies| &mut policies.bulkhead), work).await
+    }
+}
+
+impl RateLimit {
+    /// Runs `work` once the rate allows.
+    ///
+    /// # Errors
+    /// `RateLimited` without starting `work`, or `Timeout` at a client's deadline.
+    ///
+    /// # Cancellation
+    /// Dropping this drops `work`. A slot that was still waited for goes to the next call.
+    pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
+        run(Policies::of(self, |policies| &mut policies.rate_limit), work).await
+    }
+}
+
+impl CircuitBreaker {
+    /// Runs `work` unless the breaker is open. Every error counts as a failure.
+    ///
+    /// # Errors
+    /// The error of `work`, `CircuitOpen` without starting it, or `Timeout` at a client's deadline.
+    ///
+    /// # Cancellation
+    /// Dropping this drops `work`, and gives back a probe's slot.
+    pub async fn call<T, E>(&self, work: impl IntoFuture<Output = Result<T, E>>) -> Result<T, Failure<E>> {
+        self.call_when(|_| true, work).await
+    }
+
+    /// As [`call`](Self::call), but an error that `when` rejects counts as a success.
+    ///
+    /// # Errors
+    /// As [`call`](Self::call).
+    ///
+    /// # Cancellation
+    /// As [`call`](Self::call).
+    pub async fn call_when<T, E>(
+        &self,
+        when: impl FnOnce(&E) -> bool,
+        work: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, Failure<E>> {
+        let policies = Policies::of(self, |policies| &mut policies.circuit_breaker);
+        run_once(&mut Call::new(&policies, On::NOTHING, None), work, Failure::flatten, when, |_| false).await
+    }
+}
+
+impl Retry {
+    /// Runs the futures that `work` makes until one succeeds. Every error is retried.
+    ///
+    /// # Errors
+    /// The last attempt's error, or `Timeout` at a client's deadline.
+    ///
+    /// # Cancellation
+    /// Dropping this drops the running attempt, and starts no other.
+    pub async fn call<T, E, F>(&self, work: impl FnMut() -> F) -> Result<T, Failure<E>>
+    where
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        self.call_when(|_| true, |_| None, work).await
+    }
+
+    /// As [`call`](Self::call), but retries only errors that `when` accepts, and pauses for at least
+    /// what `retry_after` reads from them.
+    ///
+    /// # Errors
+    /// As [`call`](Self::call).
+    ///
+    /// # Cancellation
+    /// As [`call`](Self::call).
+    pub async fn call_when<T, E, F>(
+        &self,
+        when: impl Fn(&E) -> bool,
+        retry_after: impl Fn(&E) -> Option<Duration>,
+        work: impl FnMut() -> F,
+    ) -> Result<T, Failure<E>>
+    where
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        let policies = Policies::of(self, |policies| &mut policies.retry);
+        run_with_retries(&mut Call::new(&policies, On::NOTHING, None), when, retry_after, work).await
+    }
+}
+
+impl Fallback {
+    /// Runs `work`. If it fails, answers with the latest success for the same `input` while that is
+    /// younger than `last_good`, and otherwise with `degrade`.
+    ///
+    /// `input` must hold all that the answer depends on, such as the customer. A copy of it is kept, and
+    /// compared with `==`.
+    ///
+    /// # Cancellation
+    /// Dropping this drops whichever future is running.
+    pub async fn call<T, E, D>(
+        &self,
+        input: &(impl Hash + ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized),
+        work: impl IntoFuture<Output = Result<T, E>>,
+        degrade: impl FnOnce(Failure<E>) -> D,
+    ) -> T
+    where
+        T: Clone + Send + Sync + 'static,
+        D: IntoFuture<Output = T>,
+    {
+        let (policies, memory) = (Policies::of(self, |policies| &mut policies.fallback), memory_of(input));
+        let mut call = Call::new(&policies, On::FALLBACK, None);
+        let degraded = {
+            let outcome = run_once(&mut call, work, Failure::flatten, |_| true, |_| false).await;
+            match answer(&call, outcome, &memory) {
+                Ok(value) => return value,
+                Err(cause) => degrade(cause),
+            }
+        };
+        degraded.await
+    }
+}

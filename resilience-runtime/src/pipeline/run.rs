@@ -1,0 +1,176 @@
+//! Polling a body, or other work, within the attempt's deadline.
+
+#[cfg(feature = "idempotent")]
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+
+use super::attempt::{Attempt, Stage};
+use super::policies::{Policies, if_in};
+use crate::context::Expiries;
+use crate::error::Error;
+use crate::pipeline::injection::InjectedFault;
+use crate::table::PolicyKind;
+use crate::util::timer::Timer;
+
+pin_project! {
+    /// The future of [`Attempt::run`].
+    pub struct Run<'c, A, F> {
+        attempt: &'c mut A,
+        body: Pin<&'c mut F>,
+        injected: Option<Box<InjectedFault>>,
+        #[pin]
+        wait: Wait,
+    }
+}
+
+pin_project! {
+    #[project = Waiting]
+    enum Wait {
+        ForTime { #[pin] timer: Timer },
+        // Under a deadline a refusal spends the task's budget, or a loop of them could never be timed out.
+        ForBudget { refusal: Error },
+    }
+}
+
+impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+    /// Admits `body` and runs it. Drop the body, then [`classify`](Self::classify) the outcome.
+    #[inline]
+    pub fn run<'c, F: Future>(&'c mut self, body: Pin<&'c mut F>) -> Run<'c, Self, F> {
+        Run { attempt: self, body, injected: None, wait: Wait::ForTime { timer: Timer::new() } }
+    }
+
+    /// Plays an injected fault, as if the body were slow or had failed.
+    #[cold]
+    fn poll_injected(
+        &mut self,
+        injected: &mut Option<Box<InjectedFault>>,
+        mut timer: Pin<&mut Timer>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        self.stage = Stage::Suspended;
+        match injected.as_ref().and_then(|injected| injected.until) {
+            Some(until) if until > self.timer_at() => return self.poll_expiry(timer, cx).map(Err),
+            Some(until) => ready!(timer.as_mut().poll_until(until, cx)),
+            None => {}
+        }
+        self.stage = Stage::Returned;
+        Poll::Ready(injected.take().and_then(|injected| injected.error).map_or(Ok(()), |error| Err(self.stamp(error))))
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Error, mut wait: Pin<&mut Wait>, cx: &mut Context<'_>) -> Poll<Error> {
+        let refusal = self.stamp(refusal);
+        if !self.inherited.is_set() || spend_budget(cx).is_ready() {
+            return Poll::Ready(refusal);
+        }
+        self.abandon();
+        wait.set(Wait::ForBudget { refusal });
+        Poll::Pending
+    }
+
+    pub(crate) fn stamp(&self, error: Error) -> Error {
+        error.after_running(self.report.may_have_run)
+    }
+}
+
+impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, Attempt<S, HAS>, F> {
+    type Output = Result<F::Output, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let attempt = &mut **this.attempt;
+        let mut timer = match this.wait.as_mut().project() {
+            Waiting::ForTime { timer } => timer,
+            Waiting::ForBudget { refusal } => return spend_budget(cx).map(|()| Err(refusal.clone())),
+        };
+        attempt.inherit();
+        if !attempt.body_began() {
+            if attempt.stage != Stage::Admitted
+                && let Err(refusal) = ready!(attempt.poll_admission(timer.as_mut(), cx))
+            {
+                return attempt.refuse(refusal, this.wait, cx).map(Err);
+            }
+            attempt.report.may_have_run = true;
+            if let Some(injector) = &attempt.policies.injector {
+                *this.injected = injector.draw(attempt.policies.function.name());
+            }
+        }
+        if this.injected.is_some() {
+            ready!(attempt.poll_injected(this.injected, timer.as_mut(), cx))?;
+        }
+        attempt.stage = Stage::Polling;
+        let expiries = Expiries::so_far();
+        // The body goes first, so that one that has finished is never reported as timed out.
+        let progress = {
+            let _guard = attempt.enter_deadline();
+            let _probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, attempt.policies.circuit_breaker.as_ref())
+                .and_then(|breaker| breaker.probing(attempt.permits.circuit_breaker?));
+            this.body.as_mut().poll(cx)
+        };
+        if Expiries::so_far() != expiries {
+            attempt.note_expiry_inside(expiries);
+        }
+        if let Poll::Ready(output) = progress {
+            attempt.stage = Stage::Returned;
+            return Poll::Ready(Ok(output));
+        }
+        attempt.stage = Stage::Suspended;
+        attempt.poll_expiry(timer, cx).map(Err)
+    }
+}
+
+/// For the work around a body that has a key.
+#[cfg(feature = "idempotent")]
+impl<S: Deref<Target = Policies>> Attempt<S> {
+    /// Runs `work`, which is not the body and passes no breaker or bulkhead.
+    pub(crate) async fn bound<F: Future>(&mut self, mut work: Pin<&mut F>) -> Result<F::Output, Error> {
+        self.inherit();
+        self.check_deadline().map_err(|error| self.stamp(error))?;
+        self.now.forget();
+        let mut timer = std::pin::pin!(Timer::new());
+        poll_fn(|cx| {
+            self.inherit();
+            let _guard = self.enter_deadline();
+            match work.as_mut().poll(cx) {
+                Poll::Ready(output) => Poll::Ready(Ok(output)),
+                Poll::Pending => self.poll_expiry(timer.as_mut(), cx).map(Err),
+            }
+        })
+        .await
+    }
+
+    /// As a refusal does, for a keyed call, which can end at once in many ways.
+    pub(crate) async fn cooperate(&mut self) {
+        self.inherit();
+        if self.inherited.is_set() {
+            poll_fn(spend_budget).await;
+        }
+    }
+
+    /// Admits the attempt ahead of its body, for a transaction to begin first.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) async fn admit_early(&mut self) -> Result<(), Error> {
+        let mut timer = std::pin::pin!(Timer::new());
+        let admission = poll_fn(|cx| {
+            self.inherit();
+            self.poll_admission(timer.as_mut(), cx)
+        });
+        admission.await
+    }
+}
+
+#[cfg(feature = "idempotent")]
+impl<A, F> Run<'_, A, F> {
+    pub(crate) fn attempt(&self) -> &A {
+        self.attempt
+    }
+}
+
+fn spend_budget(cx: &mut Context<'_>) -> Poll<()> {
+    tokio::task::coop::poll_proceed(cx).map(|spent| spent.made_progress())
+}

@@ -1,0 +1,67 @@
+//! How long bodies have lately taken.
+
+use std::time::Duration;
+
+use crate::util::clock::{Timestamp, nanos};
+
+pub(super) const SAMPLES: usize = 32;
+const ENOUGH: usize = 10;
+
+/// Timers are only this exact.
+const TICK: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    /// No body counts for more than `needed`, so that one hang does not make the queue look slow.
+    pub(super) mean: Duration,
+    /// Enough for every other body, and a twentieth more.
+    typical: Duration,
+    /// Enough for nine bodies in ten, and a twentieth more.
+    needed: Duration,
+}
+
+impl Estimate {
+    /// The latest that a call which began to wait at `since` can usefully start.
+    ///
+    /// A tail as long as the timeout would shut the queue, so a call that a typical body fits may
+    /// always wait a tenth of its time.
+    pub(super) fn last_start(self, since: Timestamp, deadline: Timestamp) -> Timestamp {
+        let brief_wait = (since + deadline.since(since) / 10).min(deadline - self.typical);
+        (deadline - self.needed).max(brief_wait)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct BodyTimes {
+    /// A ring of nanoseconds, in place, so that timing a body never allocates.
+    samples: [u64; SAMPLES],
+    next: usize,
+    count: usize,
+    /// Never expires: shedding on an old estimate is safe, and starting a doomed body for want of one is not.
+    latest: Option<Estimate>,
+}
+
+impl BodyTimes {
+    pub(super) fn add(&mut self, took: Duration) {
+        self.samples[self.next] = nanos(took);
+        self.next = (self.next + 1) % SAMPLES;
+        self.count = (self.count + 1).min(SAMPLES);
+        if self.count >= ENOUGH {
+            self.latest = Some(self.summarize());
+        }
+    }
+
+    pub(super) fn estimate(&self) -> Option<Estimate> {
+        self.latest
+    }
+
+    fn summarize(&self) -> Estimate {
+        let (count, mut all) = (self.count, self.samples.map(Duration::from_nanos));
+        let samples = &mut all[..count];
+        samples.sort_unstable();
+        let [typical, needed] = [count / 2, count - 1 - count / 10].map(|rank| samples[rank] * 21 / 20 + TICK);
+        let total: Duration = samples.iter().map(|&took| took.min(needed)).sum();
+        let mean = total / u32::try_from(count).unwrap_or(u32::MAX);
+        Estimate { mean, typical, needed }
+    }
+}

@@ -1,0 +1,283 @@
+//! Hands out permits: without a lock while nobody waits, and otherwise through the queue.
+
+mod estimate;
+#[cfg(all(test, resilience_model))]
+mod models;
+mod options;
+mod permits;
+mod queue;
+mod status;
+mod waiter;
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::options::BulkheadOptions;
+use self::options::BulkheadSettings;
+use self::permits::Permits;
+use self::queue::{DISPLACED, FULL, HOPELESS, Queue, Turn};
+pub use self::status::BulkheadStatus;
+use self::waiter::{Answer, Handover, Waiter};
+use crate::context::Priority;
+use crate::error::ConfigError;
+use crate::error::{Error, ErrorKind, Reason};
+use crate::policy::per::{Instance, PerValue};
+use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf};
+use crate::telemetry::{Occupancy, Reporter};
+use crate::util::clock::{LazyNow, Timestamp};
+use crate::util::digest::Digest;
+use crate::util::sync::{AtomicUsize, Mutex, Ordering::Relaxed, oneshot};
+
+/// Bounds how many calls run at once: `#[bulkhead]` as a plain type. Clones share their permits.
+#[derive(Clone, Debug)]
+pub struct Bulkhead(Arc<Compartment>);
+
+#[derive(Debug)]
+struct Compartment {
+    named: Arc<Named<BulkheadSettings>>,
+    /// What every call needs of the settings. No model needs to see these.
+    limit: std::sync::atomic::AtomicUsize,
+    optional_limit: std::sync::atomic::AtomicUsize,
+    permits: Permits,
+    /// Set anew whenever a call finds no permit, so that a calm bulkhead never reads the clock.
+    bodies_to_time: AtomicUsize,
+    queue: Mutex<Queue<oneshot::Sender<Answer>>>,
+    values: PerValue<Self>,
+}
+
+impl Bulkhead {
+    /// A bulkhead that belongs to no registry.
+    ///
+    /// # Errors
+    /// If an option is out of range.
+    pub fn new(
+        name: &'static str,
+        configure: impl FnOnce(BulkheadOptions) -> BulkheadOptions,
+    ) -> Result<Self, ConfigError> {
+        Self::standalone(name, configure)
+    }
+
+    /// The calls that hold a permit.
+    #[must_use]
+    pub fn running(&self) -> usize {
+        self.0.permits.taken()
+    }
+
+    /// The calls in the queue.
+    #[must_use]
+    pub fn waiting(&self) -> usize {
+        self.0.queue.lock().len()
+    }
+
+    /// The separate bulkhead for `value`, with the same settings.
+    ///
+    /// # Errors
+    /// `Overloaded`, if `per_limit` other values are in use.
+    pub fn per(&self, value: &(impl Hash + ?Sized)) -> Result<Self, Error> {
+        self.per_key(Digest::of(value))
+    }
+
+    pub(crate) fn status(&self) -> BulkheadStatus {
+        let limit = self.0.named.settings().limit;
+        let mut status = BulkheadStatus { running: 0, waiting: 0, limit, full: false, values: 0 };
+        let mut add = |compartment: &Compartment| {
+            let running = compartment.permits.taken();
+            status.running += running;
+            status.waiting += compartment.queue.lock().len();
+            status.full |= running >= limit;
+        };
+        add(&self.0);
+        let values = self.0.values.visit(add);
+        BulkheadStatus { values, ..status }
+    }
+
+    /// Takes a permit, which the caller must give back, if one is free and nobody waits.
+    #[inline]
+    fn enter_if_free(&self, priority: Priority) -> bool {
+        self.0.permits.take_uncontended(self.limit_for(priority))
+    }
+
+    /// After `enter_if_free` has failed: a place in the queue, or `None` with a permit after all.
+    #[cold]
+    fn enter_queue(
+        &self,
+        priority: Priority,
+        deadline: Timestamp,
+        now: &mut LazyNow,
+    ) -> Result<Option<Box<Waiter>>, Error> {
+        let Compartment { named, permits, bodies_to_time, queue, .. } = &*self.0;
+        let settings = named.settings();
+        // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
+        if settings.queue == 0 && permits.taken() >= self.limit_for(priority) {
+            return Err(self.overloaded(FULL, None));
+        }
+        bodies_to_time.store(estimate::SAMPLES, Relaxed);
+        let now = now.get();
+
+        let mut queue = queue.lock();
+        // From here on, whoever gives a permit back serves the queue, so none is missed.
+        permits.set_contended(true);
+        let has_permit = queue.ahead_of(priority) == 0 && permits.take(self.limit_for(priority));
+        let room = (!has_permit).then(|| queue.make_room(priority, deadline, now, &settings));
+        match room.transpose() {
+            Ok(Some((patience, displaced))) => {
+                let (sender, answer) = oneshot::channel();
+                let place = queue.push(priority, deadline, now, sender);
+                drop(queue);
+                if let Some(displaced) = displaced {
+                    let _ = displaced.send(Err(DISPLACED));
+                }
+                Ok(Some(Box::new(Waiter {
+                    bulkhead: self.clone(),
+                    place,
+                    patience,
+                    answer,
+                    _counted: named.reporter.occupy(false),
+                })))
+            }
+            not_waiting => {
+                permits.set_contended(queue.len() > 0);
+                let backlog = queue.backlog(&settings);
+                drop(queue);
+                not_waiting.map(|_| None).map_err(|reason| self.overloaded(reason, backlog))
+            }
+        }
+    }
+
+    #[inline]
+    fn give_back(&self) {
+        if self.0.permits.give_back() {
+            self.serve_queue();
+        }
+    }
+
+    fn add_body_time(&self, took: Duration) {
+        if self.0.named.settings().queue == 0 {
+            return self.0.bodies_to_time.store(0, Relaxed);
+        }
+        let _ = self.0.bodies_to_time.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        self.0.queue.lock().body_times.add(took);
+    }
+
+    /// Wakes waiters outside the lock, because an unwanted permit comes straight back.
+    fn serve_queue(&self) {
+        let now = Timestamp::now();
+        loop {
+            let mut queue = self.0.queue.lock();
+            let turn = queue.next_turn(now, |priority| self.0.permits.take(self.limit_for(priority)));
+            self.0.permits.set_contended(queue.len() > 0);
+            drop(queue);
+            let _ = match turn {
+                Some(Turn::Granted(waiter)) => waiter.send(Ok(Handover(Some(self.clone())))),
+                Some(Turn::Shed(waiter)) => waiter.send(Err(HOPELESS)),
+                None => return,
+            };
+        }
+    }
+
+    #[inline]
+    fn limit_for(&self, priority: Priority) -> usize {
+        if priority == Priority::Optional { self.0.optional_limit.load(Relaxed) } else { self.0.limit.load(Relaxed) }
+    }
+
+    fn overloaded(&self, reason: Reason, retry_after: Option<Duration>) -> Error {
+        self.0.named.reporter.refuse(ErrorKind::Overloaded, reason).with_retry_after(retry_after)
+    }
+}
+
+/// The reserve is rounded up, but leaves optional calls one permit unless it is the whole.
+#[expect(
+    clippy::cast_precision_loss,
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the limit is at most a million, and the reserve is a share"
+)]
+fn optional_limit(limit: usize, reserve: f64) -> usize {
+    let reserved = (limit as f64 * reserve - 1e-9).ceil() as usize;
+    (limit - reserved).max(usize::from(reserve < 1.0))
+}
+
+impl Compartment {
+    fn new(named: Arc<Named<BulkheadSettings>>) -> Self {
+        let BulkheadSettings { limit, reserve, .. } = named.settings();
+        Self {
+            named,
+            limit: limit.into(),
+            optional_limit: optional_limit(limit, reserve).into(),
+            permits: Permits::default(),
+            bodies_to_time: AtomicUsize::new(estimate::SAMPLES),
+            queue: Mutex::new(Queue::new()),
+            values: PerValue::new(),
+        }
+    }
+}
+
+impl Instance for Compartment {
+    /// Running and waiting calls hold the instance, so one that nobody holds is empty.
+    fn is_idle(&self, _: Timestamp) -> bool {
+        true
+    }
+}
+
+impl Limiter for Bulkhead {
+    type Permit = Occupancy;
+
+    fn per_key(&self, key: Digest) -> Result<Self, Error> {
+        let named = &self.0.named;
+        let create = || Compartment::new(Arc::clone(named));
+        self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Occupancy>, Error> {
+        if !self.enter_if_free(demand.priority)
+            && let Some(waiter) = self.enter_queue(demand.priority, demand.deadline, demand.now)?
+        {
+            return Ok(Admission::Waiting(waiter));
+        }
+        Ok(Admission::Granted(self.reporter().occupy(true)))
+    }
+
+    #[inline]
+    fn wants_latency(&self) -> bool {
+        self.0.bodies_to_time.load(Relaxed) > 0
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn release(&self, occupancy: Occupancy, completion: &mut Completion<'_>) {
+        // Before the permit goes back, so that the gauge never shows more than the limit.
+        let _ = { occupancy };
+        if completion.began_at != Timestamp::NEVER && self.wants_latency() {
+            let now = completion.now.get();
+            if !completion.cut_off {
+                self.add_body_time(now.since(completion.began_at));
+            } else if now >= completion.deadline {
+                // It needed more than it got. Doubling finds out how much in a few rounds.
+                self.add_body_time(now.since(completion.began_at) * 2);
+            }
+        }
+        self.give_back();
+    }
+}
+
+impl Policy for Bulkhead {
+    type Options = BulkheadOptions;
+
+    fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
+        Self(Arc::new(Compartment::new(Arc::new(Named::new(reporter, settings)))))
+    }
+
+    fn reporter(&self) -> &Reporter {
+        &self.0.named.reporter
+    }
+
+    fn apply(&self, settings: SettingsOf<Self>) {
+        self.0.named.set(settings);
+        for compartment in self.0.values.instances().into_iter().chain([Arc::clone(&self.0)]) {
+            compartment.limit.store(settings.limit, Relaxed);
+            compartment.optional_limit.store(optional_limit(settings.limit, settings.reserve), Relaxed);
+            Self(compartment).serve_queue();
+        }
+    }
+}

@@ -1,0 +1,19 @@
+use std::time::Duration;
+
+use crate::settings::options;
+
+options! {
+    /// The options of `#[bulkhead]` and [`Bulkhead`](crate::Bulkhead).
+    Bulkhead: BulkheadOptions, BulkheadSettings, given o {
+        /// The most bodies that run at once. Default: 25.
+        limit: usize = 25, |v| v >= 1 && v <= 1_000_000 => "from 1 to 1000000";
+        /// The most calls that wait for a permit. Default: 0.
+        queue: usize = 0, |v| v <= 1_000_000 => "at most 1000000";
+        /// The longest wait in the queue. Default: 1 s.
+        max_wait: Duration = Duration::from_secs(1);
+        /// The share of the permits that optional calls cannot take. Default: 0.2.
+        reserve: f64 = 0.2, |v| v >= 0.0 && v <= 1.0 => "a share from 0.0 to 1.0";
+        /// The most `per` values that have an instance at once. Default: 10,000.
+        per_limit: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+    }
+}

@@ -1,0 +1,16 @@
+/// A bulkhead's state, summed over its `per` values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct BulkheadStatus {
+    /// The calls that hold a permit.
+    pub running: usize,
+    /// The calls in the queue.
+    pub waiting: usize,
+    /// The permits of one instance.
+    pub limit: usize,
+    /// Whether any instance has no permit left.
+    pub full: bool,
+    /// The `per` values that have an instance.
+    pub values: usize,
+}

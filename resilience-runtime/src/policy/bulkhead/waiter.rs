@@ -1,0 +1,78 @@
+//! A call in the queue, and the permit that is sent to it.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::queue::{FULL, Patience, Place};
+use super::{Bulkhead, Compartment};
+use crate::error::{Error, Reason};
+use crate::policy::Wait;
+use crate::telemetry::Occupancy;
+use crate::util::clock::Timestamp;
+use crate::util::sync::oneshot;
+
+pub(super) type Answer = Result<Handover, Reason>;
+
+/// A permit on its way to a waiter. If the waiter is gone, it goes to the next one.
+#[derive(Debug)]
+pub(super) struct Handover(pub(super) Option<Bulkhead>);
+
+impl Drop for Handover {
+    fn drop(&mut self) {
+        if let Some(bulkhead) = self.0.take() {
+            bulkhead.give_back();
+        }
+    }
+}
+
+/// A place in the queue, which is given up on drop.
+pub(super) struct Waiter {
+    pub(super) bulkhead: Bulkhead,
+    pub(super) place: Place,
+    pub(super) patience: Patience,
+    pub(super) answer: oneshot::Receiver<Answer>,
+    pub(super) _counted: Occupancy,
+}
+
+impl Wait for Waiter {
+    type Permit = Occupancy;
+
+    fn until(&self) -> Timestamp {
+        self.patience.until
+    }
+
+    fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Occupancy, Error>> {
+        // Unconstrained, so that a permit that is here is never passed over for the timer.
+        let answer = Pin::new(&mut tokio::task::coop::unconstrained(&mut self.answer)).poll(cx);
+        answer.map(|answer| match answer.unwrap_or(Err(FULL)) {
+            Ok(mut handover) => {
+                handover.0 = None;
+                Ok(self.bulkhead.0.named.reporter.occupy(true))
+            }
+            Err(reason) => Err(self.refusal(reason)),
+        })
+    }
+
+    fn expire(&mut self) -> Result<Occupancy, Error> {
+        Err(self.refusal(self.patience.reason))
+    }
+}
+
+impl Waiter {
+    fn refusal(&self, reason: Reason) -> Error {
+        let Compartment { queue, named, .. } = &*self.bulkhead.0;
+        let backlog = queue.lock().backlog(&named.settings());
+        self.bulkhead.overloaded(reason, backlog)
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let mut queue = self.bulkhead.0.queue.lock();
+        let sender = queue.remove(self.place);
+        self.bulkhead.0.permits.set_contended(queue.len() > 0);
+        // Dropping the sender wakes a task, which is no thing to do under a lock.
+        drop(queue);
+        drop(sender);
+    }
+}

@@ -1,0 +1,164 @@
+//! The breaker's machine behind a lock, with a lock-free path for successes while it is closed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::machine::{EPOCH_MASK, Forced, Machine, Pass, Role, Verdict};
+use super::options::BreakerSettings;
+use crate::policy::Named;
+use crate::policy::per::{Instance, PerValue};
+use crate::telemetry::Event;
+use crate::util::clock::{LazyNow, Timestamp, nanos};
+use crate::util::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::util::sync::{AtomicU32, AtomicU64, Mutex};
+
+/// The summary word: `CLOSED`, `TALLYING`, the epoch, and in the low half the number of good results
+/// that the machine has not been told of yet.
+const CLOSED: u64 = 1 << 63;
+const TALLYING: u64 = 1 << 62;
+const UNTOLD: u64 = u32::MAX as u64;
+
+#[inline]
+fn epoch_of(summary: u64) -> u32 {
+    (summary >> 32) as u32 & EPOCH_MASK
+}
+
+#[inline]
+fn untold_of(summary: u64) -> u32 {
+    (summary & UNTOLD) as u32
+}
+
+#[derive(Debug)]
+pub(super) struct Breaker {
+    pub(super) named: Arc<Named<BreakerSettings>>,
+    /// `slow_call` in nanoseconds, or zero. No model needs to see it.
+    slow_call: std::sync::atomic::AtomicU64,
+    summary: AtomicU64,
+    /// Good results may be tallied in `summary` until this moment, and need not be past this count.
+    tally_until: AtomicU64,
+    tally_saturation: AtomicU32,
+    pub(super) machine: Mutex<Machine>,
+    pub(super) values: PerValue<Self>,
+    /// What was forced on this breaker itself, and so on each of its `values`, present or future.
+    pub(super) order: Mutex<Option<Forced>>,
+}
+
+impl Breaker {
+    pub(super) fn new(named: Arc<Named<BreakerSettings>>, forced: Option<Forced>) -> Self {
+        let mut machine = Machine::new(&named.settings());
+        machine.force(forced, &named.settings());
+        named.reporter.breaker_moved(None, Some(machine.state()));
+        let breaker = Self {
+            named,
+            slow_call: 0.into(),
+            summary: AtomicU64::new(0),
+            tally_until: AtomicU64::new(0),
+            tally_saturation: AtomicU32::new(0),
+            machine: Mutex::new(machine),
+            values: PerValue::new(),
+            order: Mutex::new(None),
+        };
+        breaker.publish(&mut breaker.machine.lock());
+        breaker
+    }
+
+    #[inline]
+    pub(super) fn slow_call(&self) -> Option<Duration> {
+        Some(self.slow_call.load(Relaxed)).filter(|nanos| *nanos > 0).map(Duration::from_nanos)
+    }
+
+    #[inline]
+    pub(super) fn pass_if_closed(&self) -> Option<Pass> {
+        let summary = self.summary.load(Acquire);
+        (summary & CLOSED != 0).then(|| Pass { epoch: epoch_of(summary), role: Role::Ordinary })
+    }
+
+    /// Counts a good result without the lock. False if the machine must see it.
+    #[inline]
+    pub(super) fn tally_good(&self, epoch: u32, now: &mut LazyNow) -> bool {
+        let summary = self.summary.load(Acquire);
+        // The usual case, apart from the loop so that it is inlined: a count window that is full of good results.
+        let changes_nothing = summary & TALLYING != 0
+            && self.tally_until.load(Relaxed) == Timestamp::NEVER.0
+            && untold_of(summary) >= self.tally_saturation.load(Relaxed);
+        changes_nothing || self.add_to_tally(summary, epoch, now)
+    }
+
+    fn add_to_tally(&self, mut summary: u64, epoch: u32, now: &mut LazyNow) -> bool {
+        loop {
+            if epoch_of(summary) != epoch {
+                return true;
+            }
+            let until = Timestamp(self.tally_until.load(Relaxed));
+            if summary & TALLYING == 0 || (until != Timestamp::NEVER && now.get() >= until) {
+                return false;
+            }
+            if untold_of(summary) >= self.tally_saturation.load(Relaxed) {
+                return true;
+            }
+            match self.summary.compare_exchange_weak(summary, summary + 1, AcqRel, Acquire) {
+                Ok(_) => return true,
+                Err(changed) => summary = changed,
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn record(&self, pass: Pass, verdict: Option<Verdict>, now: &mut LazyNow) {
+        let now = now.get();
+        self.update(now, |machine| machine.record(pass, verdict, now, &self.named.settings()));
+    }
+
+    /// Runs `change` on the up-to-date machine, then reports changes of state outside the lock.
+    pub(super) fn update<R>(&self, now: Timestamp, change: impl FnOnce(&mut Machine) -> R) -> R {
+        let settings = &self.named.settings();
+        let mut machine = self.machine.lock();
+        let summary = self.summary.fetch_and(!(TALLYING | UNTOLD), AcqRel);
+        if let Some(window) = machine.window() {
+            window.add_good(untold_of(summary));
+        }
+        let mut states = [machine.state(); 4];
+        // Twice, because a probe can have timed out and the next cooldown ended since the last call.
+        for state in &mut states[1..3] {
+            machine.catch_up(now, settings);
+            *state = machine.state();
+        }
+        let result = change(&mut machine);
+        states[3] = machine.state();
+        self.publish(&mut machine);
+        drop(machine);
+
+        for (&from, &to) in states.iter().zip(&states[1..]).filter(|(from, to)| from != to) {
+            self.named.reporter.breaker_moved(Some(from), Some(to));
+            self.named.reporter.emit(Event::StateChanged { from, to });
+        }
+        result
+    }
+
+    fn publish(&self, machine: &mut Machine) {
+        let mut summary = u64::from(machine.epoch()) << 32;
+        let settings = self.named.settings();
+        self.slow_call.store(settings.slow_call.map_or(0, nanos), Relaxed);
+        let tallying = !machine.good_results_can_open(&settings);
+        if let Some(window) = machine.window() {
+            self.tally_until.store(window.good_until().0, Relaxed);
+            self.tally_saturation.store(window.saturation(), Relaxed);
+            summary |= if tallying { CLOSED | TALLYING } else { CLOSED };
+        }
+        self.summary.store(summary, Release);
+    }
+}
+
+impl Instance for Breaker {
+    fn is_idle(&self, now: Timestamp) -> bool {
+        let machine = self.machine.lock();
+        // A new instance would be forced from above too, but would not know of an order to this one.
+        self.order.lock().is_none() && (machine.is_forced() || machine.is_idle(now, &self.named.settings()))
+    }
+}
+
+impl Drop for Breaker {
+    fn drop(&mut self) {
+        self.named.reporter.breaker_moved(Some(self.machine.get_mut().state()), None);
+    }
+}

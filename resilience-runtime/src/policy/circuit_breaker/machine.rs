@@ -1,0 +1,219 @@
+//! The breaker's states and transitions. It is handed the time, and does no locking or I/O.
+
+use std::time::Duration;
+
+use super::options::BreakerSettings;
+use super::window::{Recent, Tally};
+use crate::telemetry::BreakerState;
+use crate::util::clock::{Timestamp, scale};
+
+/// Epochs wrap at this mask, to share a word with other state.
+pub(super) const EPOCH_MASK: u32 = (1 << 30) - 1;
+
+/// What a call that was let through hands back with its result.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pass {
+    /// Counts changes of state, so that a result from an earlier state can be told.
+    pub(super) epoch: u32,
+    pub(super) role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Ordinary,
+    Probe { since: Timestamp },
+    InsideProbe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub(crate) failed: bool,
+    pub(crate) slow: bool,
+}
+
+impl Verdict {
+    #[inline]
+    pub(super) fn is_good(self) -> bool {
+        !self.failed && !self.slow
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Forced {
+    Open,
+    Closed,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Closed(Recent),
+    Open { until: Timestamp },
+    HalfOpen { since: Timestamp, running: Vec<Timestamp>, succeeded: u32 },
+}
+
+#[derive(Debug)]
+pub(super) struct Machine {
+    phase: Phase,
+    epoch: u32,
+    /// An operator holds the breaker in its state.
+    forced: bool,
+    jitter: fastrand::Rng,
+}
+
+impl Machine {
+    pub(super) fn new(settings: &BreakerSettings) -> Self {
+        Self {
+            phase: Phase::Closed(Recent::new(settings.window)),
+            epoch: 0,
+            forced: false,
+            jitter: fastrand::Rng::new(),
+        }
+    }
+
+    pub(super) fn state(&self) -> BreakerState {
+        match self.phase {
+            Phase::Closed(_) => BreakerState::Closed,
+            Phase::Open { .. } => BreakerState::Open,
+            Phase::HalfOpen { .. } => BreakerState::HalfOpen,
+        }
+    }
+
+    pub(super) fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    pub(super) fn is_forced(&self) -> bool {
+        self.forced
+    }
+
+    /// `None` hands the breaker back, closed and with an empty window.
+    pub(super) fn force(&mut self, state: Option<Forced>, settings: &BreakerSettings) {
+        self.forced = state.is_some();
+        match state {
+            Some(Forced::Open) => self.enter(Phase::Open { until: Timestamp::NEVER }),
+            Some(Forced::Closed) | None => self.close(settings),
+        }
+    }
+
+    /// How much longer an open breaker stays so, unless it is forced.
+    pub(super) fn open_for(&self, now: Timestamp) -> Option<Duration> {
+        match self.phase {
+            Phase::Open { until } if !self.forced => Some(until.since(now)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn window(&mut self) -> Option<&mut Recent> {
+        match &mut self.phase {
+            Phase::Closed(recent) => Some(recent),
+            _ => None,
+        }
+    }
+
+    /// Makes the next change that time or new settings alone have brought about, if there is one.
+    pub(super) fn catch_up(&mut self, now: Timestamp, settings: &BreakerSettings) {
+        match &mut self.phase {
+            Phase::Closed(recent) => {
+                recent.reshape(settings.window);
+                recent.forget_old(now);
+            }
+            Phase::Open { until } if *until <= now => {
+                let since = *until;
+                self.enter(Phase::HalfOpen { since, running: Vec::new(), succeeded: 0 });
+            }
+            Phase::Open { .. } => {}
+            Phase::HalfOpen { running, succeeded, .. } => match running.first() {
+                Some(&oldest) if oldest + settings.probe_timeout <= now => {
+                    self.open(oldest + settings.probe_timeout, settings);
+                }
+                None if *succeeded >= settings.probes => self.close(settings),
+                _ => {}
+            },
+        }
+    }
+
+    /// Lets a call through, or tells how long the breaker stays open, if that is known.
+    pub(super) fn admit(
+        &mut self,
+        now: Timestamp,
+        settings: &BreakerSettings,
+        inside_probe: bool,
+    ) -> Result<Pass, Option<Duration>> {
+        let role = match &mut self.phase {
+            Phase::Closed(_) => Role::Ordinary,
+            Phase::Open { .. } => return Err(self.open_for(now)),
+            Phase::HalfOpen { .. } if inside_probe => Role::InsideProbe,
+            Phase::HalfOpen { running, succeeded, .. } => {
+                if running.len() + *succeeded as usize >= settings.probes as usize {
+                    return Err(None);
+                }
+                running.push(now);
+                Role::Probe { since: now }
+            }
+        };
+        Ok(Pass { epoch: self.epoch, role })
+    }
+
+    /// A `verdict` of `None` counts as nothing, and only frees a probe's slot.
+    pub(super) fn record(&mut self, pass: Pass, verdict: Option<Verdict>, now: Timestamp, settings: &BreakerSettings) {
+        if pass.epoch != self.epoch {
+            return;
+        }
+        match (&mut self.phase, verdict) {
+            (Phase::Closed(recent), Some(Verdict { failed, slow })) => {
+                recent.add(Tally { calls: 1, failed: failed.into(), slow: slow.into() }, now);
+                let total = recent.total();
+                if !self.forced && total.calls >= u64::from(settings.min_calls) && reaches_a_rate(total, settings) {
+                    self.open(now, settings);
+                }
+            }
+            (Phase::HalfOpen { .. }, Some(verdict)) if !verdict.is_good() => self.open(now, settings),
+            (Phase::HalfOpen { running, succeeded, .. }, _) => {
+                if let Some(slot) = running.iter().position(|&since| pass.role == Role::Probe { since }) {
+                    running.remove(slot);
+                    *succeeded += u32::from(verdict.is_some());
+                }
+                if running.is_empty() && *succeeded >= settings.probes {
+                    self.close(settings);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether good results alone could open the breaker, so that each must be looked at.
+    pub(super) fn good_results_can_open(&self, settings: &BreakerSettings) -> bool {
+        let Phase::Closed(recent) = &self.phase else { return false };
+        let total = recent.total();
+        !self.forced && reaches_a_rate(Tally { calls: total.calls.max(settings.min_calls.into()), ..total }, settings)
+    }
+
+    /// A tripped breaker is idle once nobody has come to probe it for a further cooldown.
+    pub(super) fn is_idle(&self, now: Timestamp, settings: &BreakerSettings) -> bool {
+        match self.phase {
+            Phase::Closed(_) => true,
+            Phase::Open { until: since } | Phase::HalfOpen { since, .. } => since + settings.cooldown <= now,
+        }
+    }
+
+    fn open(&mut self, at: Timestamp, settings: &BreakerSettings) {
+        let cooldown = settings.cooldown;
+        let until = at + cooldown + scale(cooldown, settings.jitter * self.jitter.f64());
+        self.enter(Phase::Open { until });
+    }
+
+    fn close(&mut self, settings: &BreakerSettings) {
+        self.enter(Phase::Closed(Recent::new(settings.window)));
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.epoch = (self.epoch + 1) & EPOCH_MASK;
+    }
+}
+
+#[expect(clippy::cast_precision_loss, reason = "no window holds 2^53 calls")]
+fn reaches_a_rate(tally: Tally, settings: &BreakerSettings) -> bool {
+    let share = |count: u64| count as f64 / tally.calls as f64;
+    share(tally.failed) >= settings.failure_rate || share(tally.slow) >= settings.slow_rate
+}

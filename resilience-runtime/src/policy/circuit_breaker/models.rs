@@ -1,0 +1,123 @@
+//! The breaker under loom.
+
+use std::time::Duration;
+
+use super::{CircuitBreaker, Pass, Verdict};
+use crate::telemetry::BreakerState;
+use crate::util::clock::{LazyNow, Timestamp};
+use crate::util::sync::model::{check, join, race, spawn};
+
+fn breaker(min_calls: u32, failure_rate: f64) -> CircuitBreaker {
+    CircuitBreaker::new("model", |b| b.min_calls(min_calls).failure_rate(failure_rate).probes(2)).unwrap()
+}
+
+fn finish(breaker: &CircuitBreaker, pass: Pass, failed: bool) {
+    breaker.record(pass, Some(Verdict { failed, slow: false }), &mut LazyNow::new());
+}
+
+fn admit(breaker: &CircuitBreaker, now: Timestamp) -> Option<Pass> {
+    breaker.pass_if_closed().or_else(|| breaker.admit(now).ok())
+}
+
+fn call(breaker: &CircuitBreaker, failed: bool) {
+    if let Some(pass) = admit(breaker, Timestamp::now()) {
+        finish(breaker, pass, failed);
+    }
+}
+
+fn succeed(breaker: &CircuitBreaker) {
+    call(breaker, false);
+}
+
+fn fail(breaker: &CircuitBreaker) {
+    call(breaker, true);
+}
+
+fn tripped() -> CircuitBreaker {
+    let breaker = breaker(1, 0.5);
+    fail(&breaker);
+    breaker
+}
+
+fn admit_after_cooldown(breaker: &CircuitBreaker) -> Option<Pass> {
+    admit(breaker, Timestamp::now() + Duration::from_secs(45))
+}
+
+#[test]
+fn only_as_many_calls_as_probes_pass_after_the_cooldown() {
+    check(|| {
+        let breaker = tripped();
+        let passes = race(&breaker, [admit_after_cooldown; 3]);
+        assert_eq!(passes.iter().flatten().count(), 2);
+    });
+}
+
+#[test]
+fn a_dropped_probe_frees_its_slot_for_one_call() {
+    check(|| {
+        let breaker = tripped();
+        let [_running, dropped] = [(); 2].map(|()| admit_after_cooldown(&breaker).unwrap());
+        let callers = [(); 2].map(|()| spawn(&breaker, admit_after_cooldown));
+        breaker.record(dropped, None, &mut LazyNow::new());
+        let passes = join(callers).into_iter().chain([admit_after_cooldown(&breaker)]);
+        assert_eq!(passes.flatten().count(), 1);
+    });
+}
+
+#[test]
+fn successes_that_race_a_failure_are_each_counted_once() {
+    check(|| {
+        let breaker = breaker(20, 0.5);
+        race(&breaker, [succeed, succeed, fail]);
+        let status = breaker.status();
+        assert_eq!((status.calls, status.failed), (3, 1));
+    });
+}
+
+#[test]
+fn a_success_is_never_counted_in_a_later_epoch() {
+    check(|| {
+        let breaker = breaker(1, 0.5);
+        let pass = breaker.pass_if_closed().unwrap();
+        let late = spawn(&breaker, move |breaker| finish(breaker, pass, false));
+        fail(&breaker);
+        for _ in 0..2 {
+            finish(&breaker, admit_after_cooldown(&breaker).unwrap(), false);
+        }
+        join([late]);
+        let status = breaker.status();
+        assert_eq!((status.state, status.calls), (BreakerState::Closed, 0));
+    });
+}
+
+#[test]
+fn whichever_result_brings_the_window_to_min_calls_opens_the_breaker() {
+    check(|| {
+        let breaker = breaker(3, 0.3);
+        race(&breaker, [succeed, succeed, fail]);
+        assert!(admit(&breaker, Timestamp::now()).is_none());
+    });
+}
+
+#[test]
+fn a_breaker_that_was_forced_open_stays_so_whatever_results_race_the_order() {
+    check(|| {
+        let breaker = breaker(1, 0.5);
+        let calls = [succeed, fail].map(|call| spawn(&breaker, call));
+        breaker.force_open();
+        assert!(admit_after_cooldown(&breaker).is_none());
+        join(calls);
+        assert!(admit_after_cooldown(&breaker).is_none());
+    });
+}
+
+#[test]
+fn of_two_orders_at_once_one_holds_for_every_value() {
+    check(|| {
+        let breaker = breaker(1, 0.5);
+        let earlier = breaker.per("earlier").unwrap();
+        join([CircuitBreaker::force_open, CircuitBreaker::force_closed].map(|order| spawn(&breaker, order)));
+        let later = breaker.per("later").unwrap();
+        assert_eq!([earlier.state(), later.state()], [breaker.state(); 2]);
+    });
+}

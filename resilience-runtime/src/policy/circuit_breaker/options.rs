@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use crate::settings::{Window, options};
+
+options! {
+    /// The options of `#[circuit_breaker]` and [`CircuitBreaker`](crate::CircuitBreaker).
+    CircuitBreaker: BreakerOptions, BreakerSettings, given o {
+        /// The calls that rates are measured over: a count or a duration. Default: 100 calls.
+        window via const_window: Window = Window::Calls(100), |v| match v {
+            Window::Calls(calls) => calls >= 1 && calls <= 1_000_000,
+            Window::Time(span) => !span.is_zero(),
+        } => "from 1 to 1000000 calls, or a duration longer than zero";
+        /// The calls that the window must hold before the breaker can open. Default: 20, or the
+        /// window if smaller.
+        min_calls: u32 = match o.window {
+            Some(Window::Calls(window)) => window.min(20),
+            _ => 20,
+        }, |v| v >= 1 => "at least 1";
+        /// The share of failures that opens the breaker. Default: 0.5.
+        failure_rate: f64 = 0.5, |v| v > 0.0 && v <= 1.0 => "a share above 0.0 and at most 1.0, such as 0.5 for 50%";
+        /// How long the breaker stays open, before jitter. Default: 30 s.
+        cooldown: Duration = Duration::from_secs(30), |v| !v.is_zero() => "longer than zero";
+        /// The largest random share added to the cooldown. Default: 0.2.
+        jitter: f64 = 0.2, |v| v >= 0.0 && v <= 1.0 => "a share from 0.0 to 1.0";
+        /// The calls let through after the cooldown. All must succeed. Default: 3.
+        probes: u32 = 3, |v| v >= 1 && v <= 1000 => "from 1 to 1000";
+        /// A probe that runs this long counts as failed. Default: 60 s.
+        probe_timeout: Duration = Duration::from_secs(60), |v| !v.is_zero() => "longer than zero";
+        /// A body that runs this long is slow. Default: none is.
+        slow_call: Duration, |v| !v.is_zero() => "longer than zero";
+        /// The share of slow calls that opens the breaker. Default: 0.5.
+        slow_rate: f64 = 0.5, |v| v > 0.0 && v <= 1.0 => "a share above 0.0 and at most 1.0, such as 0.5 for 50%";
+        /// The most `per` values that have an instance at once. Default: 10,000.
+        per_limit: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+    }
+    unless match (o.min_calls, o.window) {
+        (Some(min_calls), Some(Window::Calls(window))) => min_calls > window,
+        (Some(min_calls), None) => min_calls > 100,
+        _ => false,
+    } => "`min_calls` is more than `window` holds, so the breaker could never open: raise `window`";
+}

@@ -1,0 +1,93 @@
+#[cfg(feature = "last_good")]
+mod last_good;
+mod options;
+
+use std::sync::Arc;
+
+#[cfg(feature = "last_good")]
+pub(crate) use self::last_good::LastGood;
+pub use self::options::FallbackOptions;
+use self::options::FallbackSettings;
+use crate::error::ConfigError;
+use crate::error::ErrorKind;
+use crate::policy::{Named, Policy, SettingsOf};
+use crate::telemetry::{Event, Reporter};
+
+/// Gives a degraded answer in place of a failure: `#[fallback]` as a plain type. Clones share their
+/// latest successes.
+#[derive(Clone, Debug)]
+pub struct Fallback(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    named: Named<FallbackSettings>,
+    #[cfg(feature = "last_good")]
+    successes: last_good::Successes,
+}
+
+/// Where a call finds and leaves the latest success for its arguments.
+pub trait Memory<T> {
+    /// Keeps a success.
+    fn remember(&self, fallback: &Fallback, value: &T);
+    /// The latest success, if it is young enough.
+    fn recall(&self, fallback: &Fallback) -> Option<T>;
+}
+
+/// For a fallback without `last_good`.
+impl<T> Memory<T> for () {
+    #[inline]
+    fn remember(&self, _: &Fallback, _: &T) {}
+
+    #[inline]
+    fn recall(&self, _: &Fallback) -> Option<T> {
+        None
+    }
+}
+
+/// Where a plain call keeps its latest success.
+#[cfg_attr(not(feature = "last_good"), expect(unused_variables, reason = "nothing is kept"))]
+pub(crate) fn memory_of<T, I>(input: &I) -> impl Memory<T> + use<T, I>
+where
+    T: Clone + Send + Sync + 'static,
+    I: std::hash::Hash + ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized,
+{
+    #[cfg(feature = "last_good")]
+    LastGood::new(std::any::TypeId::of::<T>()).hashing(input).keeping(input.to_owned())
+}
+
+impl Fallback {
+    /// A fallback that belongs to no registry.
+    ///
+    /// # Errors
+    /// If an option is out of range.
+    pub fn new(
+        name: &'static str,
+        configure: impl FnOnce(FallbackOptions) -> FallbackOptions,
+    ) -> Result<Self, ConfigError> {
+        Self::standalone(name, configure)
+    }
+
+    pub(crate) fn report(&self, cause: Option<ErrorKind>, last_good: bool) {
+        self.0.named.reporter.emit(Event::Fallback { cause, last_good });
+    }
+}
+
+impl Policy for Fallback {
+    type Options = FallbackOptions;
+
+    fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
+        Self(Arc::new(Shared {
+            named: Named::new(reporter, settings),
+            #[cfg(feature = "last_good")]
+            successes: last_good::Successes::default(),
+        }))
+    }
+
+    fn reporter(&self) -> &Reporter {
+        &self.0.named.reporter
+    }
+
+    fn apply(&self, settings: SettingsOf<Self>) {
+        self.0.named.set(settings);
+    }
+}

@@ -1,0 +1,14 @@
+use std::time::Duration;
+
+use crate::settings::options;
+
+options! {
+    /// The options of `#[fallback]` and [`Fallback`](crate::Fallback).
+    Fallback: FallbackOptions, FallbackSettings, given o {
+        /// How old the latest success may be, to serve as the answer. Default: none is kept.
+        last_good: Duration, |v| !v.is_zero() => "longer than zero";
+        /// The most sets of arguments that `last_good` keeps a success for. Default: 10,000.
+        capacity: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+    }
+    unless !cfg!(feature = "last_good") && o.last_good.is_some() => "`last_good` needs the `last_good` feature of `resilience`";
+}

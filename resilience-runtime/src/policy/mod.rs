@@ -1,0 +1,73 @@
+//! The policies, a folder each, and what they have in common.
+
+pub(crate) mod bulkhead;
+pub(crate) mod circuit_breaker;
+pub(crate) mod fallback;
+mod limiter;
+mod per;
+pub(crate) mod rate_limit;
+pub(crate) mod retry;
+pub(crate) mod timeout;
+
+use std::any::Any;
+
+use parking_lot::RwLock;
+
+pub(crate) use self::limiter::{Admission, Completion, Demand, Limiter, Wait};
+use crate::error::ConfigError;
+use crate::settings::{Declared, Options};
+use crate::telemetry::{Reporter, Subscribers};
+
+pub(crate) type SettingsOf<P> = <<P as Policy>::Options as Options>::Settings;
+
+/// A cheap handle to one instance.
+pub(crate) trait Policy: Clone + Send + Sync + 'static {
+    type Options: Options;
+
+    /// Whether several functions may have one name.
+    const SHARES_NAME: bool = true;
+
+    fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self;
+
+    fn reporter(&self) -> &Reporter;
+
+    /// Puts `settings` in force. State and calls in flight stay.
+    fn apply(&self, settings: SettingsOf<Self>);
+
+    /// Offers the store that a registry has for this instance.
+    fn attach(&self, _store: &dyn Any) {}
+
+    /// An instance that belongs to no registry.
+    fn standalone(
+        name: &'static str,
+        configure: impl FnOnce(Self::Options) -> Self::Options,
+    ) -> Result<Self, ConfigError> {
+        let layer = configure(Self::Options::default()).layer();
+        ConfigError::check(layer.problems(name))?;
+        let reporter = Reporter::new(name, Some(layer.kind()), &Subscribers::default());
+        Ok(Self::with_settings(reporter, Self::Options::from_layer(&layer).settings()))
+    }
+}
+
+/// A policy's name and settings, which its `per` instances share.
+///
+/// Reading the settings takes a lock, so a policy keeps in atomics those that every call needs.
+#[derive(Debug)]
+pub(crate) struct Named<S> {
+    pub(crate) reporter: Reporter,
+    settings: RwLock<S>,
+}
+
+impl<S: Copy> Named<S> {
+    pub(crate) fn new(reporter: Reporter, settings: S) -> Self {
+        Self { reporter, settings: RwLock::new(settings) }
+    }
+
+    pub(crate) fn settings(&self) -> S {
+        *self.settings.read()
+    }
+
+    pub(crate) fn set(&self, settings: S) {
+        *self.settings.write() = settings;
+    }
+}

@@ -1,0 +1,83 @@
+//! The rate limit under loom.
+
+use std::time::Duration;
+
+use super::RateLimit;
+use super::RateLimitOptions;
+use crate::policy::Policy;
+use crate::settings::Options;
+use crate::settings::Rate;
+use crate::util::clock::Timestamp;
+use crate::util::sync::model::{check, join, race, spawn};
+
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn one_every(interval: Duration) -> RateLimitOptions {
+    RateLimitOptions::new().rate(Rate::new(1, interval)).burst(2)
+}
+
+fn limit(options: RateLimitOptions) -> RateLimit {
+    RateLimit::new("model", |_| options).unwrap()
+}
+
+/// The wait for the call's slot, or the refusal's `retry_after`.
+fn call(limit: &RateLimit) -> Result<Duration, Duration> {
+    let now = Timestamp::now();
+    let slot = limit.reserve(now, Timestamp::NEVER).map_err(|refusal| refusal.retry_after().unwrap())?;
+    Ok(slot.unwrap_or(now).since(now))
+}
+
+#[test]
+fn calls_at_once_get_the_burst_and_no_more() {
+    check(|| {
+        let limit = limit(one_every(SECOND));
+        let mut calls = race(&limit, [call; 3]);
+        calls.sort_unstable();
+        assert_eq!(calls, [Ok(Duration::ZERO), Ok(Duration::ZERO), Err(SECOND)]);
+    });
+}
+
+#[test]
+fn a_slot_that_is_given_back_goes_to_one_call() {
+    check(|| {
+        let limit = limit(one_every(SECOND).burst(1).max_wait(HOUR));
+        let [_, dropped] = [(); 2].map(|()| call(&limit).unwrap());
+        let callers = [(); 2].map(|()| spawn(&limit, call));
+        limit.give_back(Timestamp::now() + dropped);
+        let [first, second] = join(callers);
+        let mut waits = [first, second, call(&limit)];
+        waits.sort_unstable();
+        assert_eq!(waits, [1, 2, 3].map(|seconds| Ok(SECOND * seconds)));
+    });
+}
+
+/// One call races a change of the interval, after `earlier` calls.
+fn race_a_reload(old: Duration, new: Duration, earlier: usize) {
+    let limit = limit(one_every(old));
+    assert!((0..earlier).all(|_| call(&limit).is_ok()));
+    let reload = spawn(&limit, move |limit| limit.apply(one_every(new).settings()));
+    let racing = call(&limit);
+    join([reload]);
+    if earlier < 2 {
+        assert_eq!(racing, Ok(Duration::ZERO));
+    } else {
+        assert!(racing == Err(old) || racing == Err(new), "{racing:?}");
+    }
+    assert!((earlier + 1..2).all(|_| call(&limit).is_ok()), "a part of the burst was lost");
+    assert_eq!(call(&limit), Err(new));
+}
+
+#[test]
+fn a_call_that_races_a_change_of_rate_costs_one_call() {
+    check(|| race_a_reload(HOUR, SECOND, 0));
+    check(|| race_a_reload(SECOND, HOUR, 0));
+    check(|| race_a_reload(HOUR, SECOND, 1));
+    check(|| race_a_reload(SECOND, HOUR, 1));
+}
+
+#[test]
+fn a_call_that_races_a_change_of_rate_is_refused_if_the_burst_is_used_up() {
+    check(|| race_a_reload(HOUR, SECOND, 2));
+    check(|| race_a_reload(SECOND, HOUR, 2));
+}

@@ -1,0 +1,18 @@
+use std::time::Duration;
+
+use crate::settings::{Rate, options};
+
+options! {
+    /// The options of `#[rate_limit]` and [`RateLimit`](crate::RateLimit). `rate` must be set.
+    RateLimit: RateLimitOptions, RateLimitSettings, given o {
+        /// The lasting rate.
+        rate: Rate, |v| v.is_valid() => "at least one call in a period of whole milliseconds, up to 31 days";
+        /// The calls that may pass at once after a quiet time. Default: the calls of one period.
+        burst: u32 = o.rate.map_or(1, |rate| rate.calls), |v| v >= 1 => "at least 1";
+        /// How long a call may wait for its turn. Default: not at all.
+        max_wait: Duration = Duration::ZERO;
+        /// The most `per` values that have an instance at once. Default: 10,000.
+        per_limit: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+    }
+    needs o.rate.is_some() => "needs a `rate`";
+}

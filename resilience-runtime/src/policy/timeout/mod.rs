@@ -1,0 +1,71 @@
+mod options;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use self::options::TimeoutOptions;
+use crate::context::Deadline;
+use crate::error::ConfigError;
+use crate::policy::{Policy, SettingsOf};
+use crate::telemetry::Reporter;
+use crate::util::clock::{LazyNow, Timestamp, nanos};
+
+/// Bounds how long a call takes: `#[timeout]` as a plain type. Clones share their settings.
+#[derive(Clone, Debug)]
+pub struct Timeout(Arc<Limits>);
+
+const UNLIMITED: u64 = u64::MAX;
+
+/// The settings in nanoseconds, because every call adds them to a `Timestamp`.
+#[derive(Debug)]
+struct Limits {
+    reporter: Reporter,
+    limit: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Timeout {
+    /// A timeout that belongs to no registry.
+    ///
+    /// # Errors
+    /// If no limit is set, or one is zero.
+    pub fn new(
+        name: &'static str,
+        configure: impl FnOnce(TimeoutOptions) -> TimeoutOptions,
+    ) -> Result<Self, ConfigError> {
+        Self::standalone(name, configure)
+    }
+
+    /// When a call that starts now must be over.
+    #[inline]
+    pub(crate) fn call_end(&self, now: &mut LazyNow) -> Timestamp {
+        let total = self.0.total.load(Relaxed);
+        if total == UNLIMITED { Timestamp::NEVER } else { now.get().after_nanos(total) }
+    }
+
+    /// The deadline of an attempt that starts now.
+    #[inline]
+    pub(crate) fn attempt_deadline(&self, call_end: Timestamp, now: &mut LazyNow) -> Deadline {
+        let (limit, total) = (self.0.limit.load(Relaxed), self.0.total.load(Relaxed));
+        Deadline::of_timeout(call_end.min(now.get().after_nanos(limit)), limit.min(total))
+    }
+}
+
+impl Policy for Timeout {
+    type Options = TimeoutOptions;
+
+    fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
+        let timeout = Self(Arc::new(Limits { reporter, limit: UNLIMITED.into(), total: UNLIMITED.into() }));
+        timeout.apply(settings);
+        timeout
+    }
+
+    fn reporter(&self) -> &Reporter {
+        &self.0.reporter
+    }
+
+    fn apply(&self, settings: SettingsOf<Self>) {
+        self.0.limit.store(settings.limit.map_or(UNLIMITED, nanos), Relaxed);
+        self.0.total.store(settings.total.map_or(UNLIMITED, nanos), Relaxed);
+    }
+}

@@ -1,0 +1,14 @@
+use std::time::Duration;
+
+use crate::settings::options;
+
+options! {
+    /// The options of `#[timeout]` and [`Timeout`](crate::Timeout). At least one must be set.
+    Timeout: TimeoutOptions, TimeoutSettings, given o {
+        /// The limit for one attempt, with every wait in it.
+        limit: Duration, |v| !v.is_zero() => "longer than zero";
+        /// The limit for all attempts and the pauses between them.
+        total: Duration, |v| !v.is_zero() => "longer than zero";
+    }
+    needs o.limit.or(o.total).is_some() => "needs a `limit` or a `total`";
+}

@@ -1,0 +1,53 @@
+//! What a snapshot says of each policy. It holds no arguments, keys or `per` values.
+
+use super::Status;
+use crate::settings::Source;
+use crate::table::PolicyKind;
+use crate::telemetry::Counts;
+
+/// Every policy of a registry, at one moment.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// By kind, and then by name.
+    pub policies: Vec<PolicySnapshot>,
+}
+
+impl Snapshot {
+    /// The policy of this kind and name.
+    #[must_use]
+    pub fn get(&self, kind: PolicyKind, name: &str) -> Option<&PolicySnapshot> {
+        self.policies.iter().find(|policy| policy.kind == kind && policy.name == name)
+    }
+}
+
+/// One policy.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct PolicySnapshot {
+    /// Which policy it is.
+    pub kind: PolicyKind,
+    /// Its name, or its function's path if it has none.
+    pub name: &'static str,
+    /// `None` for a timeout, a retry and a fallback.
+    pub status: Option<Status>,
+    /// What it has done.
+    pub counts: Counts,
+    /// Each option, with the value in force.
+    pub settings: Vec<Setting>,
+}
+
+/// An option's value in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Setting {
+    /// The option's name.
+    pub option: &'static str,
+    /// As one would write it in a file. `None` if it is not set and has no default.
+    pub value: Option<String>,
+    /// The layer that it came from.
+    pub source: Source,
+}

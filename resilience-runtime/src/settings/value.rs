@@ -1,0 +1,101 @@
+//! The types that options have.
+
+use std::fmt;
+use std::time::Duration;
+
+/// The calls over which a breaker measures its rates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    /// The latest so many calls.
+    Calls(u32),
+    /// The calls that ended within so much time, to a hundredth of it.
+    Time(Duration),
+}
+
+impl From<u32> for Window {
+    fn from(calls: u32) -> Self {
+        Self::Calls(calls)
+    }
+}
+
+impl From<Duration> for Window {
+    fn from(span: Duration) -> Self {
+        Self::Time(span)
+    }
+}
+
+/// So many calls in so much time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub(crate) calls: u32,
+    pub(crate) period: Duration,
+}
+
+impl Rate {
+    /// `calls` in every `period`, which is a whole number of milliseconds, up to 31 days.
+    #[must_use]
+    pub const fn new(calls: u32, period: Duration) -> Self {
+        Self { calls, period }
+    }
+
+    /// `calls` in every second.
+    #[must_use]
+    pub const fn per_second(calls: u32) -> Self {
+        Self::new(calls, Duration::from_secs(1))
+    }
+
+    pub(crate) const fn is_valid(self) -> bool {
+        self.calls > 0
+            && !self.period.is_zero()
+            && self.period.subsec_nanos() % 1_000_000 == 0
+            && self.period.as_secs() <= 31 * 24 * 3600
+    }
+}
+
+/// Longer durations count as this, which no arithmetic on times overflows with.
+const LONGEST: Duration = Duration::from_nanos(1 << 62);
+
+/// A type that an option can have.
+pub(crate) trait Typed: Sized {
+    fn into_value(self) -> Value;
+    fn from_value(value: Value) -> Option<Self>;
+}
+
+macro_rules! values {
+    ($($Variant:ident($ty:ty) $(at most $most:expr)?),*) => {
+        /// An option's value, whatever its type.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum Value {
+            $($Variant($ty),)*
+        }
+
+        $(impl Typed for $ty {
+            fn into_value(self) -> Value {
+                Value::$Variant(self$(.min($most))?)
+            }
+
+            fn from_value(value: Value) -> Option<Self> {
+                if let Value::$Variant(value) = value { Some(value) } else { None }
+            }
+        })*
+    };
+}
+
+values!(Count(u32), Size(usize), Number(f64), Duration(Duration) at most LONGEST, Window(Window), Rate(Rate));
+
+/// As one would write it in a file.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Count(count) | Self::Window(Window::Calls(count)) => count.fmt(f),
+            Self::Size(size) => size.fmt(f),
+            Self::Number(number) => write!(f, "{number:?}"),
+            Self::Rate(Rate { calls, period }) => write!(f, "{calls}/{}", Self::Duration(period)),
+            Self::Duration(span) | Self::Window(Window::Time(span)) => match (span.as_secs(), span.subsec_nanos()) {
+                (0, 0) => f.write_str("0s"),
+                (seconds, 0) if seconds % 3600 == 0 => write!(f, "{}h", seconds / 3600),
+                _ => write!(f, "{span:?}"),
+            },
+        }
+    }
+}

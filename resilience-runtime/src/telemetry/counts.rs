@@ -1,0 +1,55 @@
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{BreakerState, Event};
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $name:ident: $event:pat,)*) => {
+        /// How often a policy has done each thing, since the process started.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+        #[non_exhaustive]
+        pub struct Counts {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        #[derive(Debug, Default)]
+        pub(super) struct LiveCounts {
+            $($name: AtomicU64,)*
+        }
+
+        impl LiveCounts {
+            pub(super) fn add(&self, event: Event) {
+                let count = match event {
+                    $($event => &self.$name,)*
+                    _ => return,
+                };
+                count.fetch_add(1, Relaxed);
+            }
+
+            pub(super) fn read(&self) -> Counts {
+                Counts { $($name: self.$name.load(Relaxed),)* }
+            }
+        }
+    };
+}
+
+counts! {
+    /// Calls that it refused.
+    refused: Event::Refused { .. },
+    /// Attempts that it cut off.
+    timed_out: Event::TimedOut,
+    /// Attempts after the first.
+    retries: Event::Retry { .. },
+    /// Calls that it stopped retrying.
+    gave_up: Event::GaveUp { .. },
+    /// Degraded answers.
+    fallbacks: Event::Fallback { .. },
+    /// Times that it opened.
+    opened: Event::StateChanged { to: BreakerState::Open, .. },
+    /// Recorded outcomes that it answered with.
+    replays: Event::Replay,
+    /// Attempts that ended with an unknown outcome, which a later one may have settled.
+    unknown_outcomes: Event::OutcomeUnknown,
+    /// Times that a record could not be written as it should have been.
+    record_troubles: Event::RecordTrouble { .. },
+}

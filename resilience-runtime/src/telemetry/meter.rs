@@ -1,0 +1,175 @@
+//! Metrics through the `metrics` facade. Labels are policy names and fixed words, so their sets are bounded.
+//!
+//! Keys are kept and handles are not, so a recorder that is installed late, or for one test, is used.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use metrics::{Gauge, Key, Label, Level, Metadata, Recorder, Unit, with_recorder};
+use parking_lot::RwLock;
+
+use super::{BreakerState, Ended, Event, cause_of};
+use crate::table::PolicyKind;
+
+static METADATA: Metadata<'static> = Metadata::new("resilience", Level::INFO, None);
+
+/// A metric's name and help.
+type Metric = (&'static str, &'static str);
+
+const REFUSALS: Metric = ("resilience_refusals_total", "Calls that a policy refused.");
+const TIMEOUTS: Metric = ("resilience_timeouts_total", "Attempts that a limit or a deadline cut off.");
+const RETRIES: Metric = ("resilience_retries_total", "Attempts after the first.");
+const GAVE_UP: Metric = ("resilience_retries_abandoned_total", "Calls whose retries ended in failure.");
+const FALLBACKS: Metric = ("resilience_fallbacks_total", "Degraded answers.");
+const TRANSITIONS: Metric = ("resilience_circuit_breaker_transitions_total", "Changes of a breaker's state.");
+const REPLAYS: Metric = ("resilience_replays_total", "Recorded outcomes that were replayed.");
+const UNKNOWN: Metric = ("resilience_unknown_outcomes_total", "Attempts that ended with an unknown outcome.");
+const RESOLVED: Metric = ("resilience_resolved_outcomes_total", "Unknown outcomes that were resolved by hand.");
+const RECOVERIES: Metric = ("resilience_recoveries_total", "Abandoned operations that a worker took up.");
+const TROUBLES: Metric = ("resilience_record_troubles_total", "Records that could not be written as they should.");
+const BREAKERS: Metric = ("resilience_circuit_breakers", "Breaker instances in each state.");
+const OCCUPANCY: Metric = ("resilience_bulkhead_calls", "Calls that run in a bulkhead, or wait for it.");
+const BODIES: Metric = ("resilience_attempt_duration_seconds", "How long bodies ran, by how they ended.");
+
+const STATES: [BreakerState; 3] = [BreakerState::Closed, BreakerState::Open, BreakerState::HalfOpen];
+
+type Extra = Option<(&'static str, &'static str)>;
+
+#[derive(Debug)]
+pub(super) struct Meter {
+    name: &'static str,
+    kind: Option<PolicyKind>,
+    /// The keys of the success path, which takes no lock.
+    bodies: [OnceLock<Key>; 3],
+    occupancy: [OnceLock<Key>; 2],
+    others: RwLock<Vec<(&'static str, Extra, Key)>>,
+    /// The instances in each of `STATES`.
+    breakers: Arc<[AtomicI64; 3]>,
+}
+
+/// Holds the gauge that it raised, so that it lowers the same one.
+#[derive(Debug)]
+pub(crate) struct Occupancy(Gauge);
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        self.0.decrement(1);
+    }
+}
+
+impl Meter {
+    pub(super) fn new(name: &'static str, kind: Option<PolicyKind>) -> Self {
+        let (bodies, occupancy, others, breakers) = Default::default();
+        Self { name, kind, bodies, occupancy, others, breakers }
+    }
+
+    pub(super) fn sibling(&self) -> Self {
+        Self { breakers: Arc::clone(&self.breakers), ..Self::new(self.name, self.kind) }
+    }
+
+    pub(super) fn count(&self, event: Event) {
+        let (metric, extra) = match event {
+            Event::Refused { kind, .. } => (REFUSALS, Some(("kind", kind.as_str()))),
+            Event::TimedOut => (TIMEOUTS, None),
+            Event::Retry { cause, .. } => (RETRIES, Some(("cause", cause_of(cause)))),
+            Event::GaveUp { .. } => (GAVE_UP, None),
+            Event::Fallback { cause, .. } => (FALLBACKS, Some(("cause", cause_of(cause)))),
+            Event::StateChanged { to, .. } => (TRANSITIONS, Some(("to", to.as_str()))),
+            Event::Replay => (REPLAYS, None),
+            Event::OutcomeUnknown => (UNKNOWN, None),
+            Event::Resolved => (RESOLVED, None),
+            Event::Recovering { .. } => (RECOVERIES, None),
+            Event::RecordTrouble { .. } => (TROUBLES, None),
+        };
+        let key = self.other_key(metric, extra);
+        with_recorder(|recorder| recorder.register_counter(&key, &METADATA)).increment(1);
+    }
+
+    pub(super) fn breaker_moved(&self, from: Option<BreakerState>, to: Option<BreakerState>) {
+        if from.and(to).is_some() {
+            // Again, because `install` makes the breakers, and that may have been before there was a recorder.
+            with_recorder(|recorder| describe(recorder, BREAKERS));
+        }
+        for (state, instances) in STATES.into_iter().zip(&*self.breakers) {
+            instances.fetch_add(i64::from(to == Some(state)) - i64::from(from == Some(state)), SeqCst);
+            let key = self.other_key(BREAKERS, Some(("state", state.as_str())));
+            let gauge = with_recorder(|recorder| recorder.register_gauge(&key, &METADATA));
+            // Until it holds, because another thread's older value can land after ours.
+            let mut shown = None;
+            while let Some(count) = Some(instances.load(SeqCst)).filter(|count| shown != Some(*count)) {
+                gauge.set(u32::try_from(count).unwrap_or_default());
+                shown = Some(count);
+            }
+        }
+    }
+
+    pub(super) fn occupy(&self, running: bool) -> Occupancy {
+        let state = ("state", if running { "running" } else { "waiting" });
+        let key = self.occupancy[usize::from(running)].get_or_init(|| self.key(OCCUPANCY, Some(state)));
+        let gauge = with_recorder(|recorder| recorder.register_gauge(key, &METADATA));
+        gauge.increment(1);
+        Occupancy(gauge)
+    }
+
+    pub(super) fn body_ended(&self, how: Ended, took: Duration) {
+        let outcome = ("outcome", ["success", "failure", "cut_off"][how as usize]);
+        let key = self.bodies[how as usize].get_or_init(|| self.key(BODIES, Some(outcome)));
+        with_recorder(|recorder| recorder.register_histogram(key, &METADATA)).record(took);
+    }
+
+    fn other_key(&self, metric: Metric, extra: Extra) -> Key {
+        let find = |keys: &[(&str, Extra, Key)]| {
+            keys.iter().find(|(name, with, _)| (*name, *with) == (metric.0, extra)).map(|(.., key)| key.clone())
+        };
+        let known = find(&self.others.read());
+        known.unwrap_or_else(|| {
+            let key = self.key(metric, extra);
+            let mut others = self.others.write();
+            if find(&others).is_none() {
+                others.push((metric.0, extra, key.clone()));
+            }
+            key
+        })
+    }
+
+    fn key(&self, metric: Metric, extra: Extra) -> Key {
+        with_recorder(|recorder| describe(recorder, metric));
+        // Not for the gauge that `install` makes, as the recorder and the log may both come after that.
+        if metric != BREAKERS && with_recorder(is_missing) {
+            warn_of_missing_recorder();
+        }
+        let subject = (if metric == BODIES { "function" } else { "policy" }, self.name);
+        // A breaker and a bulkhead of one name can both refuse as `overloaded`.
+        let kind = (metric == REFUSALS).then(|| ("policy_kind", self.kind.map_or("function", PolicyKind::as_str)));
+        let labels = [Some(subject), kind, extra].into_iter().flatten();
+        // Shared, so that a clone allocates nothing.
+        Key::from_shared_labels(metric.0, labels.map(|(name, value)| Label::from_static_parts(name, value)).collect())
+    }
+}
+
+fn describe(recorder: &dyn Recorder, metric: Metric) {
+    let (name, help) = (metric.0.into(), metric.1.into());
+    match metric {
+        BODIES => recorder.describe_histogram(name, Some(Unit::Seconds), help),
+        BREAKERS | OCCUPANCY => recorder.describe_gauge(name, None, help),
+        _ => recorder.describe_counter(name, None, help),
+    }
+}
+
+/// The facade does not tell. Its stand-in is a static of no size, and an installed recorder of no size
+/// is in a box, whose address is its alignment.
+fn is_missing(recorder: &dyn Recorder) -> bool {
+    size_of_val(recorder) == 0 && std::ptr::from_ref(recorder).addr() != align_of_val(recorder)
+}
+
+fn warn_of_missing_recorder() {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if !WARNED.swap(true, SeqCst) {
+        tracing::warn!(
+            target: "resilience::metrics",
+            event = "no_recorder",
+            "metrics are lost until a recorder is installed: it must be built on `metrics` 0.25, which is `resilience::metrics`"
+        );
+    }
+}

@@ -1,0 +1,124 @@
+//! What policies report. Events never hold arguments, outcomes, keys or `per` values.
+
+mod counts;
+#[cfg(feature = "metrics")]
+mod meter;
+#[cfg(not(feature = "metrics"))]
+#[path = "no_meter.rs"]
+mod meter;
+mod reporter;
+mod subscribe;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use self::counts::Counts;
+pub(crate) use self::meter::Occupancy;
+pub(crate) use self::reporter::Reporter;
+pub(crate) use self::subscribe::Subscribers;
+pub use self::subscribe::{Events, PolicyEvent};
+use crate::error::ErrorKind;
+
+/// The state of a circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+pub enum BreakerState {
+    /// Calls pass, and their results are counted.
+    Closed,
+    /// Calls are refused until the cooldown ends.
+    Open,
+    /// A few probes pass, to find out whether the dependency is back.
+    HalfOpen,
+}
+
+impl BreakerState {
+    /// `closed`, `open` or `half_open`.
+    #[must_use]
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Open => "open",
+            Self::HalfOpen => "half_open",
+        }
+    }
+}
+
+impl fmt::Display for BreakerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Something that a policy did. A success that needed no help is no event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The policy ended a call, for any reason but a timeout.
+    Refused {
+        /// The error's kind.
+        kind: ErrorKind,
+        /// The error's words.
+        reason: &'static str,
+    },
+    /// A limit or a deadline passed.
+    TimedOut,
+    /// Another attempt will follow.
+    Retry {
+        /// Its number: 2 for the first retry.
+        attempt: u32,
+        /// The wait before it.
+        pause: Duration,
+        /// What ended the last one. `None` is the body's own error, or an `Ok` that `when_ok` took.
+        cause: Option<ErrorKind>,
+    },
+    /// A failure that could be retried will not be.
+    GaveUp {
+        /// The attempts that were made.
+        attempts: u32,
+        /// Why there is no other.
+        reason: &'static str,
+    },
+    /// The caller gets a degraded answer.
+    Fallback {
+        /// What ended the call. `None` is the body's own error.
+        cause: Option<ErrorKind>,
+        /// Whether the answer is an earlier success.
+        last_good: bool,
+    },
+    /// A breaker, or one of its `per` instances, changed state.
+    StateChanged {
+        /// The state before.
+        from: BreakerState,
+        /// The state now.
+        to: BreakerState,
+    },
+    /// The caller gets a recorded outcome.
+    Replay,
+    /// An attempt ended, and its effect may or may not have happened.
+    OutcomeUnknown,
+    /// Someone resolved an unknown outcome.
+    Resolved,
+    /// A recovery worker took up an abandoned operation.
+    Recovering {
+        /// How often one has, this time included.
+        attempt: u32,
+    },
+    /// A record could not be written as it should have been. The caller may not have been told.
+    RecordTrouble {
+        /// What went wrong.
+        reason: &'static str,
+    },
+}
+
+/// How a body ended. A failure is what the function's breaker, if it has one, takes for one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ended {
+    Success,
+    Failure,
+    CutOff,
+}
+
+/// A `cause` as an `on = [..]` list spells it.
+fn cause_of(cause: Option<ErrorKind>) -> &'static str {
+    cause.map_or("error", ErrorKind::as_str)
+}

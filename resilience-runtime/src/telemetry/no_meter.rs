@@ -1,0 +1,35 @@
+//! Stands in for the meter without the `metrics` feature.
+
+#![expect(clippy::unused_self, reason = "these have the meter's signatures")]
+
+use std::time::Duration;
+
+use super::{BreakerState, Ended, Event};
+use crate::table::PolicyKind;
+
+#[derive(Debug)]
+pub(super) struct Meter;
+
+#[derive(Debug)]
+pub(crate) struct Occupancy;
+
+impl Meter {
+    pub(super) fn new(_: &'static str, _: Option<PolicyKind>) -> Self {
+        Self
+    }
+
+    pub(super) fn sibling(&self) -> Self {
+        Self
+    }
+
+    pub(super) fn count(&self, _: Event) {}
+
+    pub(super) fn breaker_moved(&self, _: Option<BreakerState>, _: Option<BreakerState>) {}
+
+    #[inline]
+    pub(super) fn occupy(&self, _: bool) -> Occupancy {
+        Occupancy
+    }
+
+    pub(super) fn body_ended(&self, _: Ended, _: Duration) {}
+}

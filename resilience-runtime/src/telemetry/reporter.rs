@@ -1,0 +1,110 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::counts::{Counts, LiveCounts};
+use super::meter::{Meter, Occupancy};
+use super::subscribe::{PolicyEvent, Subscribers};
+use super::{BreakerState, Ended, Event, cause_of};
+use crate::error::{Error, ErrorKind, Reason};
+use crate::table::PolicyKind;
+
+/// A policy's name, and where its events go: its counts, `tracing`, metrics and subscribers.
+#[derive(Clone, Debug)]
+pub(crate) struct Reporter(Arc<Outlets>);
+
+#[derive(Debug)]
+struct Outlets {
+    name: &'static str,
+    /// `None` where it speaks for a function.
+    kind: Option<PolicyKind>,
+    counts: LiveCounts,
+    meter: Meter,
+    subscribers: Subscribers,
+}
+
+impl Reporter {
+    pub(crate) fn new(name: &'static str, kind: Option<PolicyKind>, subscribers: &Subscribers) -> Self {
+        let (counts, meter) = (LiveCounts::default(), Meter::new(name, kind));
+        Self(Arc::new(Outlets { name, kind, counts, meter, subscribers: subscribers.clone() }))
+    }
+
+    /// For another instance of the same name. It has its own counts, and adds to the same gauges.
+    pub(crate) fn sibling(&self) -> Self {
+        let (counts, meter) = (LiveCounts::default(), self.0.meter.sibling());
+        Self(Arc::new(Outlets { counts, meter, subscribers: self.0.subscribers.clone(), ..*self.0 }))
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.0.name
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        self.0.counts.read()
+    }
+
+    /// Reports a refusal and makes its error.
+    pub(crate) fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
+        self.refused(Error::new(kind, self.0.name, reason))
+    }
+
+    pub(crate) fn refused(&self, error: Error) -> Error {
+        self.emit(Event::Refused { kind: error.kind(), reason: error.reason() });
+        error
+    }
+
+    pub(crate) fn emit(&self, event: Event) {
+        let Outlets { name, kind, counts, meter, subscribers } = &*self.0;
+        counts.add(event);
+        meter.count(event);
+        log(name, event);
+        subscribers.send(PolicyEvent { policy: name, kind: *kind, event });
+    }
+
+    /// `None` is an instance that is made or dropped.
+    pub(crate) fn breaker_moved(&self, from: Option<BreakerState>, to: Option<BreakerState>) {
+        self.0.meter.breaker_moved(from, to);
+    }
+
+    /// Counts a call as running in this bulkhead, or as waiting for it, until the result is dropped.
+    #[inline]
+    pub(crate) fn occupy(&self, running: bool) -> Occupancy {
+        self.0.meter.occupy(running)
+    }
+
+    /// Whether anything wants to hear of [`body_ended`](Self::body_ended).
+    pub(crate) const TIMES_BODIES: bool = cfg!(feature = "metrics");
+
+    pub(crate) fn body_ended(&self, how: Ended, took: Duration) {
+        self.0.meter.body_ended(how, took);
+    }
+}
+
+fn log(policy: &str, event: Event) {
+    macro_rules! log {
+        ($level:ident, $event:literal, $($rest:tt)*) => {
+            tracing::$level!(target: "resilience", event = $event, policy, $($rest)*)
+        };
+    }
+    match event {
+        Event::Refused { kind: kind @ (ErrorKind::Config | ErrorKind::Store), reason } => {
+            log!(error, "refused", kind = kind.as_str(), "{reason}");
+        }
+        Event::Refused { kind, reason } => log!(info, "refused", kind = kind.as_str(), "{reason}"),
+        Event::TimedOut => log!(info, "timed_out", "timed out"),
+        Event::Retry { attempt, pause, cause } => {
+            log!(info, "retry", attempt, ?pause, cause = cause_of(cause), "retrying");
+        }
+        Event::GaveUp { attempts, reason } => log!(info, "gave_up", attempts, "{reason}"),
+        Event::Fallback { cause, last_good } => {
+            log!(info, "fallback", cause = cause_of(cause), last_good, "giving a degraded answer");
+        }
+        Event::StateChanged { from, to } => {
+            log!(warn, "state_changed", from = from.as_str(), to = to.as_str(), "the breaker is now {to}");
+        }
+        Event::Replay => log!(info, "replay", "replaying the recorded outcome"),
+        Event::OutcomeUnknown => log!(warn, "outcome_unknown", "an attempt ended with no known outcome"),
+        Event::Resolved => log!(info, "resolved", "an unknown outcome was resolved"),
+        Event::Recovering { attempt } => log!(info, "recovering", attempt, "taking up an abandoned operation"),
+        Event::RecordTrouble { reason } => log!(error, "record_trouble", "{reason}"),
+    }
+}

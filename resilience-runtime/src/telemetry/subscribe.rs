@@ -1,0 +1,82 @@
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+use tokio::sync::broadcast::{Receiver, Sender};
+
+use super::Event;
+use crate::table::PolicyKind;
+
+/// How far a subscriber can fall behind before it misses events.
+const BACKLOG: usize = 4096;
+
+/// An event, and whose it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PolicyEvent {
+    /// The policy's name, or the function's path if it has none.
+    pub policy: &'static str,
+    /// `None` for a function's own: its caller's deadline passed, or its settings are invalid.
+    pub kind: Option<PolicyKind>,
+    /// What happened.
+    pub event: Event,
+}
+
+/// Costs a sender nothing until someone subscribes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Subscribers(Arc<OnceLock<Sender<PolicyEvent>>>);
+
+impl Subscribers {
+    pub(crate) fn subscribe(&self) -> Events {
+        Events { receiver: self.0.get_or_init(|| Sender::new(BACKLOG)).subscribe(), missed: 0 }
+    }
+
+    pub(super) fn send(&self, event: PolicyEvent) {
+        if let Some(sender) = self.0.get() {
+            let _ = sender.send(event);
+        }
+    }
+}
+
+/// A registry's events, from [`Registry::subscribe`](crate::Registry::subscribe) on.
+///
+/// Calls never wait for a subscriber. One that falls 4,096 events behind loses the oldest.
+#[derive(Debug)]
+pub struct Events {
+    receiver: Receiver<PolicyEvent>,
+    missed: u64,
+}
+
+impl Events {
+    /// Waits for the next event. `None` once the registry and all its policies are gone.
+    ///
+    /// # Cancellation
+    /// Dropping this loses no event.
+    pub async fn next(&mut self) -> Option<PolicyEvent> {
+        loop {
+            match self.receiver.recv().await {
+                Err(RecvError::Lagged(missed)) => self.missed += missed,
+                received => return received.ok(),
+            }
+        }
+    }
+
+    /// The events that have come and not been taken yet.
+    pub fn drain(&mut self) -> Vec<PolicyEvent> {
+        let mut events = Vec::new();
+        // Bounded, because events can come faster than they are taken.
+        while events.len() < BACKLOG {
+            match self.receiver.try_recv() {
+                Ok(event) => events.push(event),
+                Err(TryRecvError::Lagged(missed)) => self.missed += missed,
+                Err(_) => break,
+            }
+        }
+        events
+    }
+
+    /// How many events this subscriber is known to have lost by falling behind.
+    #[must_use]
+    pub fn missed(&self) -> u64 {
+        self.missed
+    }
+}

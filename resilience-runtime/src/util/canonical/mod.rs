@@ -1,0 +1,55 @@
+//! One canonical encoding of serde's data model, and the digests that are read from it.
+//!
+//! Stored records depend on this encoding: any change to it needs a new record format.
+
+pub(crate) mod serializer;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+pub(crate) use self::serializer::Unencodable;
+use self::serializer::{Canonical, Form, Order, tag};
+
+pub(crate) type Hash = [u8; 32];
+
+/// Fails on a value that another serializer, with no limit of its own, could overflow the stack on.
+pub(crate) fn check_depth(value: &(impl Serialize + ?Sized)) -> Result<(), Unencodable> {
+    value.serialize(&mut Canonical::new(Form::Discarded))
+}
+
+/// The same for values that serialize alike. `None` if the value cannot be serialized.
+pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
+    let mut out = Canonical::new(Form::Exact);
+    value.serialize(&mut out).ok().map(|()| Sha256::digest(out.bytes()).into())
+}
+
+/// Whether two values serialize alike, but for the order within sequences.
+///
+/// Order is ignored because a decoded set or heap may iterate in another one. The names of their types
+/// tell some variants of an untagged enum apart.
+pub(crate) fn same_content<T: Serialize>(a: &T, b: &T, with_type_names: bool) -> bool {
+    [Order::Kept, Order::Ignored].into_iter().any(|order| {
+        let content = |value: &T| {
+            let mut out = Canonical::new(Form::Compared { order, with_type_names });
+            value.serialize(&mut out).ok().map(|()| out)
+        };
+        content(a).zip(content(b)).is_some_and(|(a, b)| a.bytes() == b.bytes())
+    })
+}
+
+/// Hashes lists of text so that no two different lists of lists run together.
+pub(crate) fn hash_lists<'a, L>(lists: impl IntoIterator<Item = L>) -> Hash
+where
+    L: IntoIterator<Item = &'a [u8]>,
+{
+    let mut hasher = Sha256::new();
+    for list in lists {
+        for part in list {
+            hasher.update([tag::TEXT]);
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        hasher.update([tag::END]);
+    }
+    hasher.finalize().into()
+}

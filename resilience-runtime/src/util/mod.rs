@@ -1,0 +1,12 @@
+//! Time, hashing and synchronization, with nothing of any policy in them.
+
+pub(crate) mod backoff;
+#[cfg(any(feature = "idempotent", feature = "last_good"))]
+#[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "`last_good` needs only a digest"))]
+pub(crate) mod canonical;
+pub(crate) mod clock;
+pub(crate) mod digest;
+pub(crate) mod spelling;
+pub(crate) mod stripe;
+pub(crate) mod sync;
+pub(crate) mod timer;

@@ -1,0 +1,6 @@
+#[resilience::fallback(last_good = "1m")]
+async fn menu() -> Result<u32, resilience::Error> {
+    Ok(1)
+}
+
+fn main() {}

@@ -1,0 +1,4 @@
+use resilience::Idempotent;
+use resilience::store::MemoryStore;
+
+fn main() {}
