@@ -7,7 +7,7 @@ use super::options::{IdempotentOptions, IdempotentSettings};
 use super::protocol::backlog::Backlog;
 use super::protocol::machine::LeaseSettings;
 use super::protocol::request::Request;
-use super::protocol::single_flight::Waiting;
+use super::protocol::single_flight::SingleFlight;
 use super::status::IdempotentStatus;
 use crate::backend::key_store::{KeyStore, Store, StoreError};
 use crate::error::ConfigError;
@@ -24,7 +24,7 @@ pub(crate) struct Shared {
     pub(crate) named: Named<IdempotentSettings>,
     pub(super) store: OnceLock<Store>,
     pub(crate) backlog: Backlog,
-    pub(super) waiting: Waiting,
+    pub(super) single_flight: SingleFlight,
     /// Each body that has run for long holds a clone.
     pub(super) long_bodies: Arc<()>,
     pub(super) types: SeenTypes,
@@ -81,7 +81,7 @@ impl Idempotent {
     }
 
     pub(crate) fn status(&self) -> IdempotentStatus {
-        let (waiting, background) = (self.0.waiting.len(), self.0.backlog.len());
+        let (waiting, background) = (self.0.single_flight.len(), self.0.backlog.len());
         IdempotentStatus { waiting, background, unknown_records: None, partly_counted: false, store_failed: false }
     }
 
@@ -112,7 +112,7 @@ impl Policy for Idempotent {
             named: Named::new(reporter, settings),
             store: OnceLock::new(),
             backlog: Backlog::default(),
-            waiting: Waiting::default(),
+            single_flight: SingleFlight::default(),
             long_bodies: Arc::default(),
             types: SeenTypes::default(),
         }))

@@ -44,24 +44,24 @@ impl Request {
         let (store, reporter) = (policy.store()?, policy.reporter());
         policy.check_backlog()?;
         let failed = |error| policy.store_failed(error);
-        let take_seat = || {
+        let join = || {
             let until = Timestamp::now() + policy.0.named.settings().max_wait;
-            policy.0.waiting.seat(self.id, self.input_digest(), until)
+            policy.0.single_flight.join(self.id, self.input_digest(), until)
         };
         // A claim that fails tells what is there, so a read first would only add a round trip.
-        let (mut found, mut seat) = (None, None);
+        let (mut found, mut waiter) = (None, None);
         if store.is_in_process() {
             found = self.read(store).await.map_err(failed)?;
         } else {
-            seat = take_seat();
+            waiter = join();
         }
         // A burst of duplicates must not crowd the other keys out of the store.
-        if let Some(seat) = &mut seat {
-            *tried_before = seat.has_company();
-            let has_turn = seat.take_turn().await;
-            if let Some(outcome) = seat.recorded() {
+        if let Some(waiter) = &mut waiter {
+            *tried_before = waiter.has_company();
+            let has_turn = waiter.take_turn().await;
+            if let Some(outcome) = waiter.recorded() {
                 return Ok(Claimed::Recorded(outcome));
-            } else if !has_turn && seat.is_known_to_run() {
+            } else if !has_turn && waiter.is_known_to_run() {
                 return Err(reporter.refuse(ErrorKind::InProgress, IN_PROGRESS));
             }
         }
@@ -86,12 +86,12 @@ impl Request {
                     }
                 }
                 Decision::Wait => {
-                    seat = seat.or_else(take_seat);
-                    let Some(seat) = &mut seat else { break };
-                    if !seat.next_look().await {
+                    waiter = waiter.or_else(join);
+                    let Some(waiter) = &mut waiter else { break };
+                    if !waiter.next_look().await {
                         break;
                     }
-                    if let Some(outcome) = seat.recorded() {
+                    if let Some(outcome) = waiter.recorded() {
                         return Ok(Claimed::Recorded(outcome));
                     }
                     match self.read(store).await {
@@ -100,7 +100,7 @@ impl Request {
                     }
                 }
                 Decision::Replay(outcome) => {
-                    seat.inspect(|seat| seat.share(&outcome));
+                    waiter.inspect(|waiter| waiter.share(&outcome));
                     return Ok(Claimed::Recorded(outcome));
                 }
                 Decision::KeyReused => {
@@ -127,9 +127,9 @@ impl Request {
         earlier: Option<Open>,
         doubt: Option<Doubt>,
     ) -> Claim {
-        let terms = policy.lease_settings();
-        let open = machine::claim(earlier, self, Version::fresh(), terms);
-        let lease = Arc::new(Lease::new(policy, store, self, over, open, doubt, terms));
+        let settings = policy.lease_settings();
+        let open = machine::claim(earlier, self, Version::fresh(), settings);
+        let lease = Arc::new(Lease::new(policy, store, self, over, open, doubt, settings));
         Claim { lease, ending: Some(Ending::Release), renewer: None }
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Lease {
     input: Hash,
     pub(crate) doubt: Option<Doubt>,
     store: Store,
-    pub(crate) terms: LeaseSettings,
+    pub(crate) settings: LeaseSettings,
     owner: Version,
     /// The entry that the claim was written over.
     claimed_over: Option<Version>,
@@ -75,7 +75,7 @@ impl Lease {
         claimed_over: Option<Version>,
         open: Open,
         doubt: Option<Doubt>,
-        terms: LeaseSettings,
+        settings: LeaseSettings,
     ) -> Self {
         let owner = Version(open.owner);
         Self {
@@ -84,7 +84,7 @@ impl Lease {
             input: request.input_digest(),
             doubt,
             store: store.clone(),
-            terms,
+            settings,
             owner,
             claimed_over,
             state: Mutex::new(State {
@@ -104,7 +104,7 @@ impl Lease {
         if let Swap::Written { at } = swap {
             let mut state = self.state.lock();
             state.open.first_claim.get_or_insert(at);
-            state.standing = Standing::Held(sent + self.terms.lease);
+            state.standing = Standing::Held(sent + self.settings.lease);
         }
         Ok(swap)
     }
@@ -125,14 +125,14 @@ impl Lease {
         let ticket = owners_ticket(until, failures, Timestamp::now() + STORE_WAIT);
         let sent = self.write(&mut written, Version::fresh(), &self.running(), ticket).await?;
         if let standing @ Standing::Held(_) = &mut self.state.lock().standing {
-            *standing = sent.map_or(Standing::Replaced, |sent| Standing::Held(sent + self.terms.lease));
+            *standing = sent.map_or(Standing::Replaced, |sent| Standing::Held(sent + self.settings.lease));
         }
         Ok(sent.is_some())
     }
 
     pub(crate) async fn keep_renewed(self: Arc<Self>) {
-        let interval = self.terms.lease / RENEWALS;
-        let due = || self.held_until() - self.terms.lease + interval;
+        let interval = self.settings.lease / RENEWALS;
+        let due = || self.held_until() - self.settings.lease + interval;
         sleep_until(due().min(Timestamp::now() + LONG_BODY).instant()).await;
         let _counted = (self.store.renewing_every(interval), Arc::clone(&self.policy.0.long_bodies));
         let (backoff, mut failures) = (Backoff { longest: BACKOFF.longest.min(interval / 2), ..BACKOFF }, 0);
@@ -176,13 +176,13 @@ impl Lease {
                 Err(error) if !(unconfirmed && error.is_full()) => self.report(&"gave up recording an attempt"),
                 _ => {}
             }
-            self.policy.0.waiting.announce(self.id, self.input);
+            self.policy.0.single_flight.announce(self.id, self.input);
         }
     }
 
     async fn write_patiently(&self, record: &Record, standing: Standing) -> Result<Option<Timestamp>, StoreError> {
         let mut written = self.written.lock().await;
-        let (version, give_up) = (Version::fresh(), Timestamp::now() + self.terms.ttl.max(self.terms.lease));
+        let (version, give_up) = (Version::fresh(), Timestamp::now() + self.settings.ttl.max(self.settings.lease));
         let mut failures = 0;
         loop {
             let ticket = match standing {
@@ -232,7 +232,7 @@ impl Lease {
     }
 
     fn write_of<'a>(&self, version: Version, record: &Record, value: &'a [u8]) -> Write<'a> {
-        Write { version, value, keep: machine::keep(record, self.terms), listed: record.is_listed() }
+        Write { version, value, keep: machine::keep(record, self.settings), listed: record.is_listed() }
     }
 
     fn running(&self) -> Record {

@@ -77,7 +77,7 @@ pub(crate) fn decide(
     entry: Option<&Entry>,
     request: &Request,
     mode: Mode,
-    terms: LeaseSettings,
+    settings: LeaseSettings,
 ) -> Result<Decision, Reason> {
     let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
     let open = match Record::decode(entry)? {
@@ -98,11 +98,11 @@ pub(crate) fn decide(
         Mode::Refuse => {
             Decision::Unknown(&"an earlier attempt's outcome is unknown, until someone resolves its record")
         }
-        Mode::Rerun if age >= terms.ttl => {
+        Mode::Rerun if age >= settings.ttl => {
             Decision::Unknown(&"an earlier attempt's outcome is unknown, and it is too old to run again safely")
         }
         Mode::Rerun | Mode::Reconcile => {
-            let may_land_for = last_attempt.saturating_add(terms.lease).saturating_sub(entry.read_at);
+            let may_land_for = last_attempt.saturating_add(settings.lease).saturating_sub(entry.read_at);
             let doubt = Doubt { last_attempt, owner: open.owner, may_land_for };
             Decision::Claim(Some(open), Some(doubt))
         }
@@ -110,8 +110,8 @@ pub(crate) fn decide(
 }
 
 /// The record of a claim by `owner`.
-pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, terms: LeaseSettings) -> Open {
-    let (owner, status) = (owner.0, Status::Running { lease: terms.lease });
+pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, settings: LeaseSettings) -> Open {
+    let (owner, status) = (owner.0, Status::Running { lease: settings.lease });
     let (fingerprint, types) = (request.stored_digest(), request.types.clone());
     match earlier {
         // The first call's input stands, because matching is not transitive.
@@ -146,13 +146,13 @@ pub(crate) fn end(open: &Open, doubt: Option<Doubt>, ending: Ending) -> Record {
 }
 
 /// How long the store must keep `record`.
-pub(crate) fn keep(record: &Record, terms: LeaseSettings) -> Duration {
+pub(crate) fn keep(record: &Record, settings: LeaseSettings) -> Duration {
     match record {
         Record::Vacant => KEEP_VACANT,
-        Record::Complete { .. } => terms.ttl,
+        Record::Complete { .. } => settings.ttl,
         Record::Open(open) => {
             let running = if let Status::Running { lease } = open.status { lease } else { Duration::ZERO };
-            running + KEEP_UNFINISHED.max(terms.ttl)
+            running + KEEP_UNFINISHED.max(settings.ttl)
         }
     }
 }

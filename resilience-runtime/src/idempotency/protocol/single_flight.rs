@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 type RoomKey = (RecordId, Hash);
 
 #[derive(Debug, Default)]
-pub(crate) struct Waiting {
+pub(crate) struct SingleFlight {
     seated: AtomicUsize,
     /// The seated calls that have had to wait, and are not at work.
     parked: AtomicUsize,
@@ -49,8 +49,8 @@ struct News {
     issue: u64,
 }
 
-pub(crate) struct Seat<'a> {
-    waiting: &'a Waiting,
+pub(crate) struct Waiter<'a> {
+    single_flight: &'a SingleFlight,
     key: RoomKey,
     room: Arc<Room>,
     turn: Option<OwnedMutexGuard<()>>,
@@ -62,8 +62,8 @@ pub(crate) struct Seat<'a> {
     is_parked: bool,
 }
 
-impl Waiting {
-    pub(crate) fn seat(&self, id: RecordId, fingerprint: Hash, until: Timestamp) -> Option<Seat<'_>> {
+impl SingleFlight {
+    pub(crate) fn join(&self, id: RecordId, fingerprint: Hash, until: Timestamp) -> Option<Waiter<'_>> {
         let key = (id, fingerprint);
         let mut rooms = self.rooms.lock();
         // The first call with a key is no duplicate, and is never turned away.
@@ -73,8 +73,8 @@ impl Waiting {
         self.seated.fetch_add(1, SeqCst);
         let (room, occupants) = rooms.entry(key).or_default();
         *occupants += 1;
-        Some(Seat {
-            waiting: self,
+        Some(Waiter {
+            single_flight: self,
             key,
             room: Arc::clone(room),
             turn: None,
@@ -98,7 +98,7 @@ impl Waiting {
     }
 }
 
-impl Seat<'_> {
+impl Waiter<'_> {
     /// Whether a duplicate was here first.
     pub(crate) fn has_company(&self) -> bool {
         self.has_company
@@ -148,23 +148,23 @@ impl Seat<'_> {
 
     fn park(&mut self, parked: bool) {
         match (std::mem::replace(&mut self.is_parked, parked), parked) {
-            (false, true) => self.waiting.parked.fetch_add(1, SeqCst),
-            (true, false) => self.waiting.parked.fetch_sub(1, SeqCst),
+            (false, true) => self.single_flight.parked.fetch_add(1, SeqCst),
+            (true, false) => self.single_flight.parked.fetch_sub(1, SeqCst),
             _ => return,
         };
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.park(false);
-        let mut rooms = self.waiting.rooms.lock();
+        let mut rooms = self.single_flight.rooms.lock();
         if let Some((_, occupants)) = rooms.get_mut(&self.key) {
             *occupants -= 1;
             if *occupants == 0 {
                 rooms.remove(&self.key);
             }
         }
-        self.waiting.seated.fetch_sub(1, SeqCst);
+        self.single_flight.seated.fetch_sub(1, SeqCst);
     }
 }

@@ -18,7 +18,7 @@ use super::protocol::claim::{IN_PROGRESS, KEY_REUSED, MAX_RACES};
 use super::protocol::machine::{self, Decision, Ending, LeaseSettings, Mode};
 use super::protocol::record::Record;
 use super::protocol::request::Request;
-use super::protocol::single_flight::Seat;
+use super::protocol::single_flight::Waiter;
 use super::workflow::operation::Operation;
 use crate::backend::key_store::{Entry, OwnedWrite, RecordId, STORE_WAIT, Swap, Version, Write};
 use crate::backend::sql::{CommitError, Dialect, LockWait, Resource, Session, bounded, is_stale};
@@ -69,7 +69,7 @@ pub(crate) struct Transaction<'a, H, DB: Dialect> {
     claim: Version,
     terms: LeaseSettings,
     /// Keeps this process's duplicates from taking a connection each, only to wait for our lock.
-    seat: Option<Seat<'a>>,
+    waiter: Option<Waiter<'a>>,
 }
 
 impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
@@ -82,16 +82,16 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
         policy.check_backlog()?;
         let until = Timestamp::now() + policy.0.named.settings().max_wait;
         let id = request.id;
-        let (session, seat) = match source.0 {
+        let (session, waiter) = match source.0 {
             Origin::Pool(pool, into_session) => {
-                let seat = wait_for_turn(policy, pool, request, until).await?;
-                if let Some(outcome) = seat.recorded() {
+                let waiter = wait_for_turn(policy, pool, request, until).await?;
+                if let Some(outcome) = waiter.recorded() {
                     return Ok(Begun::Recorded(outcome));
                 }
                 wait_for_rollback(policy, id, until).await?;
                 let session = Session::for_call(pool, until.since(Timestamp::now()).max(STORE_WAIT)).await;
                 let session = session.map_err(|error| failed::<DB>(policy, error))?;
-                (into_session(session), Some(seat))
+                (into_session(session), Some(waiter))
             }
             Origin::Borrowed(handle, link) => {
                 wait_for_rollback(policy, id, until).await?;
@@ -99,9 +99,9 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             }
         };
         let mut transaction =
-            Self { session, policy, id, request: request.clone(), claim: Version::fresh(), terms, seat };
+            Self { session, policy, id, request: request.clone(), claim: Version::fresh(), terms, waiter };
         let mut lock_wait = until.since(Timestamp::now());
-        if let (None, Some(left)) = (&transaction.seat, remaining()) {
+        if let (None, Some(left)) = (&transaction.waiter, remaining()) {
             // A wait that outlived the call would end in an error on the caller's next statement.
             lock_wait = lock_wait.min(left / 2);
         }
@@ -129,7 +129,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
         step: Option<StepMark>,
     ) -> sqlx::Result<Option<Result<Payload, Error>>> {
         self.open_session().await?;
-        let (policy, wait) = (self.policy, LockWait { limit: lock_wait, is_borrowed: self.seat.is_none() });
+        let (policy, wait) = (self.policy, LockWait { limit: lock_wait, is_borrowed: self.waiter.is_none() });
         let refuse = |kind, reason| Ok(Some(Err(policy.reporter().refuse(kind, reason))));
         let terms = self.terms;
         let write_of = |version, record: &Record| OwnedWrite {
@@ -176,7 +176,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
     }
 
     async fn open_session(&mut self) -> sqlx::Result<()> {
-        if self.seat.is_none() { self.session.begin_borrowed().await } else { self.session.begin(None).await }
+        if self.waiter.is_none() { self.session.begin_borrowed().await } else { self.session.begin(None).await }
     }
 
     pub(crate) fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
@@ -258,7 +258,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
     }
 
     fn share(&self, outcome: &Payload) {
-        self.seat.iter().for_each(|seat| seat.share(outcome));
+        self.waiter.iter().for_each(|waiter| waiter.share(outcome));
     }
 
     fn failed(&self, error: sqlx::Error) -> Error {
@@ -286,14 +286,16 @@ async fn wait_for_turn<'a, DB: Dialect>(
     pool: &Pool<DB>,
     request: &Request,
     until: Timestamp,
-) -> Result<Seat<'a>, Error> {
+) -> Result<Waiter<'a>, Error> {
     // One function can serve several databases, and the same key in two of them is two operations.
     let database = Arc::as_ptr(&pool.connect_options()).addr().to_be_bytes();
-    if let Some(mut seat) =
-        policy.0.waiting.seat(RecordId(hash_lists([[&request.id.0[..], &database]])), request.input_digest(), until)
-        && seat.take_turn().await
+    if let Some(mut waiter) = policy.0.single_flight.join(
+        RecordId(hash_lists([[&request.id.0[..], &database]])),
+        request.input_digest(),
+        until,
+    ) && waiter.take_turn().await
     {
-        return Ok(seat);
+        return Ok(waiter);
     }
     Err(policy.reporter().refuse(ErrorKind::InProgress, IN_PROGRESS))
 }

@@ -68,7 +68,7 @@ impl<E> Operation<E> {
             Step::Due(lease) => lease,
         };
         // The row must outlive the operation's record, which may not hear of this step.
-        let terms = LeaseSettings { ttl: KEEP_UNFINISHED.max(lease.terms.ttl) * 2, ..lease.terms };
+        let terms = LeaseSettings { ttl: KEEP_UNFINISHED.max(lease.settings.ttl) * 2, ..lease.settings };
         let request = step_request(lease, label);
         let mark = StepMark::new(request.id, lease.state.lock().open.first_claim);
         let begun = Transaction::begin(&self.policy, &request, Source::of_step(pool, mark), terms).await;
