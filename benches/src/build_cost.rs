@@ -20,7 +20,27 @@ struct Style {
     function: &'static str,
 }
 
-const STYLES: [Style; 3] = [
+const ANNOTATED: &str = r#"
+    #[resilience::fallback(Ok(0))]
+    #[resilience::retry]
+    #[resilience::circuit_breaker]
+    #[resilience::timeout("10s")]
+    #[resilience::bulkhead]
+    async fn NAME(n: u64) -> std::io::Result<u64> { BODY }"#;
+
+macro_rules! our_dependency {
+    ($rest:literal) => {
+        concat!(
+            "resilience = { package = 'resilience-runtime', path = '",
+            env!("CARGO_MANIFEST_DIR"),
+            "/../resilience-runtime'",
+            $rest,
+            " }"
+        )
+    };
+}
+
+const STYLES: [Style; 4] = [
     Style { name: "bare", dependencies: "", function: "async fn NAME(n: u64) -> std::io::Result<u64> { BODY }" },
     Style {
         name: "by-hand",
@@ -43,21 +63,8 @@ const STYLES: [Style; 3] = [
                 Ok(attempt.retry(ExponentialBuilder::new().with_jitter()).await.unwrap_or(0))
             }",
     },
-    Style {
-        name: "annotated",
-        dependencies: concat!(
-            "resilience = { package = 'resilience-runtime', path = '",
-            env!("CARGO_MANIFEST_DIR"),
-            "/../resilience-runtime' }"
-        ),
-        function: r#"
-            #[resilience::fallback(Ok(0))]
-            #[resilience::retry]
-            #[resilience::circuit_breaker]
-            #[resilience::timeout("10s")]
-            #[resilience::bulkhead]
-            async fn NAME(n: u64) -> std::io::Result<u64> { BODY }"#,
-    },
+    Style { name: "light", dependencies: our_dependency!(", default-features = false"), function: ANNOTATED },
+    Style { name: "annotated", dependencies: our_dependency!(""), function: ANNOTATED },
 ];
 
 /// A generated crate, with a target folder of its own.
