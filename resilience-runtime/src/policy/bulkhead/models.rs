@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use loom::future::block_on;
 
-use super::BulkheadOptions;
-use super::{Bulkhead, Waiter};
+use super::{Bulkhead, BulkheadOptions, Waiter};
 use crate::context::Priority::{self, Critical, Normal};
 use crate::error::Error;
 use crate::policy::{Policy, Wait};

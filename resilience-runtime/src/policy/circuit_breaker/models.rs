@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{CircuitBreaker, Pass, Verdict};
+use super::{CircuitBreaker, Pass};
+use crate::policy::{Completion, Limiter};
 use crate::telemetry::BreakerState;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::model::{check, join, race, spawn};
@@ -11,12 +12,17 @@ fn breaker(min_calls: u32, failure_rate: f64) -> CircuitBreaker {
     CircuitBreaker::new("model", |b| b.min_calls(min_calls).failure_rate(failure_rate).probes(2)).unwrap()
 }
 
+fn release(breaker: &CircuitBreaker, pass: Pass, failed: Option<bool>) {
+    let (began_at, deadline, now) = (Timestamp::NEVER, Timestamp::NEVER, &mut LazyNow::new());
+    breaker.release(pass, &mut Completion { failed, cut_off: failed.is_none(), began_at, deadline, now });
+}
+
 fn finish(breaker: &CircuitBreaker, pass: Pass, failed: bool) {
-    breaker.record(pass, Some(Verdict { failed, slow: false }), &mut LazyNow::new());
+    release(breaker, pass, Some(failed));
 }
 
 fn admit(breaker: &CircuitBreaker, now: Timestamp) -> Option<Pass> {
-    breaker.pass_if_closed().or_else(|| breaker.admit(now).ok())
+    breaker.0.pass_if_closed().or_else(|| breaker.admit(now).ok())
 }
 
 fn call(breaker: &CircuitBreaker, failed: bool) {
@@ -58,7 +64,7 @@ fn a_dropped_probe_frees_its_slot_for_one_call() {
         let breaker = tripped();
         let [_running, dropped] = [(); 2].map(|()| admit_after_cooldown(&breaker).unwrap());
         let callers = [(); 2].map(|()| spawn(&breaker, admit_after_cooldown));
-        breaker.record(dropped, None, &mut LazyNow::new());
+        release(&breaker, dropped, None);
         let passes = join(callers).into_iter().chain([admit_after_cooldown(&breaker)]);
         assert_eq!(passes.flatten().count(), 1);
     });
@@ -78,7 +84,7 @@ fn successes_that_race_a_failure_are_each_counted_once() {
 fn a_success_is_never_counted_in_a_later_epoch() {
     check(|| {
         let breaker = breaker(1, 0.5);
-        let pass = breaker.pass_if_closed().unwrap();
+        let pass = breaker.0.pass_if_closed().unwrap();
         let late = spawn(&breaker, move |breaker| finish(breaker, pass, false));
         fail(&breaker);
         for _ in 0..2 {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::RateLimit;
-use super::RateLimitOptions;
-use crate::policy::Policy;
-use crate::settings::Options;
-use crate::settings::Rate;
-use crate::util::clock::Timestamp;
+use super::{RateLimit, RateLimitOptions};
+use crate::context::Priority;
+use crate::policy::{Admission, Demand, Limiter, Policy};
+use crate::settings::{Options, Rate};
+use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::model::{check, join, race, spawn};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -23,9 +22,15 @@ fn limit(options: RateLimitOptions) -> RateLimit {
 
 /// The wait for the call's slot, or the refusal's `retry_after`.
 fn call(limit: &RateLimit) -> Result<Duration, Duration> {
-    let now = Timestamp::now();
-    let slot = limit.reserve(now, Timestamp::NEVER).map_err(|refusal| refusal.retry_after().unwrap())?;
-    Ok(slot.unwrap_or(now).since(now))
+    let mut demand = Demand { priority: Priority::Normal, deadline: Timestamp::NEVER, now: &mut LazyNow::new() };
+    match limit.acquire(&mut demand).map_err(|refusal| refusal.retry_after().unwrap())? {
+        Admission::Granted(()) => Ok(Duration::ZERO),
+        // Waited out, because a wait that is dropped gives its slot back.
+        Admission::Waiting(mut wait) => {
+            wait.expire().unwrap();
+            Ok(wait.until().since(demand.now.get()))
+        }
+    }
 }
 
 #[test]
@@ -44,7 +49,7 @@ fn a_slot_that_is_given_back_goes_to_one_call() {
         let limit = limit(one_every(SECOND).burst(1).max_wait(HOUR));
         let [_, dropped] = [(); 2].map(|()| call(&limit).unwrap());
         let callers = [(); 2].map(|()| spawn(&limit, call));
-        limit.give_back(Timestamp::now() + dropped);
+        limit.0.give_back(Timestamp::now() + dropped);
         let [first, second] = join(callers);
         let mut waits = [first, second, call(&limit)];
         waits.sort_unstable();
