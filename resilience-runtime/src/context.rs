@@ -1,4 +1,6 @@
 //! What a call inherits from the code around it: a deadline and a priority.
+//!
+//! They are thread-locals that a guard sets for one poll and then restores, so no other task ever sees them.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -11,6 +13,17 @@ use tokio::time::Instant;
 use crate::util::clock::{Timestamp, nanos};
 
 /// A call's place in a bulkhead's queue. Later variants go first.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{Bulkhead, Priority, with_priority};
+///
+/// let database = Bulkhead::new("database", |b| b.limit(10).reserve(1.0))?;
+/// assert!(with_priority(Priority::Optional, database.call(async {})).await.is_err());
+/// assert!(with_priority(Priority::Critical, database.call(async {})).await.is_ok());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
     /// Shed first, and kept out of the reserved permits.
@@ -156,6 +169,17 @@ pub fn with_priority<F: Future>(priority: Priority, future: F) -> Scoped<F> {
 
 pin_project! {
     /// The future of [`with_deadline`] and [`with_priority`].
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use std::time::Duration;
+    /// use resilience::{remaining, with_deadline};
+    ///
+    /// let deadline = tokio::time::Instant::now() + Duration::from_secs(2);
+    /// assert_eq!(with_deadline(deadline, async { remaining() }).await, Some(Duration::from_secs(2)));
+    /// # Ok(()) }
+    /// ```
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]
     pub struct Scoped<F> {

@@ -18,39 +18,33 @@ pub use crate::pipeline::injection::Fault;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "convert it with `into()`"]
-pub struct TestError {
-    kind: ErrorKind,
-    policy: &'static str,
-    retry_after: Option<Duration>,
-    may_have_run: bool,
-}
+pub struct TestError(Error);
 
 impl TestError {
     /// An error of `kind`, from a policy named `test`.
     pub fn new(kind: ErrorKind) -> Self {
-        Self { kind, policy: "test", retry_after: None, may_have_run: false }
+        Self(Error::new(kind, "test", &"made by a test"))
     }
 
     /// Sets [`Error::policy`].
-    pub fn policy(self, policy: &'static str) -> Self {
-        Self { policy, ..self }
+    pub fn policy(mut self, policy: &'static str) -> Self {
+        self.0.policy = policy;
+        self
     }
 
     /// Sets [`Error::retry_after`].
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+        Self(self.0.with_retry_after(Some(wait)))
     }
 
     /// Makes [`Error::may_have_run`] true, as it always is for `InProgress` and `OutcomeUnknown`.
     pub fn may_have_run(self) -> Self {
-        Self { may_have_run: true, ..self }
+        Self(self.0.after_running(true))
     }
 }
 
 impl From<TestError> for Error {
     fn from(made: TestError) -> Self {
-        Self::new(made.kind, made.policy, &"made by a test")
-            .with_retry_after(made.retry_after)
-            .after_running(made.may_have_run)
+        made.0
     }
 }

@@ -1,6 +1,13 @@
+//! The error for invalid settings.
+
 use std::fmt;
 
 /// Everything that is wrong with a set of settings.
+///
+/// ```
+/// let error = resilience::Bulkhead::new("reports", |b| b.limit(0)).unwrap_err();
+/// assert_eq!(error.problems(), ["bulkhead `reports`: `limit` must be from 1 to 1000000"]);
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct ConfigError {
     problems: Vec<String>,

@@ -6,6 +6,18 @@ use std::fmt;
 use super::{Error, ErrorKind};
 
 /// Why a call failed: a policy ended it, or the body returned an error.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{CircuitBreaker, ErrorKind, Failure};
+///
+/// let payments = CircuitBreaker::new("payments", |b| b.min_calls(1))?;
+/// let charge = || payments.call(async { Err::<(), _>("down") });
+/// assert_eq!(charge().await, Err(Failure::Body("down")));
+/// assert_eq!(charge().await.unwrap_err().kind(), Some(ErrorKind::CircuitOpen));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure<E> {
     /// A policy refused the call or cut it short.

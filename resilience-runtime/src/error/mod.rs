@@ -14,6 +14,18 @@ pub use self::failure::{Failure, On};
 use crate::util::clock::nanos;
 
 /// Why a policy ended a call.
+///
+/// ```
+/// use resilience::{Error, ErrorKind};
+///
+/// fn http_status(error: &Error) -> u16 {
+///     match error.kind() {
+///         ErrorKind::RateLimited => 429,
+///         ErrorKind::Timeout => 504,
+///         _ => 503,
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[repr(u32)]
@@ -66,12 +78,25 @@ impl fmt::Display for ErrorKind {
 }
 
 /// A policy's refusal or timeout. It never holds arguments, outcomes or keys.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// #[resilience::timeout(name = "stock", limit = "2s")]
+/// async fn stock() -> Result<u32, resilience::Error> {
+///     std::future::pending().await
+/// }
+///
+/// let error = stock().await.unwrap_err();
+/// assert_eq!((error.policy(), error.may_have_run()), ("stock", true));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     /// Not a `bool`: with no odd bytes or padding, results are moved in whole words, which is much faster.
     may_have_run: u32,
-    policy: &'static str,
+    pub(crate) policy: &'static str,
     reason: Reason,
     /// Zero when unknown.
     retry_after_nanos: u64,

@@ -10,13 +10,27 @@ use crate::util::clock::Timestamp;
 /// What happens to a function's attempts in place of, or before, their body.
 ///
 /// It happens where the body would begin, so every policy sees it as the body's doing.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{ErrorKind, Registry, retry, testing::Fault};
+///
+/// #[retry(attempts = 3)]
+/// async fn stock() -> Result<u32, resilience::Error> { Ok(7) }
+///
+/// let registry = Registry::builder().build()?;
+/// registry.inject("stock", Fault::error(ErrorKind::Timeout).times(2))?;
+/// assert_eq!(registry.scope(stock()).await, Ok(7));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "pass it to `Registry::inject`"]
 pub struct Fault {
     error: Option<ErrorKind>,
     latency: Duration,
     share: f64,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
     left: u64,
 }
 
@@ -29,7 +43,7 @@ impl Fault {
 
     /// Attempts wait this long, and then run their body.
     pub fn latency(latency: Duration) -> Self {
-        Self { error: None, latency, share: 1.0, dice: fastrand::Rng::with_seed(0), left: u64::MAX }
+        Self { error: None, latency, share: 1.0, rng: fastrand::Rng::with_seed(0), left: u64::MAX }
     }
 
     /// Makes an error come only after this long.
@@ -37,12 +51,12 @@ impl Fault {
         Self { latency, ..self }
     }
 
-    /// Strikes only this share of the attempts, from 0.0 to 1.0. The same seed picks the same ones.
+    /// Affects only this share of the attempts, from 0.0 to 1.0. The same seed picks the same ones.
     pub fn on_share(self, share: f64, seed: u64) -> Self {
-        Self { share, dice: fastrand::Rng::with_seed(seed), ..self }
+        Self { share, rng: fastrand::Rng::with_seed(seed), ..self }
     }
 
-    /// Ends after it has struck this many attempts.
+    /// Ends after it has affected this many attempts.
     pub fn times(self, attempts: u64) -> Self {
         Self { left: attempts, ..self }
     }
@@ -73,14 +87,12 @@ impl Injector {
     pub(crate) fn draw(&self, function: &'static str) -> Option<Box<InjectedFault>> {
         let mut fault = self.0.lock();
         let fault = fault.as_mut().filter(|fault| fault.left > 0)?;
-        if fault.dice.f64() >= fault.share {
+        if fault.rng.f64() >= fault.share {
             return None;
         }
         fault.left -= 1;
         let until = (!fault.latency.is_zero()).then(|| Timestamp::now() + fault.latency);
-        Some(Box::new(InjectedFault {
-            until,
-            error: fault.error.map(|kind| Error::new(kind, function, &"injected by a test")),
-        }))
+        let error = fault.error.map(|kind| Error::new(kind, function, &"injected by a test"));
+        Some(Box::new(InjectedFault { until, error }))
     }
 }

@@ -49,6 +49,23 @@ pub(crate) trait Policy: Clone + Send + Sync + 'static {
     }
 }
 
+/// A plain type's public `new`, and the sentence that says when it fails.
+macro_rules! constructor {
+    ($Options:ty, $errors:literal) => {
+        /// An instance that belongs to no registry.
+        ///
+        /// # Errors
+        #[doc = $errors]
+        pub fn new(
+            name: &'static str,
+            configure: impl FnOnce($Options) -> $Options,
+        ) -> Result<Self, $crate::ConfigError> {
+            Self::standalone(name, configure)
+        }
+    };
+}
+use constructor;
+
 /// A policy's name and settings, which its `per` instances share.
 ///
 /// Reading the settings takes a lock, so a policy keeps in atomics those that every call needs.

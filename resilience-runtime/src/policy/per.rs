@@ -1,4 +1,7 @@
-//! One instance of a policy for each `per` value, up to a cap.
+//! One instance of a policy for each `per` value, up to a cap, with CLOCK (second chance) eviction.
+//!
+//! Only an idle instance that no call holds is evicted, so a flood of new values lifts no limit. If there is none, the
+//! new value is refused.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,10 +24,10 @@ pub(crate) trait Instance {
 }
 
 #[derive(Debug)]
-pub(crate) struct PerValue<I>(Mutex<Option<Box<Table<I>>>>);
+pub(crate) struct PerValue<I>(Mutex<Option<Box<Cache<I>>>>);
 
 #[derive(Debug)]
-struct Table<I> {
+struct Cache<I> {
     slots: HashMap<Digest, Slot<I>>,
     /// The order in which eviction looks at the slots.
     hand: VecDeque<Digest>,
@@ -34,7 +37,7 @@ struct Table<I> {
 #[derive(Debug)]
 struct Slot<I> {
     instance: Arc<I>,
-    used_again: bool,
+    referenced: bool,
 }
 
 impl<I: Instance> PerValue<I> {
@@ -49,7 +52,9 @@ impl<I: Instance> PerValue<I> {
         reporter: &Reporter,
         create: impl FnOnce() -> I,
     ) -> Result<Arc<I>, Error> {
-        let found = self.0.lock().get_or_insert_with(|| Box::new(Table::new())).get(key, limit, create);
+        let empty =
+            || Box::new(Cache { slots: HashMap::new(), hand: VecDeque::new(), next_full_search: Timestamp::MIN });
+        let found = self.0.lock().get_or_insert_with(empty).get(key, limit, create);
         found.ok_or_else(|| reporter.refuse(ErrorKind::Overloaded, &"`per_limit` values are in use, and none is idle"))
     }
 
@@ -65,14 +70,10 @@ impl<I: Instance> PerValue<I> {
     }
 }
 
-impl<I: Instance> Table<I> {
-    fn new() -> Self {
-        Self { slots: HashMap::new(), hand: VecDeque::new(), next_full_search: Timestamp::MIN }
-    }
-
+impl<I: Instance> Cache<I> {
     fn get(&mut self, key: Digest, limit: impl FnOnce() -> usize, create: impl FnOnce() -> I) -> Option<Arc<I>> {
         if let Some(slot) = self.slots.get_mut(&key) {
-            slot.used_again = true;
+            slot.referenced = true;
             return Some(Arc::clone(&slot.instance));
         }
         let limit = limit();
@@ -80,7 +81,7 @@ impl<I: Instance> Table<I> {
             self.evict(Timestamp::now())?;
         }
         let instance = Arc::new(create());
-        self.slots.insert(key, Slot { instance: Arc::clone(&instance), used_again: false });
+        self.slots.insert(key, Slot { instance: Arc::clone(&instance), referenced: false });
         self.hand.push_back(key);
         Some(instance)
     }
@@ -92,7 +93,7 @@ impl<I: Instance> Table<I> {
         for _ in 0..steps {
             let key = self.hand.pop_front()?;
             let slot = self.slots.get_mut(&key)?;
-            let spared = std::mem::take(&mut slot.used_again);
+            let spared = std::mem::take(&mut slot.referenced);
             // `get_mut` proves that no call holds the instance, and orders us after the last one.
             if !spared && Arc::get_mut(&mut slot.instance).is_some_and(|instance| instance.is_idle(now)) {
                 self.slots.remove(&key);

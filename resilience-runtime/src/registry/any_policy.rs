@@ -30,7 +30,9 @@ macro_rules! any_policy {
             pub(super) fn apply(&self, layer: &Layer, store: Option<&dyn Any>) {
                 match self {$($(#[$cfg])* Self::$Kind(policy) => {
                     policy.apply($Options::from_layer(layer).settings());
-                    store.into_iter().for_each(|store| policy.attach(store));
+                    if let Some(store) = store {
+                        policy.attach(store);
+                    }
                 })*}
             }
 
@@ -95,6 +97,14 @@ macro_rules! with_status {
     ([$($kept:tt)*] $row:tt $($rest:tt)*) => { with_status! { [$($kept)* $row] $($rest)* } };
     ([$([$(#[$cfg:meta])* $Kind:ident $Status:ident])*]) => {
         /// A policy's state.
+        ///
+        /// ```
+        /// use resilience::status::{PolicySnapshot, Status};
+        ///
+        /// fn is_full(policy: &PolicySnapshot) -> bool {
+        ///     matches!(&policy.status, Some(Status::Bulkhead(bulkhead)) if bulkhead.full)
+        /// }
+        /// ```
         #[derive(Clone, Debug, PartialEq)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(untagged))]
         #[non_exhaustive]

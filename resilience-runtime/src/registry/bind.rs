@@ -8,7 +8,7 @@ use super::site::{CallSite, Node};
 use super::{GLOBAL, Registry, current};
 use crate::pipeline::Policies;
 
-/// A function's stack in the current registry.
+/// A function's policies in the current registry.
 pub enum Bound {
     /// In the process's registry.
     Global(&'static Policies),

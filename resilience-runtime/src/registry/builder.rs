@@ -1,3 +1,5 @@
+//! Collects settings and stores, checks them, and makes a registry of them.
+
 use std::sync::Arc;
 
 use super::setup::Plan;
@@ -9,6 +11,16 @@ use crate::table::PolicyKind;
 /// Settings by name, and key stores, for a [`Registry`].
 ///
 /// An option that is set here overrides the attribute's. The others keep the attribute's value.
+///
+/// ```no_run
+/// use resilience::{Registry, bulkhead};
+///
+/// #[bulkhead(name = "reports", limit = 4)]
+/// async fn report() -> std::io::Result<()> { Ok(()) }
+///
+/// Registry::builder().bulkhead("reports", |b| b.limit(16)).install()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Default)]
 #[must_use = "call `install()` or `build()`"]
 pub struct RegistryBuilder {

@@ -13,48 +13,48 @@ pub struct Registered(pub &'static CallSite);
 
 inventory::collect!(Registered);
 
+/// An attribute that has a name, and its function.
 pub(super) type Mention = (&'static CallSite, &'static Declaration);
 
 /// Includes functions that are never called, and in a test binary those of every test.
-pub(super) static CATALOG: LazyLock<BTreeMap<PolicyKind, BTreeMap<&'static str, Vec<Mention>>>> = LazyLock::new(|| {
+pub(super) static CATALOG: LazyLock<BTreeMap<(PolicyKind, &str), Vec<Mention>>> = LazyLock::new(|| {
     let mut sites: Vec<_> = inventory::iter::<Registered>().map(|registered| registered.0).collect();
     sites.sort_by_cached_key(|site| site.function());
-    let mut catalog = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    let mut catalog = BTreeMap::<_, Vec<_>>::new();
     for site in sites {
         for declaration in site.declarations {
             if let Some(name) = declaration.name {
-                let names = catalog.entry(declaration.options.layer().kind()).or_default();
-                names.entry(name).or_default().push((site, declaration));
+                catalog.entry((declaration.options.layer().kind(), name)).or_default().push((site, declaration));
             }
         }
     }
     catalog
 });
 
-pub(super) fn mentions(kind: PolicyKind, name: &str) -> &'static [Mention] {
-    CATALOG.get(&kind).and_then(|names| names.get(name)).map_or(&[], Vec::as_slice)
+pub(super) fn mentions(kind: PolicyKind, name: &str) -> &[Mention] {
+    CATALOG.get(&(kind, name)).map_or(&[], Vec::as_slice)
 }
 
-/// The attributes that give one name to a policy, as far as they agree.
+/// The attributes that give one name to a policy, without those that conflict with an earlier one.
 #[derive(Debug)]
-pub(super) struct Agreement {
+pub(super) struct MergedDeclarations {
     pub(super) layer: Layer,
     first: Option<Mention>,
     /// The first function to give each distinct set of options.
-    voices: Vec<(&'static CallSite, Layer)>,
+    distinct: Vec<(&'static CallSite, Layer)>,
 }
 
-impl Agreement {
+impl MergedDeclarations {
     /// Of no attribute.
     pub(super) fn empty(kind: PolicyKind) -> Self {
-        Self { layer: empty_layer(kind), first: None, voices: Vec::new() }
+        Self { layer: empty_layer(kind), first: None, distinct: Vec::new() }
     }
 
     /// Of all the program's functions, with a sentence for each that had to be left out.
-    pub(super) fn of_program(kind: PolicyKind, name: &str) -> Option<(Self, Vec<String>)> {
-        let mut agreement = Self::empty(kind);
-        let disputes = mentions(kind, name).iter().filter_map(|mention| agreement.join(name, *mention).err()).collect();
-        agreement.first.is_some().then_some((agreement, disputes))
+    pub(super) fn of_program(kind: PolicyKind, name: &str) -> (Self, Vec<String>) {
+        let mut merged = Self::empty(kind);
+        let conflicts = mentions(kind, name).iter().filter_map(|mention| merged.join(name, *mention).err()).collect();
+        (merged, conflicts)
     }
 
     /// Options that would do nothing, each with what the attributes lack for it.
@@ -77,15 +77,15 @@ impl Agreement {
         if declaration.per != first_declaration.per {
             return Err(format!("{} disagree: only one has `per`", both(first)));
         }
-        for (other, said) in &self.voices {
-            let differences = said.disagreements(&layer);
+        for (other, theirs) in &self.distinct {
+            let differences = theirs.disagreements(&layer);
             if !differences.is_empty() {
                 return Err(format!("{} disagree: {}", both(other), differences.join("; ")));
             }
         }
-        if self.voices.iter().all(|(_, said)| said.values != layer.values) {
+        if self.distinct.iter().all(|(_, theirs)| theirs.values != layer.values) {
             self.layer.overlay(&layer);
-            self.voices.push((site, layer));
+            self.distinct.push((site, layer));
         }
         Ok(())
     }

@@ -50,6 +50,16 @@ impl Registry {
 }
 
 /// The guard of [`Registry::enter`].
+///
+/// ```
+/// use resilience::Registry;
+///
+/// let registry = Registry::builder().retry("stock", |r| r.attempts(1)).build()?;
+/// let entered = registry.enter();
+/// assert!(Registry::current().retry("stock").is_ok());
+/// drop(entered);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the registry is left as soon as this is dropped"]
 pub struct Entered {
@@ -65,6 +75,17 @@ impl Drop for Entered {
 
 pin_project! {
     /// The future of [`Registry::scope`].
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use resilience::Registry;
+    ///
+    /// let registry = Registry::builder().retry("stock", |r| r.attempts(1)).build()?;
+    /// let task = tokio::spawn(registry.scope(async { Registry::current().retry("stock") }));
+    /// assert!(task.await?.is_ok());
+    /// # Ok(()) }
+    /// ```
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]
     pub struct InRegistry<F> {

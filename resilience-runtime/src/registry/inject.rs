@@ -1,3 +1,5 @@
+//! Fault injection, by the name of a function.
+
 use std::sync::Arc;
 
 use super::Registry;

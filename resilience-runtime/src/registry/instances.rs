@@ -1,16 +1,18 @@
 //! A registry's policy instances, and the layers of settings behind them.
+//!
+//! A kind and a name have one instance for the registry's life. New settings are applied to it, so its state stays.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::any_policy::AnyPolicy;
-use super::catalog::{Agreement, CATALOG, Mention, mentions};
+use super::catalog::{CATALOG, Mention, MergedDeclarations, mentions};
 use super::setup::{Setup, combine, explain};
 use super::site::{CallSite, StoreChoice};
+use super::snapshot::Setting;
 use super::validate;
 use crate::error::{Error, ErrorKind};
 use crate::pipeline::{Misconfiguration, Policies};
-use crate::registry::snapshot::Setting;
 use crate::settings::Layer;
 use crate::table::PolicyKind;
 use crate::telemetry::{Reporter, Subscribers};
@@ -20,39 +22,39 @@ pub(super) struct Instances {
     /// Empty until `install` or `build`.
     pub(super) setup: Arc<Setup>,
     pub(super) is_set_up: bool,
-    /// Replaced with `setup`, which is checked against every instance, and so ends their faults.
-    era: Arc<()>,
+    /// Replaced with `setup`, which was checked against every instance, and so ends their misconfigurations.
+    generation: Arc<()>,
     pub(super) subscribers: Subscribers,
-    named: HashMap<PolicyKind, HashMap<&'static str, Named>>,
+    named: HashMap<(PolicyKind, &'static str), NamedInstance>,
     /// Each with its attribute's values, which are all that it has.
     unnamed: Vec<(AnyPolicy, Layer)>,
 }
 
 #[derive(Debug)]
-struct Named {
+struct NamedInstance {
     policy: AnyPolicy,
-    agreement: Agreement,
+    merged: MergedDeclarations,
     store: StoreChoice,
 }
 
 impl Instances {
     /// Reaches the instances that exist already, too.
     pub(super) fn set_up(&mut self, setup: Setup) {
-        self.named.values().flat_map(HashMap::values).for_each(|named| named.refresh(&setup));
+        self.named.values().for_each(|named| named.refresh(&setup));
         self.setup = Arc::new(setup);
-        (self.is_set_up, self.era) = (true, Arc::default());
+        (self.is_set_up, self.generation) = (true, Arc::default());
     }
 
     /// What `setup` would make wrong with the instances that exist.
     #[cfg(feature = "config")]
     pub(super) fn problems_with(&self, setup: &Setup) -> Vec<String> {
-        self.named.values().flat_map(HashMap::values).flat_map(|named| named.problems(setup)).collect()
+        self.named.values().flat_map(|named| named.problems(setup)).collect()
     }
 
     /// So that a policy can be seen and steered before its first call.
     pub(super) fn make_all_named(&mut self) {
         let setup = Arc::clone(&self.setup);
-        let annotated = CATALOG.iter().flat_map(|(kind, names)| names.keys().map(|name| (*kind, *name)));
+        let annotated = CATALOG.keys().copied();
         for (kind, name) in annotated.chain(setup.plan.declared.iter().map(|(kind, name)| (*kind, name.as_str()))) {
             let _ = self.by_name(kind, name);
         }
@@ -60,18 +62,15 @@ impl Instances {
 
     #[cfg(feature = "idempotent")]
     pub(super) fn named(&self) -> impl Iterator<Item = &AnyPolicy> {
-        self.named.values().flat_map(HashMap::values).map(|named| &named.policy)
+        self.named.values().map(|named| &named.policy)
     }
 
     pub(super) fn all(&self) -> Vec<(PolicyKind, AnyPolicy, Vec<Setting>)> {
-        let named = self.named.iter().flat_map(|(&kind, names)| {
-            names.iter().map(move |(name, named)| {
-                (kind, named.policy.clone(), explain(&named.agreement.layer, self.setup.assignments(kind, name)))
-            })
+        let named = self.named.iter().map(|(&(kind, name), named)| {
+            (kind, named.policy.clone(), explain(&named.merged.layer, self.setup.assignments(kind, name)))
         });
-        named
-            .chain(self.unnamed.iter().map(|(policy, layer)| (layer.kind(), policy.clone(), explain(layer, &[]))))
-            .collect()
+        let unnamed = self.unnamed.iter().map(|(policy, layer)| (layer.kind(), policy.clone(), explain(layer, &[])));
+        named.chain(unnamed).collect()
     }
 
     pub(super) fn policies_of(&mut self, site: &'static CallSite) -> Policies {
@@ -84,10 +83,10 @@ impl Instances {
                 policy.join(&mut policies);
                 continue;
             };
-            let (policy, dispute, problem) = self.join(declared.kind(), name, Some((site, declaration)));
+            let (policy, conflict, problem) = self.join(declared.kind(), name, Some((site, declaration)));
             policy.join(&mut policies);
-            let lasts = dispute.is_none().then(|| Arc::downgrade(&self.era));
-            if let Some(text) = dispute.or(problem) {
+            let lasts = conflict.is_none().then(|| Arc::downgrade(&self.generation));
+            if let Some(text) = conflict.or(problem) {
                 let error = Error::new(ErrorKind::Config, name, &"the settings are invalid").with_text(text);
                 policies.fault =
                     policies.fault.filter(|fault| fault.lasts.is_none()).or(Some(Misconfiguration { error, lasts }));
@@ -104,19 +103,12 @@ impl Instances {
 
     /// The instance that the program's functions have under `name`, or that the builder was told of.
     pub(super) fn by_name(&mut self, kind: PolicyKind, name: &str) -> Result<AnyPolicy, String> {
-        let made = self.named.get(&kind).and_then(|names| names.get_key_value(name)).map(|(name, _)| *name);
+        let made = self.named.get(&(kind, name)).map(|named| named.policy.reporter().name());
         let annotated = mentions(kind, name).first().and_then(|(_, declaration)| declaration.name);
-        let name = match made.or(annotated) {
-            Some(name) => name,
-            // Once for each name that the settings have, and errors need it for ever.
-            None if self.setup.plan.uses(kind, name) || !self.setup.assignments(kind, name).is_empty() => {
-                name.to_owned().leak()
-            }
-            None => {
-                return Err(format!(
-                    "there is no {kind} named {name:?}: put that name on an attribute, or `declare` it"
-                ));
-            }
+        let is_configured = self.setup.plan.uses(kind, name) || !self.setup.assignments(kind, name).is_empty();
+        // Leaked once for each name that the settings have, because errors need it for ever.
+        let Some(name) = made.or(annotated).or_else(|| is_configured.then(|| &*name.to_owned().leak())) else {
+            return Err(format!("there is no {kind} named {name:?}: put that name on an attribute, or `declare` it"));
         };
         let (policy, _, problem) = self.join(kind, name, None);
         problem.map_or(Ok(policy), Err)
@@ -130,35 +122,35 @@ impl Instances {
         mention: Option<Mention>,
     ) -> (AnyPolicy, Option<String>, Option<String>) {
         let mut changed = false;
-        let named = self.named.entry(kind).or_default().entry(name).or_insert_with(|| {
+        let named = self.named.entry((kind, name)).or_insert_with(|| {
             // Where the program's functions disagree, as sibling tests may, only those that are
-            // called in this registry have a say.
-            let agreed = Agreement::of_program(kind, name).filter(|(_, disputes)| disputes.is_empty());
-            let agreement = agreed.map_or_else(|| Agreement::empty(kind), |(agreement, _)| agreement);
+            // called in this registry count.
+            let (all, conflicts) = MergedDeclarations::of_program(kind, name);
+            let merged = if conflicts.is_empty() { all } else { MergedDeclarations::empty(kind) };
             let first = mention.or(mentions(kind, name).first().copied());
             let store = first.map_or(StoreChoice::Default, |(_, declaration)| declaration.store);
             changed = true;
             let reporter = Reporter::new(name, Some(kind), &self.subscribers);
-            Named { policy: AnyPolicy::new(reporter, &agreement.layer), agreement, store }
+            NamedInstance { policy: AnyPolicy::new(reporter, &merged.layer), merged, store }
         });
-        let dispute = mention.and_then(|mention| named.agreement.join(name, mention).err());
+        let conflict = mention.and_then(|mention| named.merged.join(name, mention).err());
         if changed || mention.is_some() {
             named.refresh(&self.setup);
         }
         let problems = named.problems(&self.setup);
-        (named.policy.clone(), dispute, (!problems.is_empty()).then(|| problems.join("; ")))
+        (named.policy.clone(), conflict, (!problems.is_empty()).then(|| problems.join("; ")))
     }
 }
 
-impl Named {
+impl NamedInstance {
     fn refresh(&self, setup: &Setup) {
-        let declared = &self.agreement.layer;
+        let declared = &self.merged.layer;
         let assignments = setup.assignments(declared.kind(), self.policy.reporter().name());
         self.policy.apply(&combine(declared, assignments), setup.plan.store(self.store));
     }
 
     fn problems(&self, setup: &Setup) -> Vec<String> {
         let name = self.policy.reporter().name();
-        validate::policy(name, &self.agreement, setup.assignments(self.agreement.layer.kind(), name))
+        validate::policy(name, &self.merged, setup.assignments(self.merged.layer.kind(), name))
     }
 }

@@ -42,13 +42,27 @@ static GLOBAL: LazyLock<Registry> = LazyLock::new(|| Registry(Arc::default()));
 /// Attributes work with no set-up, in the process's own registry.
 /// [`install`](RegistryBuilder::install) gives that one its settings and stores, and
 /// [`build`](RegistryBuilder::build) makes an isolated one for a test.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{Registry, circuit_breaker};
+///
+/// #[circuit_breaker(name = "payments")]
+/// async fn charge() -> std::io::Result<()> { Ok(()) }
+///
+/// let registry = Registry::builder().build()?;
+/// registry.circuit_breaker("payments")?.force_open();
+/// assert!(registry.scope(charge()).await.is_err());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Registry(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
     instances: Mutex<Instances>,
-    /// By site address and `Self` type. The process's registry keeps its stacks in the sites.
+    /// By site address and `Self` type. The process's registry keeps its policies in the sites.
     by_site: RwLock<HashMap<(usize, TypeId), Arc<Policies>>>,
     /// By site address. The process's registry has none.
     injectors: Mutex<HashMap<usize, Arc<Injector>>>,

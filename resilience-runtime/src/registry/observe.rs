@@ -1,7 +1,7 @@
 //! What an operator can see of a registry.
 
 use super::Registry;
-use crate::registry::snapshot::{PolicySnapshot, Snapshot};
+use super::snapshot::{PolicySnapshot, Snapshot};
 use crate::telemetry::Events;
 
 impl Registry {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::config::{Input, Settings};
 use super::{Registry, RegistryBuilder, validate};
 use crate::error::ConfigError;
-use crate::registry::config::{Input, Settings};
 
 impl RegistryBuilder {
     /// Reads a TOML file with a table for each named policy, such as `[circuit_breaker.payments]`. It

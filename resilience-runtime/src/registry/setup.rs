@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::catalog::{CATALOG, mentions};
 use super::site::StoreChoice;
-use crate::registry::snapshot::Setting;
+use super::snapshot::Setting;
 use crate::settings::{Assignment, Layer, Source};
 use crate::table::PolicyKind;
 
@@ -15,7 +15,7 @@ use crate::table::PolicyKind;
 pub(super) struct Plan {
     pub(super) assignments: Vec<Assignment>,
     #[cfg(feature = "config")]
-    pub(super) inputs: Vec<crate::registry::config::Input>,
+    pub(super) inputs: Vec<super::config::Input>,
     /// Names that are used without an attribute.
     pub(super) declared: BTreeSet<(PolicyKind, String)>,
     /// By name, with `None` for the default one. Only the policy that uses them knows their type.
@@ -30,7 +30,7 @@ pub(super) struct Setup {
     pub(super) plan: Plan,
     /// Lowest layer first.
     pub(super) configured: BTreeMap<(PolicyKind, String), Vec<Assignment>>,
-    #[cfg(feature = "config")]
+    #[cfg_attr(not(feature = "config"), expect(dead_code, reason = "only a reload looks at them"))]
     pub(super) empty_files: Vec<String>,
 }
 
@@ -38,10 +38,10 @@ impl Plan {
     /// Also gives the problems of reading.
     pub(super) fn read(self) -> (Setup, Vec<String>) {
         #[cfg(feature = "config")]
-        let crate::registry::config::Found { assignments: read, problems, empty_files } =
-            crate::registry::config::read(&self.inputs, &|kind| self.names(kind));
+        let super::config::Found { assignments: read, problems, empty_files } =
+            super::config::read(&self.inputs, &|kind| self.names(kind));
         #[cfg(not(feature = "config"))]
-        let (read, problems) = (Vec::new(), Vec::new());
+        let (read, problems, empty_files) = (Vec::new(), Vec::new(), Vec::new());
 
         let mut assignments = [self.assignments.clone(), read].concat();
         assignments.sort_by_key(|assignment| assignment.source);
@@ -49,15 +49,7 @@ impl Plan {
         for assignment in assignments {
             configured.entry((assignment.layer.kind(), assignment.name.clone())).or_default().push(assignment);
         }
-        (
-            Setup {
-                plan: self,
-                configured,
-                #[cfg(feature = "config")]
-                empty_files,
-            },
-            problems,
-        )
+        (Setup { plan: self, configured, empty_files }, problems)
     }
 
     pub(super) fn uses(&self, kind: PolicyKind, name: &str) -> bool {
@@ -66,7 +58,7 @@ impl Plan {
 
     /// The names that the program has for `kind`.
     pub(super) fn names(&self, kind: PolicyKind) -> Vec<String> {
-        let annotated = CATALOG.get(&kind).into_iter().flat_map(|names| names.keys().copied());
+        let annotated = CATALOG.keys().filter(|(of, _)| *of == kind).map(|(_, name)| *name);
         let declared = self.declared.iter().filter(|(of, _)| *of == kind).map(|(_, name)| name.as_str());
         annotated.chain(declared).collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
     }
@@ -102,11 +94,8 @@ pub(super) fn explain(declared: &Layer, assignments: &[Assignment]) -> Vec<Setti
     rows.map(|(row, value)| {
         let configured = assignments.iter().rfind(|assignment| assignment.layer.sets(row.name));
         let below = if declared.sets(row.name) { Source::Attribute } else { Source::Default };
-        Setting {
-            option: row.name,
-            value: value.map(|value| value.to_string()),
-            source: configured.map_or(below, |it| it.source),
-        }
+        let source = configured.map_or(below, |assignment| assignment.source);
+        Setting { option: row.name, value: value.map(|value| value.to_string()), source }
     })
     .collect()
 }

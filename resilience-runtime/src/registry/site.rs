@@ -36,7 +36,7 @@ pub struct CallSite {
     /// The type name of a closure in the function's static.
     closure_name: fn() -> &'static str,
     pub(super) declarations: &'static [Declaration],
-    /// Its stacks in the process's registry.
+    /// Its policies in the process's registry.
     pub(super) bound: Link,
 }
 

@@ -6,6 +6,13 @@ use crate::table::PolicyKind;
 use crate::telemetry::Counts;
 
 /// Every policy of a registry, at one moment.
+///
+/// ```
+/// let registry = resilience::Registry::builder().retry("stock", |r| r.attempts(5)).build()?;
+/// let stock = registry.retry("stock")?;
+/// assert!(registry.snapshot().get(resilience::PolicyKind::Retry, "stock").is_some());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -23,6 +30,14 @@ impl Snapshot {
 }
 
 /// One policy.
+///
+/// ```
+/// let registry = resilience::Registry::builder().retry("stock", |r| r.attempts(5)).build()?;
+/// let stock = registry.retry("stock")?;
+/// let policy = &registry.snapshot().policies[0];
+/// assert_eq!((policy.name, policy.counts.retries), ("stock", 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -40,6 +55,14 @@ pub struct PolicySnapshot {
 }
 
 /// An option's value in force.
+///
+/// ```
+/// let registry = resilience::Registry::builder().retry("stock", |r| r.attempts(5)).build()?;
+/// let stock = registry.retry("stock")?;
+/// let setting = &registry.snapshot().policies[0].settings[0];
+/// assert_eq!((setting.option, setting.value.as_deref()), ("attempts", Some("5")));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

@@ -1,6 +1,6 @@
 //! All that is wrong with a setup, in sentences.
 
-use super::catalog::{Agreement, CATALOG};
+use super::catalog::{CATALOG, MergedDeclarations, mentions};
 use super::setup::{Setup, combine};
 use super::site::StoreChoice;
 use crate::settings::{Assignment, Source};
@@ -12,9 +12,11 @@ use crate::util::spelling::nearest;
 pub(super) fn settings(setup: &Setup, is_global: bool) -> Vec<String> {
     let mut problems = Vec::new();
     for ((kind, name), assignments) in &setup.configured {
-        match Agreement::of_program(*kind, name) {
-            Some((agreed, disputes)) if disputes.is_empty() => problems.extend(policy(name, &agreed, assignments)),
-            _ => problems.extend(assignments.iter().flat_map(|assignment| assignment.layer.range_problems(name))),
+        let (merged, conflicts) = MergedDeclarations::of_program(*kind, name);
+        if conflicts.is_empty() && !mentions(*kind, name).is_empty() {
+            problems.extend(policy(name, &merged, assignments));
+        } else {
+            problems.extend(assignments.iter().flat_map(|assignment| assignment.layer.range_problems(name)));
         }
         let is_tests_own = !is_global && assignments.iter().any(|assignment| assignment.source == Source::Builder);
         if !(setup.plan.uses(*kind, name) || setup.plan.allow_unused_names || is_tests_own) {
@@ -23,8 +25,8 @@ pub(super) fn settings(setup: &Setup, is_global: bool) -> Vec<String> {
             problems.push(located(assignments, &unused(&format!("{kind} `{}`", name.escape_debug()), meant)));
         }
     }
-    for (kind, name) in setup.plan.declared.iter().filter(|(kind, name)| Agreement::of_program(*kind, name).is_none()) {
-        problems.extend(policy(name, &Agreement::empty(*kind), setup.assignments(*kind, name)));
+    for (kind, name) in setup.plan.declared.iter().filter(|(kind, name)| mentions(*kind, name).is_empty()) {
+        problems.extend(policy(name, &MergedDeclarations::empty(*kind), setup.assignments(*kind, name)));
     }
     problems
 }
@@ -33,46 +35,40 @@ pub(super) fn settings(setup: &Setup, is_global: bool) -> Vec<String> {
 pub(super) fn program(setup: &Setup) -> Vec<String> {
     let mut problems = Vec::new();
     let mut stores_used = Vec::new();
-    for (&kind, names) in CATALOG.iter() {
-        for (name, mentions) in names {
-            if let Some((agreed, disputes)) = Agreement::of_program(kind, name) {
-                problems.extend(disputes);
-                problems.extend(policy(name, &agreed, setup.assignments(kind, name)));
-            }
-            for (site, declaration) in mentions {
-                let remedy = match declaration.store {
-                    StoreChoice::Unneeded => continue,
-                    StoreChoice::Default => "key_store(..)".to_owned(),
-                    StoreChoice::Named(name) => {
-                        stores_used.push(name);
-                        format!("named_key_store({name:?}, ..)")
-                    }
-                };
-                if setup.plan.store(declaration.store).is_none() && !setup.plan.allow_missing_stores {
-                    problems.push(format!(
-                        "`{}` is idempotent and has no store: call `{remedy}`, or `allow_missing_stores()` if it is never called",
-                        site.function()
-                    ));
+    for (&(kind, name), mentions) in CATALOG.iter() {
+        let (merged, conflicts) = MergedDeclarations::of_program(kind, name);
+        problems.extend(conflicts);
+        problems.extend(policy(name, &merged, setup.assignments(kind, name)));
+        for (site, declaration) in mentions {
+            let remedy = match declaration.store {
+                StoreChoice::Unneeded => continue,
+                StoreChoice::Default => "key_store(..)".to_owned(),
+                StoreChoice::Named(name) => {
+                    stores_used.push(name);
+                    format!("named_key_store({name:?}, ..)")
                 }
+            };
+            if setup.plan.store(declaration.store).is_none() && !setup.plan.allow_missing_stores {
+                problems.push(format!(
+                    "`{}` is idempotent and has no store: call `{remedy}`, or `allow_missing_stores()` if it is never called",
+                    site.function()
+                ));
             }
         }
     }
     let stores = setup.plan.stores.keys().flatten().filter(|name| !stores_used.contains(&name.as_str()));
-    problems
-        .extend(stores.filter(|_| !setup.plan.allow_unused_names).map(|name| unused(&format!("store `{name}`"), None)));
+    let reported = stores.filter(|_| !setup.plan.allow_unused_names);
+    problems.extend(reported.map(|name| unused(&format!("store `{name}`"), None)));
     problems
 }
 
 /// Of one policy's settings, with every layer in place.
-pub(super) fn policy(name: &str, agreed: &Agreement, assignments: &[Assignment]) -> Vec<String> {
-    let layer = combine(&agreed.layer, assignments);
-    let mut problems = layer.problems(name);
-    for (option, code) in agreed.options_without_code() {
+pub(super) fn policy(name: &str, merged: &MergedDeclarations, assignments: &[Assignment]) -> Vec<String> {
+    let layer = combine(&merged.layer, assignments);
+    let (kind, mut problems) = (layer.kind(), layer.problems(name));
+    for (option, code) in merged.options_without_code() {
         if layer.sets(option) {
-            problems.push(format!(
-                "{} `{name}`: `{option}` has no effect, because the attribute has no `{code}`",
-                layer.kind()
-            ));
+            problems.push(format!("{kind} `{name}`: `{option}` has no effect, because the attribute has no `{code}`"));
         }
     }
     problems.iter().map(|problem| located(assignments, problem)).collect()

@@ -11,8 +11,6 @@ pub(crate) trait FromText: Sized {
     fn from_text(text: &str) -> Result<Self, &'static str>;
 }
 
-const WHOLE: &str = "a whole number, 0 or more";
-
 impl FromText for u32 {
     fn from_text(text: &str) -> Result<Self, &'static str> {
         text.parse().map_err(|_| "a whole number from 0 to 4294967295")
@@ -21,7 +19,7 @@ impl FromText for u32 {
 
 impl FromText for usize {
     fn from_text(text: &str) -> Result<Self, &'static str> {
-        text.parse().map_err(|_| WHOLE)
+        text.parse().map_err(|_| "a whole number, 0 or more")
     }
 }
 

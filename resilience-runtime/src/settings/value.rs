@@ -4,6 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 /// The calls over which a breaker measures its rates.
+///
+/// ```
+/// use std::time::Duration;
+/// use resilience::{CircuitBreaker, options::Window};
+///
+/// let by_count = CircuitBreaker::new("payments", |b| b.window(Window::Calls(50)))?;
+/// let by_time = CircuitBreaker::new("search", |b| b.window(Duration::from_secs(30)))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
     /// The latest so many calls.
@@ -25,6 +34,14 @@ impl From<Duration> for Window {
 }
 
 /// So many calls in so much time.
+///
+/// ```
+/// use std::time::Duration;
+/// use resilience::{RateLimit, options::Rate};
+///
+/// let logins = RateLimit::new("logins", |r| r.rate(Rate::new(5, Duration::from_secs(60))))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub(crate) calls: u32,
@@ -47,7 +64,7 @@ impl Rate {
     pub(crate) const fn is_valid(self) -> bool {
         self.calls > 0
             && !self.period.is_zero()
-            && self.period.subsec_nanos() % 1_000_000 == 0
+            && self.period.subsec_nanos().is_multiple_of(1_000_000)
             && self.period.as_secs() <= 31 * 24 * 3600
     }
 }

@@ -1,3 +1,5 @@
+//! The counters that a snapshot shows.
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{BreakerState, Event};
@@ -5,8 +7,19 @@ use super::{BreakerState, Event};
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident: $event:pat,)*) => {
         /// How often a policy has done each thing, since the process started.
+        ///
+        /// ```
+        /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+        /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+        /// let registry = resilience::Registry::builder().retry("stock", |r| r.attempts(5)).build()?;
+        /// let stock = registry.retry("stock")?;
+        /// let _ = stock.call(|| async { Err::<(), _>("down") }).await;
+        /// let counts = registry.snapshot().policies[0].counts;
+        /// assert_eq!((counts.retries, counts.gave_up), (4, 1));
+        /// # Ok(()) }
+        /// ```
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         #[non_exhaustive]
         pub struct Counts {
             $($(#[$doc])* pub $name: u64,)*

@@ -2,6 +2,7 @@
 //!
 //! Keys are kept and handles are not, so a recorder that is installed late, or for one test, is used.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -43,7 +44,7 @@ pub(super) struct Meter {
     /// The keys of the success path, which takes no lock.
     bodies: [OnceLock<Key>; 3],
     occupancy: [OnceLock<Key>; 2],
-    others: RwLock<Vec<(&'static str, Extra, Key)>>,
+    others: RwLock<BTreeMap<(&'static str, Extra), Key>>,
     /// The instances in each of `STATES`.
     breakers: Arc<[AtomicI64; 3]>,
 }
@@ -119,17 +120,11 @@ impl Meter {
     }
 
     fn other_key(&self, metric: Metric, extra: Extra) -> Key {
-        let find = |keys: &[(&str, Extra, Key)]| {
-            keys.iter().find(|(name, with, _)| (*name, *with) == (metric.0, extra)).map(|(.., key)| key.clone())
-        };
-        let known = find(&self.others.read());
+        let known = self.others.read().get(&(metric.0, extra)).cloned();
         known.unwrap_or_else(|| {
+            // Outside the lock, because it calls the recorder.
             let key = self.key(metric, extra);
-            let mut others = self.others.write();
-            if find(&others).is_none() {
-                others.push((metric.0, extra, key.clone()));
-            }
-            key
+            self.others.write().entry((metric.0, extra)).or_insert(key).clone()
         })
     }
 

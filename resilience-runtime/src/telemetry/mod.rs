@@ -20,6 +20,14 @@ pub use self::subscribe::{Events, PolicyEvent};
 use crate::error::ErrorKind;
 
 /// The state of a circuit breaker.
+///
+/// ```
+/// use resilience::{BreakerState, CircuitBreaker};
+///
+/// let payments = CircuitBreaker::new("payments", |b| b)?;
+/// assert_eq!(payments.state(), BreakerState::Closed);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub enum BreakerState {
@@ -50,6 +58,16 @@ impl fmt::Display for BreakerState {
 }
 
 /// Something that a policy did. A success that needed no help is no event.
+///
+/// ```
+/// use resilience::{BreakerState, Event};
+///
+/// let registry = resilience::Registry::builder().circuit_breaker("payments", |b| b).build()?;
+/// let mut events = registry.subscribe();
+/// registry.circuit_breaker("payments")?.force_open();
+/// assert!(matches!(events.drain()[0].event, Event::StateChanged { to: BreakerState::Open, .. }));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {

@@ -1,3 +1,5 @@
+//! The one way by which a policy reports an event.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +12,10 @@ use crate::table::PolicyKind;
 
 /// A policy's name, and where its events go: its counts, `tracing`, metrics and subscribers.
 #[derive(Clone, Debug)]
-pub(crate) struct Reporter(Arc<Outlets>);
+pub(crate) struct Reporter(Arc<Sinks>);
 
 #[derive(Debug)]
-struct Outlets {
+struct Sinks {
     name: &'static str,
     /// `None` where it speaks for a function.
     kind: Option<PolicyKind>,
@@ -25,13 +27,13 @@ struct Outlets {
 impl Reporter {
     pub(crate) fn new(name: &'static str, kind: Option<PolicyKind>, subscribers: &Subscribers) -> Self {
         let (counts, meter) = (LiveCounts::default(), Meter::new(name, kind));
-        Self(Arc::new(Outlets { name, kind, counts, meter, subscribers: subscribers.clone() }))
+        Self(Arc::new(Sinks { name, kind, counts, meter, subscribers: subscribers.clone() }))
     }
 
     /// For another instance of the same name. It has its own counts, and adds to the same gauges.
     pub(crate) fn sibling(&self) -> Self {
         let (counts, meter) = (LiveCounts::default(), self.0.meter.sibling());
-        Self(Arc::new(Outlets { counts, meter, subscribers: self.0.subscribers.clone(), ..*self.0 }))
+        Self(Arc::new(Sinks { counts, meter, subscribers: self.0.subscribers.clone(), ..*self.0 }))
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -53,7 +55,7 @@ impl Reporter {
     }
 
     pub(crate) fn emit(&self, event: Event) {
-        let Outlets { name, kind, counts, meter, subscribers } = &*self.0;
+        let Sinks { name, kind, counts, meter, subscribers } = &*self.0;
         counts.add(event);
         meter.count(event);
         log(name, event);

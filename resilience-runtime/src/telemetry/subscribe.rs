@@ -1,3 +1,5 @@
+//! Events for the application, over a bounded broadcast channel.
+
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
@@ -7,9 +9,17 @@ use super::Event;
 use crate::table::PolicyKind;
 
 /// How far a subscriber can fall behind before it misses events.
-const BACKLOG: usize = 4096;
+const CAPACITY: usize = 4096;
 
 /// An event, and whose it is.
+///
+/// ```
+/// let registry = resilience::Registry::builder().circuit_breaker("payments", |b| b).build()?;
+/// let mut events = registry.subscribe();
+/// registry.circuit_breaker("payments")?.force_open();
+/// assert_eq!(events.drain()[0].policy, "payments");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PolicyEvent {
@@ -27,7 +37,7 @@ pub(crate) struct Subscribers(Arc<OnceLock<Sender<PolicyEvent>>>);
 
 impl Subscribers {
     pub(crate) fn subscribe(&self) -> Events {
-        Events { receiver: self.0.get_or_init(|| Sender::new(BACKLOG)).subscribe(), missed: 0 }
+        Events { receiver: self.0.get_or_init(|| Sender::new(CAPACITY)).subscribe(), missed: 0 }
     }
 
     pub(super) fn send(&self, event: PolicyEvent) {
@@ -40,6 +50,17 @@ impl Subscribers {
 /// A registry's events, from [`Registry::subscribe`](crate::Registry::subscribe) on.
 ///
 /// Calls never wait for a subscriber. One that falls 4,096 events behind loses the oldest.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let registry = resilience::Registry::builder().circuit_breaker("payments", |b| b).build()?;
+/// let mut events = registry.subscribe();
+/// registry.circuit_breaker("payments")?.force_open();
+/// assert!(events.next().await.is_some());
+/// assert_eq!(events.missed(), 0);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Events {
     receiver: Receiver<PolicyEvent>,
@@ -64,7 +85,7 @@ impl Events {
     pub fn drain(&mut self) -> Vec<PolicyEvent> {
         let mut events = Vec::new();
         // Bounded, because events can come faster than they are taken.
-        while events.len() < BACKLOG {
+        while events.len() < CAPACITY {
             match self.receiver.try_recv() {
                 Ok(event) => events.push(event),
                 Err(TryRecvError::Lagged(missed)) => self.missed += missed,

@@ -1,3 +1,5 @@
+//! Suggestions for a misspelt word, by Damerau-Levenshtein distance.
+
 /// The choice that `written` is most likely a slip for.
 pub(crate) fn nearest<'a>(written: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();

@@ -1,11 +1,11 @@
-//! How long bodies have lately taken.
+//! How long bodies have lately taken: the median, the 90th percentile and a capped mean of the last 32.
 
 use std::time::Duration;
 
 use crate::util::clock::{Timestamp, nanos};
 
 pub(super) const SAMPLES: usize = 32;
-const ENOUGH: usize = 10;
+const MIN_SAMPLES: usize = 10;
 
 /// Timers are only this exact.
 const TICK: Duration = Duration::from_millis(1);
@@ -38,7 +38,7 @@ pub(super) struct BodyTimes {
     next: usize,
     count: usize,
     /// Never expires: shedding on an old estimate is safe, and starting a doomed body for want of one is not.
-    latest: Option<Estimate>,
+    pub(super) estimate: Option<Estimate>,
 }
 
 impl BodyTimes {
@@ -46,13 +46,9 @@ impl BodyTimes {
         self.samples[self.next] = nanos(took);
         self.next = (self.next + 1) % SAMPLES;
         self.count = (self.count + 1).min(SAMPLES);
-        if self.count >= ENOUGH {
-            self.latest = Some(self.summarize());
+        if self.count >= MIN_SAMPLES {
+            self.estimate = Some(self.summarize());
         }
-    }
-
-    pub(super) fn estimate(&self) -> Option<Estimate> {
-        self.latest
     }
 
     fn summarize(&self) -> Estimate {

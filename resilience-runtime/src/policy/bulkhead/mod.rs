@@ -1,4 +1,8 @@
-//! Hands out permits: without a lock while nobody waits, and otherwise through the queue.
+//! The bulkhead: a counting semaphore with a bounded priority queue.
+//!
+//! While nobody waits, a permit costs one compare-and-swap. A call that finds none sets the contended bit under the
+//! queue's lock, and whoever gives a permit back after that serves the queue. So no waiter sleeps beside a permit
+//! that it could take, and a new call never passes a waiter of its own priority or a higher one.
 
 mod estimate;
 #[cfg(all(test, resilience_model))]
@@ -16,25 +20,35 @@ use std::time::Duration;
 pub use self::options::BulkheadOptions;
 use self::options::BulkheadSettings;
 use self::permits::Permits;
-use self::queue::{DISPLACED, FULL, HOPELESS, Queue, Turn};
+use self::queue::{DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
 pub use self::status::BulkheadStatus;
-use self::waiter::{Answer, Handover, Waiter};
+use self::waiter::{Answer, PermitGuard, Waiter};
 use crate::context::Priority;
-use crate::error::ConfigError;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::policy::per::{Instance, PerValue};
-use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf};
+use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{Occupancy, Reporter};
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
 use crate::util::sync::{AtomicUsize, Mutex, Ordering::Relaxed, oneshot};
 
 /// Bounds how many calls run at once: `#[bulkhead]` as a plain type. Clones share their permits.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{Bulkhead, ErrorKind};
+///
+/// let reports = Bulkhead::new("reports", |b| b.limit(1))?;
+/// let second = reports.call(async { reports.call(async {}).await }).await?;
+/// assert_eq!(second.unwrap_err().kind(), ErrorKind::Overloaded);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
-pub struct Bulkhead(Arc<Compartment>);
+pub struct Bulkhead(Arc<Semaphore>);
 
 #[derive(Debug)]
-struct Compartment {
+struct Semaphore {
     named: Arc<Named<BulkheadSettings>>,
     /// What every call needs of the settings. No model needs to see these.
     limit: std::sync::atomic::AtomicUsize,
@@ -47,16 +61,7 @@ struct Compartment {
 }
 
 impl Bulkhead {
-    /// A bulkhead that belongs to no registry.
-    ///
-    /// # Errors
-    /// If an option is out of range.
-    pub fn new(
-        name: &'static str,
-        configure: impl FnOnce(BulkheadOptions) -> BulkheadOptions,
-    ) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure)
-    }
+    constructor!(BulkheadOptions, "If an option is out of range.");
 
     /// The calls that hold a permit.
     #[must_use]
@@ -81,10 +86,10 @@ impl Bulkhead {
     pub(crate) fn status(&self) -> BulkheadStatus {
         let limit = self.0.named.settings().limit;
         let mut status = BulkheadStatus { running: 0, waiting: 0, limit, full: false, values: 0 };
-        let mut add = |compartment: &Compartment| {
-            let running = compartment.permits.taken();
+        let mut add = |semaphore: &Semaphore| {
+            let running = semaphore.permits.taken();
             status.running += running;
-            status.waiting += compartment.queue.lock().len();
+            status.waiting += semaphore.queue.lock().len();
             status.full |= running >= limit;
         };
         add(&self.0);
@@ -106,7 +111,7 @@ impl Bulkhead {
         deadline: Timestamp,
         now: &mut LazyNow,
     ) -> Result<Option<Box<Waiter>>, Error> {
-        let Compartment { named, permits, bodies_to_time, queue, .. } = &*self.0;
+        let Semaphore { named, permits, bodies_to_time, queue, .. } = &*self.0;
         let settings = named.settings();
         // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
         if settings.queue == 0 && permits.taken() >= self.limit_for(priority) {
@@ -121,26 +126,21 @@ impl Bulkhead {
         let has_permit = queue.ahead_of(priority) == 0 && permits.take(self.limit_for(priority));
         let room = (!has_permit).then(|| queue.make_room(priority, deadline, now, &settings));
         match room.transpose() {
-            Ok(Some((patience, displaced))) => {
+            Ok(Some((wait, displaced))) => {
                 let (sender, answer) = oneshot::channel();
                 let place = queue.push(priority, deadline, now, sender);
                 drop(queue);
                 if let Some(displaced) = displaced {
                     let _ = displaced.send(Err(DISPLACED));
                 }
-                Ok(Some(Box::new(Waiter {
-                    bulkhead: self.clone(),
-                    place,
-                    patience,
-                    answer,
-                    _counted: named.reporter.occupy(false),
-                })))
+                let counted = named.reporter.occupy(false);
+                Ok(Some(Box::new(Waiter { bulkhead: self.clone(), place, wait, answer, _counted: counted })))
             }
             not_waiting => {
                 permits.set_contended(queue.len() > 0);
-                let backlog = queue.backlog(&settings);
+                let drain_time = queue.drain_time(&settings);
                 drop(queue);
-                not_waiting.map(|_| None).map_err(|reason| self.overloaded(reason, backlog))
+                not_waiting.map(|_| None).map_err(|reason| self.overloaded(reason, drain_time))
             }
         }
     }
@@ -165,12 +165,12 @@ impl Bulkhead {
         let now = Timestamp::now();
         loop {
             let mut queue = self.0.queue.lock();
-            let turn = queue.next_turn(now, |priority| self.0.permits.take(self.limit_for(priority)));
+            let next = queue.dequeue(now, |priority| self.0.permits.take(self.limit_for(priority)));
             self.0.permits.set_contended(queue.len() > 0);
             drop(queue);
-            let _ = match turn {
-                Some(Turn::Granted(waiter)) => waiter.send(Ok(Handover(Some(self.clone())))),
-                Some(Turn::Shed(waiter)) => waiter.send(Err(HOPELESS)),
+            let _ = match next {
+                Some(Dequeued::Granted(waiter)) => waiter.send(Ok(PermitGuard(Some(self.clone())))),
+                Some(Dequeued::Shed(waiter)) => waiter.send(Err(TOO_LATE)),
                 None => return,
             };
         }
@@ -198,7 +198,7 @@ fn optional_limit(limit: usize, reserve: f64) -> usize {
     (limit - reserved).max(usize::from(reserve < 1.0))
 }
 
-impl Compartment {
+impl Semaphore {
     fn new(named: Arc<Named<BulkheadSettings>>) -> Self {
         let BulkheadSettings { limit, reserve, .. } = named.settings();
         Self {
@@ -213,7 +213,7 @@ impl Compartment {
     }
 }
 
-impl Instance for Compartment {
+impl Instance for Semaphore {
     /// Running and waiting calls hold the instance, so one that nobody holds is empty.
     fn is_idle(&self, _: Timestamp) -> bool {
         true
@@ -225,7 +225,7 @@ impl Limiter for Bulkhead {
 
     fn per_key(&self, key: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
-        let create = || Compartment::new(Arc::clone(named));
+        let create = || Semaphore::new(Arc::clone(named));
         self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
     }
 
@@ -265,7 +265,7 @@ impl Policy for Bulkhead {
     type Options = BulkheadOptions;
 
     fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
-        Self(Arc::new(Compartment::new(Arc::new(Named::new(reporter, settings)))))
+        Self(Arc::new(Semaphore::new(Arc::new(Named::new(reporter, settings)))))
     }
 
     fn reporter(&self) -> &Reporter {
@@ -274,10 +274,10 @@ impl Policy for Bulkhead {
 
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
-        for compartment in self.0.values.instances().into_iter().chain([Arc::clone(&self.0)]) {
-            compartment.limit.store(settings.limit, Relaxed);
-            compartment.optional_limit.store(optional_limit(settings.limit, settings.reserve), Relaxed);
-            Self(compartment).serve_queue();
+        for semaphore in self.0.values.instances().into_iter().chain([Arc::clone(&self.0)]) {
+            semaphore.limit.store(settings.limit, Relaxed);
+            semaphore.optional_limit.store(optional_limit(settings.limit, settings.reserve), Relaxed);
+            Self(semaphore).serve_queue();
         }
     }
 }

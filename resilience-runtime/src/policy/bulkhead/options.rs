@@ -4,6 +4,15 @@ use crate::settings::options;
 
 options! {
     /// The options of `#[bulkhead]` and [`Bulkhead`](crate::Bulkhead).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use resilience::{Registry, options::BulkheadOptions};
+    ///
+    /// let options = BulkheadOptions::new().limit(8).queue(100).max_wait(Duration::from_millis(250));
+    /// let registry = Registry::builder().bulkhead("reports", |_| options).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     Bulkhead: BulkheadOptions, BulkheadSettings, given o {
         /// The most bodies that run at once. Default: 25.
         limit: usize = 25, |v| v >= 1 && v <= 1_000_000 => "from 1 to 1000000";

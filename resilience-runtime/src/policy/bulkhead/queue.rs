@@ -1,4 +1,8 @@
-//! Who waits for a permit, in which order, and who is shed. It is handed the time, and takes no lock.
+//! A bounded priority queue, first come first served within a priority, that sheds by deadline.
+//!
+//! A call joins only if it can still finish, going by recent bodies. In a full queue it displaces the newest waiter of
+//! the lowest priority, if that is below its own. `classes` always counts the entries of `waiters`.
+//! The queue is handed the time, and takes no lock.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,24 +15,25 @@ use crate::error::Reason;
 use crate::util::clock::Timestamp;
 
 pub(super) const FULL: Reason = &"the bulkhead is full";
-pub(super) const WAITED: Reason = &"no permit came within `max_wait`";
-pub(super) const HOPELESS: Reason = &"the call could not finish before its deadline";
-pub(super) const STANDING: Reason = &"the overload is lasting, so waits are kept short";
+pub(super) const WAIT_EXPIRED: Reason = &"no permit came within `max_wait`";
+pub(super) const TOO_LATE: Reason = &"the call could not finish before its deadline";
+pub(super) const LASTING_OVERLOAD: Reason = &"the overload is lasting, so waits are kept short";
 pub(super) const DISPLACED: Reason = &"a call of higher priority took this one's place in the queue";
 
 /// Sorts by priority, then by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place(Reverse<Priority>, u64);
+pub(super) struct QueueKey(Reverse<Priority>, u64);
 
-/// The terms on which a call may wait.
+/// How long a call may wait.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
+pub(super) struct WaitDeadline {
     pub(super) until: Timestamp,
     /// Why it is refused then.
     pub(super) reason: Reason,
 }
 
-pub(super) enum Turn<W> {
+/// A waiter that has left the head of the queue.
+pub(super) enum Dequeued<W> {
     Granted(W),
     Shed(W),
 }
@@ -50,7 +55,7 @@ struct Class {
 
 #[derive(Debug)]
 pub(super) struct Queue<W> {
-    waiters: BTreeMap<Place, Entry<W>>,
+    waiters: BTreeMap<QueueKey, Entry<W>>,
     classes: [Class; 3],
     arrivals: u64,
     pub(super) body_times: BodyTimes,
@@ -77,51 +82,51 @@ impl<W> Queue<W> {
         deadline: Timestamp,
         now: Timestamp,
         settings: &BulkheadSettings,
-    ) -> Result<(Patience, Option<W>), Reason> {
+    ) -> Result<(WaitDeadline, Option<W>), Reason> {
         if settings.queue == 0 || settings.max_wait.is_zero() {
             return Err(FULL);
         }
-        let mut patience = Patience { until: now + settings.max_wait, reason: WAITED };
-        if let Some(estimate) = self.body_times.estimate() {
-            let by_deadline = self.patience_before(estimate.last_start(now, deadline), priority, now);
+        let mut wait = WaitDeadline { until: now + settings.max_wait, reason: WAIT_EXPIRED };
+        if let Some(estimate) = self.body_times.estimate {
+            let by_deadline = self.wait_before(estimate.last_start(now, deadline), priority, now);
             // Only whole rounds of bodies ahead: the running ones may all be about to finish.
             let least_wait = estimate.mean.saturating_mul(rounds(self.ahead_of(priority), settings));
             if now + least_wait >= by_deadline.until {
                 return Err(by_deadline.reason);
             }
-            if by_deadline.until < patience.until {
-                patience = by_deadline;
+            if by_deadline.until < wait.until {
+                wait = by_deadline;
             }
         }
         if self.len() < settings.queue {
-            return Ok((patience, None));
+            return Ok((wait, None));
         }
         match self.waiters.last_key_value() {
-            Some((&last, _)) if last.0.0 < priority => Ok((patience, self.remove(last))),
+            Some((&last, _)) if last.0.0 < priority => Ok((wait, self.remove(last))),
             _ => Err(FULL),
         }
     }
 
     /// Under lasting overload a first-come queue starts every body at its `last_start`, so that each
     /// slow one times out. A short queue keeps the permits just as busy, and drains sooner.
-    fn patience_before(&self, last_start: Timestamp, priority: Priority, now: Timestamp) -> Patience {
+    fn wait_before(&self, last_start: Timestamp, priority: Priority, now: Timestamp) -> WaitDeadline {
         let quarter = last_start.since(now) / 4;
         if self.classes[priority as usize].longest_wait > quarter * 3 {
-            Patience { until: now + quarter, reason: STANDING }
+            WaitDeadline { until: now + quarter, reason: LASTING_OVERLOAD }
         } else {
-            Patience { until: last_start, reason: HOPELESS }
+            WaitDeadline { until: last_start, reason: TOO_LATE }
         }
     }
 
-    pub(super) fn push(&mut self, priority: Priority, deadline: Timestamp, now: Timestamp, waiter: W) -> Place {
+    pub(super) fn push(&mut self, priority: Priority, deadline: Timestamp, now: Timestamp, waiter: W) -> QueueKey {
         self.arrivals += 1;
-        let place = Place(Reverse(priority), self.arrivals);
+        let place = QueueKey(Reverse(priority), self.arrivals);
         self.classes[priority as usize].waiting += 1;
         self.waiters.insert(place, Entry { since: now, deadline, waiter });
         place
     }
 
-    pub(super) fn remove(&mut self, place: Place) -> Option<W> {
+    pub(super) fn remove(&mut self, place: QueueKey) -> Option<W> {
         let entry = self.waiters.remove(&place)?;
         let class = &mut self.classes[place.0.0 as usize];
         class.waiting -= 1;
@@ -132,22 +137,26 @@ impl<W> Queue<W> {
     }
 
     /// Removes the first waiter if it can no longer finish, or if `take_permit` finds it a permit.
-    pub(super) fn next_turn(&mut self, now: Timestamp, take_permit: impl FnOnce(Priority) -> bool) -> Option<Turn<W>> {
+    pub(super) fn dequeue(
+        &mut self,
+        now: Timestamp,
+        take_permit: impl FnOnce(Priority) -> bool,
+    ) -> Option<Dequeued<W>> {
         let (&place, &Entry { since, deadline, .. }) = self.waiters.first_key_value()?;
-        if self.body_times.estimate().is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
-            self.remove(place).map(Turn::Shed)
+        if self.body_times.estimate.is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
+            self.remove(place).map(Dequeued::Shed)
         } else if take_permit(place.0.0) {
             let class = &mut self.classes[place.0.0 as usize];
             class.longest_wait = class.longest_wait.max(now.since(since));
-            self.remove(place).map(Turn::Granted)
+            self.remove(place).map(Dequeued::Granted)
         } else {
             None
         }
     }
 
     /// About how long the running and waiting calls will take.
-    pub(super) fn backlog(&self, settings: &BulkheadSettings) -> Option<Duration> {
-        let estimate = self.body_times.estimate()?;
+    pub(super) fn drain_time(&self, settings: &BulkheadSettings) -> Option<Duration> {
+        let estimate = self.body_times.estimate?;
         Some(estimate.mean.saturating_mul(rounds(self.len(), settings).saturating_add(1)))
     }
 }

@@ -1,4 +1,14 @@
 /// A bulkhead's state, summed over its `per` values.
+///
+/// ```
+/// use resilience::{Registry, status::Status};
+///
+/// let registry = Registry::builder().bulkhead("reports", |b| b.limit(8)).build()?;
+/// let reports = registry.bulkhead("reports")?;
+/// let Some(Status::Bulkhead(status)) = &registry.snapshot().policies[0].status else { panic!() };
+/// assert_eq!((status.running, status.limit), (0, 8));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

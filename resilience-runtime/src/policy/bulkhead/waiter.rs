@@ -3,21 +3,21 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::queue::{FULL, Patience, Place};
-use super::{Bulkhead, Compartment};
+use super::queue::{FULL, QueueKey, WaitDeadline};
+use super::{Bulkhead, Semaphore};
 use crate::error::{Error, Reason};
 use crate::policy::Wait;
 use crate::telemetry::Occupancy;
 use crate::util::clock::Timestamp;
 use crate::util::sync::oneshot;
 
-pub(super) type Answer = Result<Handover, Reason>;
+pub(super) type Answer = Result<PermitGuard, Reason>;
 
 /// A permit on its way to a waiter. If the waiter is gone, it goes to the next one.
 #[derive(Debug)]
-pub(super) struct Handover(pub(super) Option<Bulkhead>);
+pub(super) struct PermitGuard(pub(super) Option<Bulkhead>);
 
-impl Drop for Handover {
+impl Drop for PermitGuard {
     fn drop(&mut self) {
         if let Some(bulkhead) = self.0.take() {
             bulkhead.give_back();
@@ -28,8 +28,8 @@ impl Drop for Handover {
 /// A place in the queue, which is given up on drop.
 pub(super) struct Waiter {
     pub(super) bulkhead: Bulkhead,
-    pub(super) place: Place,
-    pub(super) patience: Patience,
+    pub(super) place: QueueKey,
+    pub(super) wait: WaitDeadline,
     pub(super) answer: oneshot::Receiver<Answer>,
     pub(super) _counted: Occupancy,
 }
@@ -38,15 +38,15 @@ impl Wait for Waiter {
     type Permit = Occupancy;
 
     fn until(&self) -> Timestamp {
-        self.patience.until
+        self.wait.until
     }
 
     fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Occupancy, Error>> {
         // Unconstrained, so that a permit that is here is never passed over for the timer.
         let answer = Pin::new(&mut tokio::task::coop::unconstrained(&mut self.answer)).poll(cx);
         answer.map(|answer| match answer.unwrap_or(Err(FULL)) {
-            Ok(mut handover) => {
-                handover.0 = None;
+            Ok(mut guard) => {
+                guard.0 = None;
                 Ok(self.bulkhead.0.named.reporter.occupy(true))
             }
             Err(reason) => Err(self.refusal(reason)),
@@ -54,15 +54,15 @@ impl Wait for Waiter {
     }
 
     fn expire(&mut self) -> Result<Occupancy, Error> {
-        Err(self.refusal(self.patience.reason))
+        Err(self.refusal(self.wait.reason))
     }
 }
 
 impl Waiter {
     fn refusal(&self, reason: Reason) -> Error {
-        let Compartment { queue, named, .. } = &*self.bulkhead.0;
-        let backlog = queue.lock().backlog(&named.settings());
-        self.bulkhead.overloaded(reason, backlog)
+        let Semaphore { queue, named, .. } = &*self.bulkhead.0;
+        let drain_time = queue.lock().drain_time(&named.settings());
+        self.bulkhead.overloaded(reason, drain_time)
     }
 }
 

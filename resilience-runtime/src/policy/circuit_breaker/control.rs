@@ -32,13 +32,13 @@ impl CircuitBreaker {
         let policy = self.0.named.reporter.name();
         tracing::warn!(target: "resilience", event = "steered", policy, order, "the breaker was given an order");
         // First, so that an instance that is made meanwhile gets it.
-        *self.0.order.lock() = state;
+        *self.0.forced.lock() = state;
         let now = Timestamp::now();
         for breaker in self.0.values.instances().iter().chain([&self.0]) {
             // Read again under the machine's lock, so that of two orders at once, one holds everywhere.
-            breaker.update(now, |machine| machine.force(*self.0.order.lock(), &self.0.named.settings()));
+            breaker.update(now, |machine| machine.force(*self.0.forced.lock(), &self.0.named.settings()));
             if !std::sync::Arc::ptr_eq(breaker, &self.0) {
-                *breaker.order.lock() = None;
+                *breaker.forced.lock() = None;
             }
         }
     }

@@ -1,10 +1,14 @@
 //! The breaker's machine behind a lock, with a lock-free path for successes while it is closed.
+//!
+//! One atomic word publishes the state and the epoch, and counts the successes that cannot open the breaker. Whoever
+//! takes the lock first moves that count into the window. So no success counts twice, or in a later epoch.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::machine::{EPOCH_MASK, Forced, Machine, Pass, Role, Verdict};
+use super::machine::{BreakerPermit, EPOCH_MASK, Forced, Machine, Role};
 use super::options::BreakerSettings;
+use super::window::Tally;
 use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
 use crate::telemetry::Event;
@@ -13,10 +17,10 @@ use crate::util::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::util::sync::{AtomicU32, AtomicU64, Mutex};
 
 /// The summary word: `CLOSED`, `TALLYING`, the epoch, and in the low half the number of good results
-/// that the machine has not been told of yet.
+/// that the machine has not counted yet.
 const CLOSED: u64 = 1 << 63;
 const TALLYING: u64 = 1 << 62;
-const UNTOLD: u64 = u32::MAX as u64;
+const PENDING: u64 = u32::MAX as u64;
 
 #[inline]
 fn epoch_of(summary: u64) -> u32 {
@@ -24,8 +28,8 @@ fn epoch_of(summary: u64) -> u32 {
 }
 
 #[inline]
-fn untold_of(summary: u64) -> u32 {
-    (summary & UNTOLD) as u32
+fn pending_of(summary: u64) -> u32 {
+    (summary & PENDING) as u32
 }
 
 #[derive(Debug)]
@@ -34,13 +38,13 @@ pub(super) struct Breaker {
     /// `slow_call` in nanoseconds, or zero. No model needs to see it.
     slow_call: std::sync::atomic::AtomicU64,
     summary: AtomicU64,
-    /// Good results may be tallied in `summary` until this moment, and need not be past this count.
+    /// Good results may be tallied in `summary` until this time, and need not be past this count.
     tally_until: AtomicU64,
     tally_saturation: AtomicU32,
     pub(super) machine: Mutex<Machine>,
     pub(super) values: PerValue<Self>,
     /// What was forced on this breaker itself, and so on each of its `values`, present or future.
-    pub(super) order: Mutex<Option<Forced>>,
+    pub(super) forced: Mutex<Option<Forced>>,
 }
 
 impl Breaker {
@@ -56,7 +60,7 @@ impl Breaker {
             tally_saturation: AtomicU32::new(0),
             machine: Mutex::new(machine),
             values: PerValue::new(),
-            order: Mutex::new(None),
+            forced: Mutex::new(None),
         };
         breaker.publish(&mut breaker.machine.lock());
         breaker
@@ -68,9 +72,9 @@ impl Breaker {
     }
 
     #[inline]
-    pub(super) fn pass_if_closed(&self) -> Option<Pass> {
+    pub(super) fn permit_if_closed(&self) -> Option<BreakerPermit> {
         let summary = self.summary.load(Acquire);
-        (summary & CLOSED != 0).then(|| Pass { epoch: epoch_of(summary), role: Role::Ordinary })
+        (summary & CLOSED != 0).then(|| BreakerPermit { epoch: epoch_of(summary), role: Role::Ordinary })
     }
 
     /// Counts a good result without the lock. False if the machine must see it.
@@ -80,7 +84,7 @@ impl Breaker {
         // The usual case, apart from the loop so that it is inlined: a count window that is full of good results.
         let changes_nothing = summary & TALLYING != 0
             && self.tally_until.load(Relaxed) == Timestamp::NEVER.0
-            && untold_of(summary) >= self.tally_saturation.load(Relaxed);
+            && pending_of(summary) >= self.tally_saturation.load(Relaxed);
         changes_nothing || self.add_to_tally(summary, epoch, now)
     }
 
@@ -93,7 +97,7 @@ impl Breaker {
             if summary & TALLYING == 0 || (until != Timestamp::NEVER && now.get() >= until) {
                 return false;
             }
-            if untold_of(summary) >= self.tally_saturation.load(Relaxed) {
+            if pending_of(summary) >= self.tally_saturation.load(Relaxed) {
                 return true;
             }
             match self.summary.compare_exchange_weak(summary, summary + 1, AcqRel, Acquire) {
@@ -104,18 +108,18 @@ impl Breaker {
     }
 
     #[cold]
-    pub(super) fn record(&self, pass: Pass, verdict: Option<Verdict>, now: &mut LazyNow) {
+    pub(super) fn record(&self, permit: BreakerPermit, result: Option<Tally>, now: &mut LazyNow) {
         let now = now.get();
-        self.update(now, |machine| machine.record(pass, verdict, now, &self.named.settings()));
+        self.update(now, |machine| machine.record(permit, result, now, &self.named.settings()));
     }
 
     /// Runs `change` on the up-to-date machine, then reports changes of state outside the lock.
     pub(super) fn update<R>(&self, now: Timestamp, change: impl FnOnce(&mut Machine) -> R) -> R {
         let settings = &self.named.settings();
         let mut machine = self.machine.lock();
-        let summary = self.summary.fetch_and(!(TALLYING | UNTOLD), AcqRel);
+        let summary = self.summary.fetch_and(!(TALLYING | PENDING), AcqRel);
         if let Some(window) = machine.window() {
-            window.add_good(untold_of(summary));
+            window.add_good(pending_of(summary));
         }
         let mut states = [machine.state(); 4];
         // Twice, because a probe can have timed out and the next cooldown ended since the last call.
@@ -152,8 +156,8 @@ impl Breaker {
 impl Instance for Breaker {
     fn is_idle(&self, now: Timestamp) -> bool {
         let machine = self.machine.lock();
-        // A new instance would be forced from above too, but would not know of an order to this one.
-        self.order.lock().is_none() && (machine.is_forced() || machine.is_idle(now, &self.named.settings()))
+        // A new instance would be forced from above too, but would lose what was forced on this one alone.
+        self.forced.lock().is_none() && (machine.is_forced() || machine.is_idle(now, &self.named.settings()))
     }
 }
 

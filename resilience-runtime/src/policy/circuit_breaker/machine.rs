@@ -1,18 +1,20 @@
-//! The breaker's states and transitions. It is handed the time, and does no locking or I/O.
+//! The breaker's state machine: closed, open and half-open. It is handed the time, and does no locking or I/O.
+//!
+//! Every change of state starts a new epoch, and a result counts only in the epoch that admitted its call.
 
 use std::time::Duration;
 
 use super::options::BreakerSettings;
-use super::window::{Recent, Tally};
+use super::window::{SlidingWindow, Tally};
 use crate::telemetry::BreakerState;
 use crate::util::clock::{Timestamp, scale};
 
 /// Epochs wrap at this mask, to share a word with other state.
 pub(super) const EPOCH_MASK: u32 = (1 << 30) - 1;
 
-/// What a call that was let through hands back with its result.
+/// What an admitted call hands back with its result.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pass {
+pub(crate) struct BreakerPermit {
     /// Counts changes of state, so that a result from an earlier state can be told.
     pub(super) epoch: u32,
     pub(super) role: Role,
@@ -26,19 +28,6 @@ pub(super) enum Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
-    pub(crate) failed: bool,
-    pub(crate) slow: bool,
-}
-
-impl Verdict {
-    #[inline]
-    pub(super) fn is_good(self) -> bool {
-        !self.failed && !self.slow
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Forced {
     Open,
     Closed,
@@ -46,7 +35,7 @@ pub(super) enum Forced {
 
 #[derive(Debug)]
 enum Phase {
-    Closed(Recent),
+    Closed(SlidingWindow),
     Open { until: Timestamp },
     HalfOpen { since: Timestamp, running: Vec<Timestamp>, succeeded: u32 },
 }
@@ -63,7 +52,7 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(settings: &BreakerSettings) -> Self {
         Self {
-            phase: Phase::Closed(Recent::new(settings.window)),
+            phase: Phase::Closed(SlidingWindow::new(settings.window)),
             epoch: 0,
             forced: false,
             jitter: fastrand::Rng::new(),
@@ -103,9 +92,9 @@ impl Machine {
         }
     }
 
-    pub(super) fn window(&mut self) -> Option<&mut Recent> {
+    pub(super) fn window(&mut self) -> Option<&mut SlidingWindow> {
         match &mut self.phase {
-            Phase::Closed(recent) => Some(recent),
+            Phase::Closed(window) => Some(window),
             _ => None,
         }
     }
@@ -113,9 +102,9 @@ impl Machine {
     /// Makes the next change that time or new settings alone have brought about, if there is one.
     pub(super) fn catch_up(&mut self, now: Timestamp, settings: &BreakerSettings) {
         match &mut self.phase {
-            Phase::Closed(recent) => {
-                recent.reshape(settings.window);
-                recent.forget_old(now);
+            Phase::Closed(window) => {
+                window.reshape(settings.window);
+                window.forget_old(now);
             }
             Phase::Open { until } if *until <= now => {
                 let since = *until;
@@ -138,7 +127,7 @@ impl Machine {
         now: Timestamp,
         settings: &BreakerSettings,
         inside_probe: bool,
-    ) -> Result<Pass, Option<Duration>> {
+    ) -> Result<BreakerPermit, Option<Duration>> {
         let role = match &mut self.phase {
             Phase::Closed(_) => Role::Ordinary,
             Phase::Open { .. } => return Err(self.open_for(now)),
@@ -151,27 +140,33 @@ impl Machine {
                 Role::Probe { since: now }
             }
         };
-        Ok(Pass { epoch: self.epoch, role })
+        Ok(BreakerPermit { epoch: self.epoch, role })
     }
 
-    /// A `verdict` of `None` counts as nothing, and only frees a probe's slot.
-    pub(super) fn record(&mut self, pass: Pass, verdict: Option<Verdict>, now: Timestamp, settings: &BreakerSettings) {
-        if pass.epoch != self.epoch {
+    /// Takes the tally of one call. `None` counts as nothing, and only frees a probe's slot.
+    pub(super) fn record(
+        &mut self,
+        permit: BreakerPermit,
+        result: Option<Tally>,
+        now: Timestamp,
+        settings: &BreakerSettings,
+    ) {
+        if permit.epoch != self.epoch {
             return;
         }
-        match (&mut self.phase, verdict) {
-            (Phase::Closed(recent), Some(Verdict { failed, slow })) => {
-                recent.add(Tally { calls: 1, failed: failed.into(), slow: slow.into() }, now);
-                let total = recent.total();
+        match (&mut self.phase, result) {
+            (Phase::Closed(window), Some(result)) => {
+                window.add(result, now);
+                let total = window.total();
                 if !self.forced && total.calls >= u64::from(settings.min_calls) && reaches_a_rate(total, settings) {
                     self.open(now, settings);
                 }
             }
-            (Phase::HalfOpen { .. }, Some(verdict)) if !verdict.is_good() => self.open(now, settings),
+            (Phase::HalfOpen { .. }, Some(result)) if !result.is_clean() => self.open(now, settings),
             (Phase::HalfOpen { running, succeeded, .. }, _) => {
-                if let Some(slot) = running.iter().position(|&since| pass.role == Role::Probe { since }) {
+                if let Some(slot) = running.iter().position(|&since| permit.role == Role::Probe { since }) {
                     running.remove(slot);
-                    *succeeded += u32::from(verdict.is_some());
+                    *succeeded += u32::from(result.is_some());
                 }
                 if running.is_empty() && *succeeded >= settings.probes {
                     self.close(settings);
@@ -183,8 +178,8 @@ impl Machine {
 
     /// Whether good results alone could open the breaker, so that each must be looked at.
     pub(super) fn good_results_can_open(&self, settings: &BreakerSettings) -> bool {
-        let Phase::Closed(recent) = &self.phase else { return false };
-        let total = recent.total();
+        let Phase::Closed(window) = &self.phase else { return false };
+        let total = window.total();
         !self.forced && reaches_a_rate(Tally { calls: total.calls.max(settings.min_calls.into()), ..total }, settings)
     }
 
@@ -203,7 +198,7 @@ impl Machine {
     }
 
     fn close(&mut self, settings: &BreakerSettings) {
-        self.enter(Phase::Closed(Recent::new(settings.window)));
+        self.enter(Phase::Closed(SlidingWindow::new(settings.window)));
     }
 
     fn enter(&mut self, phase: Phase) {

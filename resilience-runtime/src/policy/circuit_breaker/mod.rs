@@ -1,3 +1,5 @@
+//! The circuit breaker: refuses calls while too many recent ones have failed or been slow.
+
 mod control;
 mod instance;
 mod machine;
@@ -12,34 +14,37 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use self::instance::Breaker;
-use self::machine::Role;
-use self::machine::{Pass, Verdict};
+use self::machine::{BreakerPermit, Role};
 pub use self::options::BreakerOptions;
 pub(crate) use self::probing::Probing;
 pub use self::status::BreakerStatus;
-use crate::error::ConfigError;
+use self::window::Tally;
 use crate::error::{Error, ErrorKind};
-use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf};
+use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{BreakerState, Reporter};
 use crate::util::clock::Timestamp;
 use crate::util::digest::Digest;
 
 /// Stops calling a dependency that keeps failing: `#[circuit_breaker]` as a plain type. Clones
 /// share one state.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{BreakerState, CircuitBreaker};
+///
+/// let payments = CircuitBreaker::new("payments", |b| b.min_calls(2))?;
+/// for _ in 0..2 {
+///     let _ = payments.call(async { Err::<(), _>("down") }).await;
+/// }
+/// assert_eq!(payments.state(), BreakerState::Open);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct CircuitBreaker(Arc<Breaker>);
 
 impl CircuitBreaker {
-    /// A breaker that belongs to no registry.
-    ///
-    /// # Errors
-    /// If an option is out of range.
-    pub fn new(
-        name: &'static str,
-        configure: impl FnOnce(BreakerOptions) -> BreakerOptions,
-    ) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure)
-    }
+    constructor!(BreakerOptions, "If an option is out of range.");
 
     /// The state right now.
     #[must_use]
@@ -56,7 +61,7 @@ impl CircuitBreaker {
     }
 
     #[cold]
-    fn admit(&self, now: Timestamp) -> Result<Pass, Error> {
+    fn admit(&self, now: Timestamp) -> Result<BreakerPermit, Error> {
         let named = &self.0.named;
         let admitted = self.0.update(now, |machine| {
             let inside_probe = Probing::is_inside((self.address(), machine.epoch()));
@@ -69,8 +74,8 @@ impl CircuitBreaker {
 
     /// Marks one poll of a probe's body, so that the calls inside it pass too.
     #[inline]
-    pub(crate) fn probing(&self, pass: Pass) -> Option<Probing> {
-        (pass.role != Role::Ordinary).then(|| Probing::enter((self.address(), pass.epoch)))
+    pub(crate) fn probing(&self, permit: BreakerPermit) -> Option<Probing> {
+        (permit.role != Role::Ordinary).then(|| Probing::enter((self.address(), permit.epoch)))
     }
 
     fn address(&self) -> usize {
@@ -79,17 +84,17 @@ impl CircuitBreaker {
 }
 
 impl Limiter for CircuitBreaker {
-    type Permit = Pass;
+    type Permit = BreakerPermit;
 
     fn per_key(&self, key: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
-        let create = || Breaker::new(Arc::clone(named), *self.0.order.lock());
+        let create = || Breaker::new(Arc::clone(named), *self.0.forced.lock());
         self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
     }
 
     #[inline]
-    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Pass>, Error> {
-        self.0.pass_if_closed().map_or_else(|| self.admit(demand.now.get()), Ok).map(Admission::Granted)
+    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<BreakerPermit>, Error> {
+        self.0.permit_if_closed().map_or_else(|| self.admit(demand.now.get()), Ok).map(Admission::Granted)
     }
 
     #[inline]
@@ -98,14 +103,15 @@ impl Limiter for CircuitBreaker {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn release(&self, pass: Pass, completion: &mut Completion<'_>) {
+    fn release(&self, permit: BreakerPermit, completion: &mut Completion<'_>) {
         let Completion { failed, began_at, now, .. } = completion;
         let slow = self.0.slow_call().is_some_and(|limit| now.get().since(*began_at) >= limit);
-        let verdict = failed.or(slow.then_some(false)).map(|failed| Verdict { failed, slow });
-        let settled = pass.role == Role::Ordinary
-            && verdict.is_none_or(|verdict| verdict.is_good() && self.0.tally_good(pass.epoch, now));
+        let result =
+            failed.or(slow.then_some(false)).map(|failed| Tally { calls: 1, failed: failed.into(), slow: slow.into() });
+        let settled = permit.role == Role::Ordinary
+            && result.is_none_or(|result| result.is_clean() && self.0.tally_good(permit.epoch, now));
         if !settled {
-            self.0.record(pass, verdict, now);
+            self.0.record(permit, result, now);
         }
     }
 }

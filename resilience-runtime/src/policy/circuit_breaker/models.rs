@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CircuitBreaker, Pass};
+use super::{BreakerPermit, CircuitBreaker};
 use crate::policy::{Completion, Limiter};
 use crate::telemetry::BreakerState;
 use crate::util::clock::{LazyNow, Timestamp};
@@ -12,22 +12,22 @@ fn breaker(min_calls: u32, failure_rate: f64) -> CircuitBreaker {
     CircuitBreaker::new("model", |b| b.min_calls(min_calls).failure_rate(failure_rate).probes(2)).unwrap()
 }
 
-fn release(breaker: &CircuitBreaker, pass: Pass, failed: Option<bool>) {
+fn release(breaker: &CircuitBreaker, permit: BreakerPermit, failed: Option<bool>) {
     let (began_at, deadline, now) = (Timestamp::NEVER, Timestamp::NEVER, &mut LazyNow::new());
-    breaker.release(pass, &mut Completion { failed, cut_off: failed.is_none(), began_at, deadline, now });
+    breaker.release(permit, &mut Completion { failed, cut_off: failed.is_none(), began_at, deadline, now });
 }
 
-fn finish(breaker: &CircuitBreaker, pass: Pass, failed: bool) {
-    release(breaker, pass, Some(failed));
+fn finish(breaker: &CircuitBreaker, permit: BreakerPermit, failed: bool) {
+    release(breaker, permit, Some(failed));
 }
 
-fn admit(breaker: &CircuitBreaker, now: Timestamp) -> Option<Pass> {
-    breaker.0.pass_if_closed().or_else(|| breaker.admit(now).ok())
+fn admit(breaker: &CircuitBreaker, now: Timestamp) -> Option<BreakerPermit> {
+    breaker.0.permit_if_closed().or_else(|| breaker.admit(now).ok())
 }
 
 fn call(breaker: &CircuitBreaker, failed: bool) {
-    if let Some(pass) = admit(breaker, Timestamp::now()) {
-        finish(breaker, pass, failed);
+    if let Some(permit) = admit(breaker, Timestamp::now()) {
+        finish(breaker, permit, failed);
     }
 }
 
@@ -45,7 +45,7 @@ fn tripped() -> CircuitBreaker {
     breaker
 }
 
-fn admit_after_cooldown(breaker: &CircuitBreaker) -> Option<Pass> {
+fn admit_after_cooldown(breaker: &CircuitBreaker) -> Option<BreakerPermit> {
     admit(breaker, Timestamp::now() + Duration::from_secs(45))
 }
 
@@ -53,8 +53,8 @@ fn admit_after_cooldown(breaker: &CircuitBreaker) -> Option<Pass> {
 fn only_as_many_calls_as_probes_pass_after_the_cooldown() {
     check(|| {
         let breaker = tripped();
-        let passes = race(&breaker, [admit_after_cooldown; 3]);
-        assert_eq!(passes.iter().flatten().count(), 2);
+        let permits = race(&breaker, [admit_after_cooldown; 3]);
+        assert_eq!(permits.iter().flatten().count(), 2);
     });
 }
 
@@ -65,8 +65,8 @@ fn a_dropped_probe_frees_its_slot_for_one_call() {
         let [_running, dropped] = [(); 2].map(|()| admit_after_cooldown(&breaker).unwrap());
         let callers = [(); 2].map(|()| spawn(&breaker, admit_after_cooldown));
         release(&breaker, dropped, None);
-        let passes = join(callers).into_iter().chain([admit_after_cooldown(&breaker)]);
-        assert_eq!(passes.flatten().count(), 1);
+        let permits = join(callers).into_iter().chain([admit_after_cooldown(&breaker)]);
+        assert_eq!(permits.flatten().count(), 1);
     });
 }
 
@@ -84,8 +84,8 @@ fn successes_that_race_a_failure_are_each_counted_once() {
 fn a_success_is_never_counted_in_a_later_epoch() {
     check(|| {
         let breaker = breaker(1, 0.5);
-        let pass = breaker.0.pass_if_closed().unwrap();
-        let late = spawn(&breaker, move |breaker| finish(breaker, pass, false));
+        let permit = breaker.0.permit_if_closed().unwrap();
+        let late = spawn(&breaker, move |breaker| finish(breaker, permit, false));
         fail(&breaker);
         for _ in 0..2 {
             finish(&breaker, admit_after_cooldown(&breaker).unwrap(), false);

@@ -4,6 +4,15 @@ use crate::settings::{Window, options};
 
 options! {
     /// The options of `#[circuit_breaker]` and [`CircuitBreaker`](crate::CircuitBreaker).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use resilience::{Registry, options::BreakerOptions};
+    ///
+    /// let options = BreakerOptions::new().failure_rate(0.25).cooldown(Duration::from_secs(10));
+    /// let registry = Registry::builder().circuit_breaker("payments", |_| options).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     CircuitBreaker: BreakerOptions, BreakerSettings, given o {
         /// The calls that rates are measured over: a count or a duration. Default: 100 calls.
         window via const_window: Window = Window::Calls(100), |v| match v {

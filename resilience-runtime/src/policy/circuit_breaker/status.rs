@@ -1,6 +1,16 @@
 use crate::telemetry::BreakerState;
 
 /// A breaker's state. With `per`, only `forced`, `values` and `tripped_values` say anything.
+///
+/// ```
+/// use resilience::{Registry, status::Status};
+///
+/// let registry = Registry::builder().circuit_breaker("payments", |b| b).build()?;
+/// registry.circuit_breaker("payments")?.force_open();
+/// let Some(Status::CircuitBreaker(status)) = &registry.snapshot().policies[0].status else { panic!() };
+/// assert!(status.forced);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

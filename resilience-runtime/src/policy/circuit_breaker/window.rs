@@ -1,4 +1,6 @@
-//! The recent results that a closed breaker judges by.
+//! The sliding window of a closed breaker: run-length encoded for a count of calls, and in buckets for a time.
+//!
+//! `total` is always the sum of the groups, so a rate costs no scan.
 
 use std::collections::VecDeque;
 
@@ -27,7 +29,8 @@ impl Tally {
         self.slow -= other.slow;
     }
 
-    fn is_clean(self) -> bool {
+    #[inline]
+    pub(super) fn is_clean(self) -> bool {
         self.failed == 0 && self.slow == 0
     }
 }
@@ -35,13 +38,13 @@ impl Tally {
 /// Results in groups, oldest first. In a time window a group is a hundredth of the window. In a
 /// count window it is one bad call, or a run of good ones.
 #[derive(Debug)]
-pub(super) struct Recent {
+pub(super) struct SlidingWindow {
     window: Window,
     groups: VecDeque<(u64, Tally)>,
     total: Tally,
 }
 
-impl Recent {
+impl SlidingWindow {
     pub(super) fn new(window: Window) -> Self {
         // A time window gains groups through successes, which must not allocate.
         let room = if matches!(window, Window::Time(_)) { usize::from(TIME_BUCKETS) + 1 } else { 1 };

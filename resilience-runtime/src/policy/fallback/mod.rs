@@ -1,3 +1,5 @@
+//! The fallback: reports degraded answers, and keeps the latest successes for `last_good`.
+
 #[cfg(feature = "last_good")]
 mod last_good;
 mod options;
@@ -8,13 +10,21 @@ use std::sync::Arc;
 pub(crate) use self::last_good::LastGood;
 pub use self::options::FallbackOptions;
 use self::options::FallbackSettings;
-use crate::error::ConfigError;
 use crate::error::ErrorKind;
-use crate::policy::{Named, Policy, SettingsOf};
+use crate::policy::{Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{Event, Reporter};
 
 /// Gives a degraded answer in place of a failure: `#[fallback]` as a plain type. Clones share their
 /// latest successes.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let prices = resilience::Fallback::new("prices", |f| f)?;
+/// let price = prices.call("tea", async { Err::<u32, _>("down") }, async |_| 5).await;
+/// assert_eq!(price, 5);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Fallback(Arc<Shared>);
 
@@ -56,16 +66,7 @@ where
 }
 
 impl Fallback {
-    /// A fallback that belongs to no registry.
-    ///
-    /// # Errors
-    /// If an option is out of range.
-    pub fn new(
-        name: &'static str,
-        configure: impl FnOnce(FallbackOptions) -> FallbackOptions,
-    ) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure)
-    }
+    constructor!(FallbackOptions, "If an option is out of range.");
 
     pub(crate) fn report(&self, cause: Option<ErrorKind>, last_good: bool) {
         self.0.named.reporter.emit(Event::Fallback { cause, last_good });

@@ -4,6 +4,14 @@ use crate::settings::options;
 
 options! {
     /// The options of `#[fallback]` and [`Fallback`](crate::Fallback).
+    ///
+    /// ```
+    /// use resilience::{Registry, options::FallbackOptions};
+    ///
+    /// let options = FallbackOptions::new().capacity(500);
+    /// let registry = Registry::builder().fallback("prices", |_| options).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     Fallback: FallbackOptions, FallbackSettings, given o {
         /// How old the latest success may be, to serve as the answer. Default: none is kept.
         last_good: Duration, |v| !v.is_zero() => "longer than zero";

@@ -1,4 +1,10 @@
-//! The generic cell rate algorithm, with slots that waiting calls reserve.
+//! The generic cell rate algorithm (GCRA), with a seqlock around its pace.
+//!
+//! The state is one word, the theoretical arrival time `tat`. A call's slot is `burst - 1` intervals before `tat`, and
+//! taking the slot moves `tat` on by one interval, with a compare-and-swap. A waiter reserves a slot in the future.
+//!
+//! `tat` is also the seqlock's sequence word. A reload sets it to `LOCKED`, writes the pace, and stores a rescaled `tat`.
+//! A call trusts the pace that it read only if `tat` is the same afterwards, and otherwise starts over.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,19 +16,19 @@ use crate::util::clock::{Timestamp, nanos};
 use crate::util::sync::Ordering::{AcqRel, Acquire, Release};
 use crate::util::sync::{AtomicU32, AtomicU64, Mutex};
 
-/// Stands in `full_at` while the pace changes.
-const REPACING: u64 = 0;
+/// Stands in `tat` while the pace changes.
+const LOCKED: u64 = 0;
 
-/// Before any reading of the clock, and far from `REPACING`.
+/// Before any reading of the clock, and far from `LOCKED`.
 const LONG_AGO: u64 = 1 << 60;
 
 #[derive(Debug)]
 pub(super) struct Bucket {
     pub(super) named: Arc<Named<RateLimitSettings>>,
-    /// When the whole burst is available again.
-    full_at: AtomicU64,
-    /// The pace that `full_at` is measured in: the nanoseconds between two calls, and the burst. The
-    /// settings will not do, because they change before `full_at` does.
+    /// The theoretical arrival time: when the whole burst is available again.
+    tat: AtomicU64,
+    /// The pace that `tat` is measured in: the nanoseconds between two calls, and the burst. The
+    /// settings will not do, because they change before `tat` does.
     interval: AtomicU64,
     burst: AtomicU32,
     /// Slots that dropped waiters gave back. Its lock is also held while the pace changes.
@@ -35,7 +41,7 @@ impl Bucket {
         let (interval, burst) = pace_of(&named.settings());
         Self {
             named,
-            full_at: AtomicU64::new(LONG_AGO),
+            tat: AtomicU64::new(LONG_AGO),
             interval: AtomicU64::new(interval),
             burst: AtomicU32::new(burst),
             abandoned: Mutex::default(),
@@ -56,7 +62,7 @@ impl Bucket {
         self.abandoned.lock().insert(slot);
     }
 
-    /// It belongs to a reading of `full_at` only if that is the same before and after.
+    /// It belongs to a reading of `tat` only if that is the same before and after.
     #[inline]
     fn pace(&self) -> (u64, u32) {
         (self.interval.load(Acquire), self.burst.load(Acquire))
@@ -65,38 +71,38 @@ impl Bucket {
     /// Takes the next slot if it is no later than `latest`, and either way tells when it is.
     #[inline]
     fn take_slot(&self, now: Timestamp, latest: Timestamp) -> Result<Timestamp, Timestamp> {
-        let mut full_at = self.full_at.load(Acquire);
+        let mut tat = self.tat.load(Acquire);
         loop {
-            if full_at == REPACING {
-                full_at = self.settled().0.0;
+            if tat == LOCKED {
+                tat = self.read_locked().0.0;
             }
             let (interval, burst) = self.pace();
-            let slot = Timestamp(full_at.saturating_sub(interval.saturating_mul(u64::from(burst - 1))));
-            full_at = if slot <= latest {
-                let next = Timestamp(full_at).max(now).after_nanos(interval);
-                match self.full_at.compare_exchange_weak(full_at, next.0, AcqRel, Acquire) {
+            let slot = Timestamp(tat.saturating_sub(interval.saturating_mul(u64::from(burst - 1))));
+            tat = if slot <= latest {
+                let next = Timestamp(tat).max(now).after_nanos(interval);
+                match self.tat.compare_exchange_weak(tat, next.0, AcqRel, Acquire) {
                     Ok(_) => return Ok(slot),
                     Err(changed) => changed,
                 }
             } else {
-                match self.full_at.load(Acquire) {
-                    same if same == full_at => return Err(slot),
+                match self.tat.load(Acquire) {
+                    same if same == tat => return Err(slot),
                     changed => changed,
                 }
             };
         }
     }
 
-    /// `full_at` and its pace, once any change of pace is over.
+    /// `tat` and its pace, once any change of pace is over.
     #[cold]
-    fn settled(&self) -> (Timestamp, (u64, u32)) {
-        let _no_repacing = self.abandoned.lock();
-        (Timestamp(self.full_at.load(Acquire)), self.pace())
+    fn read_locked(&self) -> (Timestamp, (u64, u32)) {
+        let _no_writer = self.abandoned.lock();
+        (Timestamp(self.tat.load(Acquire)), self.pace())
     }
 
     pub(super) fn available(&self, now: Timestamp) -> u32 {
-        let (full_at, (interval, burst)) = self.settled();
-        let owed = nanos(full_at.since(now)).div_ceil(interval.max(1));
+        let (tat, (interval, burst)) = self.read_locked();
+        let owed = nanos(tat.since(now)).div_ceil(interval.max(1));
         burst.saturating_sub(owed.try_into().unwrap_or(u32::MAX))
     }
 
@@ -110,27 +116,27 @@ impl Bucket {
 
     /// Keeps the number of calls that are owed, which at a new pace take another time to earn back. It
     /// is at most the new burst and the waiters' slots, or a lowered limit would lock everyone out.
-    pub(super) fn repace(&self) {
-        let _calls_wait_here = self.abandoned.lock();
+    pub(super) fn update_pace(&self) {
+        let _writer = self.abandoned.lock();
         let ((old, old_burst), (new, new_burst)) = (self.pace(), pace_of(&self.named.settings()));
         if (old, old_burst) == (new, new_burst) {
             return;
         }
-        let full_at = self.full_at.swap(REPACING, AcqRel);
+        let tat = self.tat.swap(LOCKED, AcqRel);
         self.interval.store(new, Release);
         self.burst.store(new_burst, Release);
         // Only now, or calls that came since the reading would seem to be owed for longer.
         let now = Timestamp::now();
-        let repaced = if Timestamp(full_at) <= now || old == 0 {
+        let rescaled = if Timestamp(tat) <= now || old == 0 {
             // Still idle, but changed, so that a call which has read the old pace starts over.
-            full_at.min(now.0) - 1
+            tat.min(now.0) - 1
         } else {
             let time_for = |calls: u32| u128::from(new) * u128::from(calls);
-            let owed = u128::from(full_at - now.0) * u128::from(new) / u128::from(old);
+            let owed = u128::from(tat - now.0) * u128::from(new) / u128::from(old);
             let owed = owed.min(time_for(new_burst) + owed.saturating_sub(time_for(old_burst)));
             now.0.saturating_add(owed.try_into().unwrap_or(u64::MAX))
         };
-        self.full_at.store(repaced, Release);
+        self.tat.store(rescaled, Release);
     }
 }
 
@@ -141,6 +147,6 @@ fn pace_of(settings: &RateLimitSettings) -> (u64, u32) {
 
 impl Instance for Bucket {
     fn is_idle(&self, now: Timestamp) -> bool {
-        self.settled().0 <= now
+        self.read_locked().0 <= now
     }
 }

@@ -1,3 +1,5 @@
+//! The rate limit: admits calls at a lasting rate with a burst, and can make a call wait for its slot.
+
 mod bucket;
 #[cfg(all(test, resilience_model))]
 mod models;
@@ -11,28 +13,29 @@ use std::task::{Context, Poll};
 use self::bucket::Bucket;
 pub use self::options::RateLimitOptions;
 pub use self::status::RateLimitStatus;
-use crate::error::ConfigError;
 use crate::error::{Error, ErrorKind};
-use crate::policy::{Admission, Demand, Limiter, Named, Policy, SettingsOf, Wait};
+use crate::policy::{Admission, Demand, Limiter, Named, Policy, SettingsOf, Wait, constructor};
 use crate::telemetry::Reporter;
 use crate::util::clock::Timestamp;
 use crate::util::digest::Digest;
 
 /// Bounds how often calls start: `#[rate_limit]` as a plain type. Clones share one limit.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{ErrorKind, RateLimit, options::Rate};
+///
+/// let search = RateLimit::new("search", |r| r.rate(Rate::per_second(1)))?;
+/// search.call(async {}).await?;
+/// assert_eq!(search.call(async {}).await.unwrap_err().kind(), ErrorKind::RateLimited);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RateLimit(Arc<Bucket>);
 
 impl RateLimit {
-    /// A rate limit that belongs to no registry.
-    ///
-    /// # Errors
-    /// If `rate` is not set, or an option is out of range.
-    pub fn new(
-        name: &'static str,
-        configure: impl FnOnce(RateLimitOptions) -> RateLimitOptions,
-    ) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure)
-    }
+    constructor!(RateLimitOptions, "If `rate` is not set, or an option is out of range.");
 
     /// The separate limit for `value`, with the same settings.
     ///
@@ -127,7 +130,7 @@ impl Policy for RateLimit {
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
         for bucket in self.0.values.instances().iter().chain([&self.0]) {
-            bucket.repace();
+            bucket.update_pace();
         }
     }
 }

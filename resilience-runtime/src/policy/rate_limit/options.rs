@@ -4,6 +4,15 @@ use crate::settings::{Rate, options};
 
 options! {
     /// The options of `#[rate_limit]` and [`RateLimit`](crate::RateLimit). `rate` must be set.
+    ///
+    /// ```
+    /// use resilience::Registry;
+    /// use resilience::options::{Rate, RateLimitOptions};
+    ///
+    /// let options = RateLimitOptions::new().rate(Rate::per_second(100)).burst(10);
+    /// let registry = Registry::builder().rate_limit("search", |_| options).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     RateLimit: RateLimitOptions, RateLimitSettings, given o {
         /// The lasting rate.
         rate: Rate, |v| v.is_valid() => "at least one call in a period of whole milliseconds, up to 31 days";

@@ -1,4 +1,6 @@
-//! Caps retries at a share of recent calls, so that an outage does not multiply the load.
+//! A retry budget over a sliding window of ten seconds, so that an outage does not multiply the load.
+//!
+//! A retry is allowed only while the window's retries stay within `RESERVE` plus a share of its calls.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -70,9 +72,9 @@ impl RecentCount {
     #[inline(never)]
     fn add(&self, count: u32, now: Timestamp) {
         let second = self.second(now);
-        self.words[(second % SECONDS) as usize].update(Relaxed, Relaxed, |word| {
+        let _ = self.words[(second % SECONDS) as usize].fetch_update(Relaxed, Relaxed, |word| {
             let so_far = if (word >> 32) as u32 == second { word as u32 } else { 0 };
-            u64::from(second) << 32 | u64::from(so_far.saturating_add(count))
+            Some(u64::from(second) << 32 | u64::from(so_far.saturating_add(count)))
         });
     }
 

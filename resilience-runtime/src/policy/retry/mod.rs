@@ -1,3 +1,5 @@
+//! The retry policy: exponential backoff with jitter, within a deadline and a budget. The loop is in `pipeline`.
+
 mod budget;
 mod options;
 
@@ -7,14 +9,22 @@ use std::time::Duration;
 use self::budget::Budget;
 pub use self::options::RetryOptions;
 use self::options::RetrySettings;
-use crate::error::ConfigError;
 use crate::error::ErrorKind;
-use crate::policy::{Named, Policy, SettingsOf};
+use crate::policy::{Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{Event, Reporter};
 use crate::util::backoff::{Backoff, jitter};
 use crate::util::clock::{LazyNow, Timestamp};
 
 /// Tries a failed call again: `#[retry]` as a plain type. Clones share one budget.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let retry = resilience::Retry::new("stock", |r| r.attempts(3))?;
+/// let mut answers = vec![Ok(7), Err("busy")];
+/// assert_eq!(retry.call(|| std::future::ready(answers.pop().unwrap())).await, Ok(7));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Retry(Arc<Shared>);
 
@@ -32,13 +42,7 @@ pub(crate) struct RetryableFailure {
 }
 
 impl Retry {
-    /// A retry policy that belongs to no registry.
-    ///
-    /// # Errors
-    /// If an option is out of range.
-    pub fn new(name: &'static str, configure: impl FnOnce(RetryOptions) -> RetryOptions) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure)
-    }
+    constructor!(RetryOptions, "If an option is out of range.");
 
     /// The pause after attempt number `attempt`, counted from 1, before jitter.
     #[must_use]
@@ -59,42 +63,21 @@ impl Retry {
         failure: RetryableFailure,
         deadline: Timestamp,
     ) -> Option<Timestamp> {
-        let now = Timestamp::now();
-        let reporter = &self.0.named.reporter;
-        match self.pause(attempt, failure.hint.unwrap_or_default(), now, deadline) {
-            Ok(pause) => {
-                reporter.emit(Event::Retry { attempt: attempt + 1, pause, cause: failure.cause });
-                Some(now + pause)
+        let Shared { named, budget } = &*self.0;
+        let (settings, now, hint) = (named.settings(), Timestamp::now(), failure.hint.unwrap_or_default());
+        let pause = || jitter(self.backoff(attempt), settings.jitter).max(hint);
+        let reason = match (attempt < settings.attempts).then(pause) {
+            None => "no attempts are left",
+            Some(_) if hint > settings.max_delay => "the server's hint is above `max_delay`",
+            Some(pause) if now + pause >= deadline => "the pause would outlast the deadline",
+            Some(pause) if budget.spend(settings.budget, now) => {
+                named.reporter.emit(Event::Retry { attempt: attempt + 1, pause, cause: failure.cause });
+                return Some(now + pause);
             }
-            Err(reason) => {
-                reporter.emit(Event::GaveUp { attempts: attempt, reason });
-                None
-            }
-        }
-    }
-
-    fn pause(
-        &self,
-        attempt: u32,
-        hint: Duration,
-        now: Timestamp,
-        deadline: Timestamp,
-    ) -> Result<Duration, &'static str> {
-        let settings = &self.0.named.settings();
-        if attempt >= settings.attempts {
-            return Err("no attempts are left");
-        }
-        if hint > settings.max_delay {
-            return Err("the server's hint is above `max_delay`");
-        }
-        let pause = jitter(self.backoff(attempt), settings.jitter).max(hint);
-        if now + pause >= deadline {
-            return Err("the pause would outlast the deadline");
-        }
-        if !self.0.budget.spend(settings.budget, now) {
-            return Err("the retry budget is spent");
-        }
-        Ok(pause)
+            Some(_) => "the retry budget is spent",
+        };
+        named.reporter.emit(Event::GaveUp { attempts: attempt, reason });
+        None
     }
 }
 

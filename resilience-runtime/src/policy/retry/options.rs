@@ -4,6 +4,15 @@ use crate::settings::options;
 
 options! {
     /// The options of `#[retry]` and [`Retry`](crate::Retry).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use resilience::{Registry, options::RetryOptions};
+    ///
+    /// let options = RetryOptions::new().attempts(5).delay(Duration::from_millis(50));
+    /// let registry = Registry::builder().retry("stock", |_| options).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     Retry: RetryOptions, RetrySettings, given o {
         /// Attempts in all, the first included. Default: 3.
         attempts: u32 = 3, |v| v >= 1 => "at least 1: it counts the first attempt too";

@@ -1,3 +1,5 @@
+//! The timeout: turns its limits into deadlines, which `pipeline` enforces.
+
 mod options;
 
 use std::sync::Arc;
@@ -5,12 +7,23 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use self::options::TimeoutOptions;
 use crate::context::Deadline;
-use crate::error::ConfigError;
-use crate::policy::{Policy, SettingsOf};
+use crate::policy::{Policy, SettingsOf, constructor};
 use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp, nanos};
 
 /// Bounds how long a call takes: `#[timeout]` as a plain type. Clones share their settings.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use std::time::Duration;
+/// use resilience::{ErrorKind, Timeout};
+///
+/// let timeout = Timeout::new("stock", |t| t.limit(Duration::from_secs(2)))?;
+/// let hung = timeout.call(std::future::pending::<()>()).await;
+/// assert_eq!(hung.unwrap_err().kind(), ErrorKind::Timeout);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Timeout(Arc<Limits>);
 
@@ -25,16 +38,7 @@ struct Limits {
 }
 
 impl Timeout {
-    /// A timeout that belongs to no registry.
-    ///
-    /// # Errors
-    /// If no limit is set, or one is zero.
-    pub fn new(
-        name: &'static str,
-        configure: impl FnOnce(TimeoutOptions) -> TimeoutOptions,
-    ) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure)
-    }
+    constructor!(TimeoutOptions, "If no limit is set, or one is zero.");
 
     /// When a call that starts now must be over.
     #[inline]

@@ -4,6 +4,15 @@ use crate::settings::options;
 
 options! {
     /// The options of `#[timeout]` and [`Timeout`](crate::Timeout). At least one must be set.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use resilience::{Registry, options::TimeoutOptions};
+    ///
+    /// let options = TimeoutOptions::new().limit(Duration::from_secs(2)).total(Duration::from_secs(5));
+    /// let registry = Registry::builder().timeout("stock", |_| options).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     Timeout: TimeoutOptions, TimeoutSettings, given o {
         /// The limit for one attempt, with every wait in it.
         limit: Duration, |v| !v.is_zero() => "longer than zero";

@@ -27,7 +27,7 @@ pub(super) fn read(
         };
         match assignment {
             Ok(assignment) => found.assignments.push(Assignment { origin: Some(variable), ..assignment }),
-            Err(problem) => found.complain(Some(&variable), &problem),
+            Err(problem) => found.report(Some(&variable), &problem),
         }
     }
 }

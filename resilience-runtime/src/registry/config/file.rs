@@ -1,3 +1,5 @@
+//! Reads a TOML file of bounded size and depth, and gives each problem its line.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -19,7 +21,7 @@ pub(super) fn read(path: &Path, found: &mut Found) {
     let file = path.display().to_string();
     let text = match text_of(path) {
         Ok(text) => text,
-        Err(error) => return found.complain(Some(&file), &format!("cannot be read: {error}")),
+        Err(error) => return found.report(Some(&file), &format!("cannot be read: {error}")),
     };
     if text.is_empty() {
         found.empty_files.push(file.clone());
@@ -29,7 +31,7 @@ pub(super) fn read(path: &Path, found: &mut Found) {
     let at = |offset| format!("{file}:{}", line_of(offset) + 1);
     if let Some(offset) = too_deep_at(&text) {
         let problem = format!("more than {MAX_BRACKETS} brackets are open: nest less, or close an earlier one");
-        return found.complain(Some(&at(offset)), &problem);
+        return found.report(Some(&at(offset)), &problem);
     }
     match DeTable::parse(&text) {
         Ok(table) => tree_of(table.into_inner()).read(&|key| Some(at(key.span().start)), found),
@@ -37,7 +39,7 @@ pub(super) fn read(path: &Path, found: &mut Found) {
             let offset = error.span().map_or(0, |span| span.start);
             // Escaped, because the cause can be a character that an editor does not show.
             let line: String = text.lines().nth(line_of(offset)).unwrap_or_default().chars().take(80).collect();
-            found.complain(Some(&at(offset)), &format!("{line:?} is not valid TOML: {}", error.message()));
+            found.report(Some(&at(offset)), &format!("{line:?} is not valid TOML: {}", error.message()));
         }
     }
 }

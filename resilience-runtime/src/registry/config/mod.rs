@@ -18,6 +18,14 @@ use crate::table::PolicyKind;
 /// It has the form of the configuration file: a table for each kind of policy, in it one for each
 /// name, and in that the options. Deserializing checks the options and their values, and the registry
 /// checks the names.
+///
+/// ```
+/// use resilience::{PolicyKind, Registry, Settings};
+///
+/// let settings: Settings = toml::from_str("retry.stock.attempts = 5")?;
+/// let registry = Registry::builder().declare(PolicyKind::Retry, "stock").settings(settings).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Settings(Vec<Assignment>);
 
@@ -67,7 +75,7 @@ pub(crate) fn read(inputs: &[Input], names: &dyn Fn(PolicyKind) -> Vec<String>) 
 }
 
 impl Found {
-    fn complain(&mut self, origin: Option<&str>, problem: &str) {
+    fn report(&mut self, origin: Option<&str>, problem: &str) {
         self.problems.push(origin.map_or_else(|| problem.to_owned(), |origin| format!("{origin}: {problem}")));
     }
 }

@@ -20,12 +20,8 @@ pub(super) fn check_length(word: &str) -> Result<(), String> {
 pub(super) fn kind_named(written: &str) -> Result<PolicyKind, String> {
     check_length(written)?;
     let kind = PolicyKind::ALL.iter().copied().find(|kind| kind.as_str() == written);
-    kind.ok_or_else(|| {
-        format!(
-            "{written:?} is not a kind of policy: {}",
-            suggest(written, &PolicyKind::ALL.iter().map(|kind| kind.as_str()).collect::<Vec<_>>())
-        )
-    })
+    let names = PolicyKind::ALL.iter().map(|kind| kind.as_str());
+    kind.ok_or_else(|| format!("{written:?} is not a kind of policy: {}", suggest(written, names)))
 }
 
 /// Sets `option` in `layer`, which is for the policy `name`.
@@ -37,8 +33,10 @@ pub(super) fn set(layer: &mut Layer, name: &str, option: &str, text: Option<&str
         if ATTRIBUTE_ONLY.contains(&option) {
             return Err(format!("{policy}: `{option}` can be set only in an attribute"));
         }
-        let options: Vec<_> = rows.iter().map(|row| row.name).collect();
-        return Err(format!("{policy} has no setting {option:?}: {}", suggest(option, &options)));
+        return Err(format!(
+            "{policy} has no setting {option:?}: {}",
+            suggest(option, rows.iter().map(|row| row.name))
+        ));
     };
     if layer.sets(option) {
         return Err(format!("{policy}: `{option}` is set twice"));
@@ -54,9 +52,9 @@ pub(super) fn set(layer: &mut Layer, name: &str, option: &str, text: Option<&str
     Ok(())
 }
 
-fn suggest(written: &str, choices: &[&str]) -> String {
-    match nearest(written, choices.iter().copied()) {
+fn suggest(written: &str, choices: impl Iterator<Item = &'static str> + Clone) -> String {
+    match nearest(written, choices.clone()) {
         Some(choice) => format!("did you mean `{choice}`?"),
-        None => format!("the choices are `{}`", choices.join("`, `")),
+        None => format!("the choices are `{}`", choices.collect::<Vec<_>>().join("`, `")),
     }
 }

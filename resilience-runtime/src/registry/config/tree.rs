@@ -23,7 +23,7 @@ type Locate<'a, K> = &'a dyn Fn(&K) -> Option<String>;
 
 impl<K: Borrow<str>> Node<K> {
     pub(super) fn read(&self, locate: Locate<'_, K>, found: &mut Found) {
-        let Self::Table(kinds) = self else { return found.complain(None, "the settings must be a table") };
+        let Self::Table(kinds) = self else { return found.report(None, "the settings must be a table") };
         for (key, names) in kinds {
             match (kind_named(key.borrow()), names) {
                 (Ok(kind), Self::Table(names)) => {
@@ -31,11 +31,9 @@ impl<K: Borrow<str>> Node<K> {
                         options.read_policy(kind, name, locate, found);
                     }
                 }
-                (Ok(kind), _) => found.complain(
-                    locate(key).as_deref(),
-                    &format!("write a table for each name, as in `[{kind}.payments]`"),
-                ),
-                (Err(problem), _) => found.complain(locate(key).as_deref(), &problem),
+                (Ok(kind), _) => found
+                    .report(locate(key).as_deref(), &format!("write a table for each name, as in `[{kind}.payments]`")),
+                (Err(problem), _) => found.report(locate(key).as_deref(), &problem),
             }
         }
     }
@@ -43,12 +41,12 @@ impl<K: Borrow<str>> Node<K> {
     fn read_policy(&self, kind: PolicyKind, key: &K, locate: Locate<'_, K>, found: &mut Found) {
         let (name, origin): (&str, _) = (key.borrow(), locate(key));
         if let Err(problem) = check_length(name) {
-            return found.complain(origin.as_deref(), &problem);
+            return found.report(origin.as_deref(), &problem);
         }
         let Self::Table(options) = self else {
             let problem =
                 format!("{name:?} stands outside a named policy: put it in a table such as `[{kind}.payments]`");
-            return found.complain(origin.as_deref(), &problem);
+            return found.report(origin.as_deref(), &problem);
         };
         let mut layer = empty_layer(kind);
         let mut dotted = 0;
@@ -64,7 +62,7 @@ impl<K: Borrow<str>> Node<K> {
                 _ => set(&mut layer, name, option, None),
             };
             if let Err(problem) = done {
-                found.complain(locate(key).as_deref(), &problem);
+                found.report(locate(key).as_deref(), &problem);
             }
         }
         // The first part of a dotted name is no name, and would be reported again as unused.

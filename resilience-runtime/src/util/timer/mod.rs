@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep_until};
 
-use self::slab::Ticket;
+use self::slab::Registration;
 use crate::util::clock::Timestamp;
 
 pin_project! {
@@ -21,14 +21,14 @@ pin_project! {
         sleep: Option<Sleep>,
         set_for: Timestamp,
         // With the deadline that it was taken for.
-        ticket: Option<(Ticket, Timestamp)>,
+        registration: Option<(Registration, Timestamp)>,
     }
 }
 
 impl Timer {
     #[inline]
     pub(crate) fn new() -> Self {
-        Self { sleep: None, set_for: Timestamp::NEVER, ticket: None }
+        Self { sleep: None, set_for: Timestamp::NEVER, registration: None }
     }
 
     /// Ready once `at` has passed.
@@ -44,7 +44,7 @@ impl Timer {
         this.sleep.as_pin_mut().map_or(Poll::Pending, |sleep| poll_sleep(sleep, cx))
     }
 
-    /// As `poll_until`, but cheaper for a moment that is seldom reached.
+    /// As `poll_until`, but cheaper for a time that is seldom reached.
     #[inline]
     pub(crate) fn poll_deadline(mut self: Pin<&mut Self>, at: Timestamp, cx: &mut Context<'_>) -> Poll<()> {
         if at == Timestamp::NEVER {
@@ -52,13 +52,13 @@ impl Timer {
         }
         let this = self.as_mut().project();
         if *this.set_for != at {
-            if this.ticket.as_ref().is_none_or(|(_, taken_for)| at < *taken_for) {
-                *this.ticket = shared::join(at).map(|ticket| (ticket, at));
+            if this.registration.as_ref().is_none_or(|(_, taken_for)| at < *taken_for) {
+                *this.registration = shared::join(at).map(|registration| (registration, at));
             }
-            if this.ticket.as_ref().is_some_and(|(ticket, _)| ticket.wait(cx.waker())) {
+            if this.registration.as_ref().is_some_and(|(registration, _)| registration.wait(cx.waker())) {
                 return Poll::Pending;
             }
-            *this.ticket = None;
+            *this.registration = None;
         }
         self.poll_until(at, cx)
     }

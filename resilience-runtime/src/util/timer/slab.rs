@@ -1,4 +1,7 @@
-//! The wakers of the calls that share one timer.
+//! A fixed slab of wakers, for the calls that share one timer.
+//!
+//! The timer starts a new round and then takes the wakers. A call registers its waker and then reads the round. So a
+//! call is either woken, or sees that its round has ended.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -11,14 +14,14 @@ const PROBES: usize = 4;
 
 /// Waking it wakes every call on it, and starts a new round.
 #[derive(Debug)]
-pub(super) struct Board {
+pub(super) struct WakerSlab {
     round: AtomicU32,
     slots: Box<[Slot]>,
 }
 
 #[derive(Debug, Default)]
 struct Slot {
-    /// Set only by the board's own thread, and cleared by whichever thread the call ends on.
+    /// Set only by the slab's own thread, and cleared by whichever thread the call ends on.
     taken: AtomicBool,
     /// Stays until the round ends, so that a task's next call need not clone it again.
     waker: AtomicWaker,
@@ -26,13 +29,13 @@ struct Slot {
 
 /// One call's slot, for one round.
 #[derive(Debug)]
-pub(super) struct Ticket {
-    board: Arc<Board>,
+pub(super) struct Registration {
+    slab: Arc<WakerSlab>,
     slot: u16,
     round: u32,
 }
 
-impl Board {
+impl WakerSlab {
     pub(super) fn new(slots: u16) -> Arc<Self> {
         Arc::new(Self { round: AtomicU32::new(0), slots: (0..slots).map(|_| Slot::default()).collect() })
     }
@@ -44,12 +47,12 @@ impl Board {
 
     /// Only one thread may call this. It looks from `cursor` on, and leaves that at the slot it took.
     #[inline]
-    pub(super) fn take_slot(self: &Arc<Self>, cursor: &mut u16, round: u32) -> Option<Ticket> {
+    pub(super) fn take_slot(self: &Arc<Self>, cursor: &mut u16, round: u32) -> Option<Registration> {
         for _ in 0..PROBES {
             let taken = &self.slots[usize::from(*cursor)].taken;
             if !taken.load(Acquire) {
                 taken.store(true, Relaxed);
-                return Some(Ticket { board: Arc::clone(self), slot: *cursor, round });
+                return Some(Registration { slab: Arc::clone(self), slot: *cursor, round });
             }
             *cursor = if usize::from(*cursor) + 1 == self.slots.len() { 0 } else { *cursor + 1 };
         }
@@ -57,7 +60,7 @@ impl Board {
     }
 }
 
-impl Wake for Board {
+impl Wake for WakerSlab {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -73,18 +76,18 @@ impl Wake for Board {
     }
 }
 
-impl Ticket {
+impl Registration {
     /// True if `waker` will be woken when the round ends. False if it has ended.
     #[inline]
     pub(super) fn wait(&self, waker: &Waker) -> bool {
-        self.board.slots[usize::from(self.slot)].waker.register(waker);
-        self.board.round() == self.round
+        self.slab.slots[usize::from(self.slot)].waker.register(waker);
+        self.slab.round() == self.round
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Registration {
     #[inline]
     fn drop(&mut self) {
-        self.board.slots[usize::from(self.slot)].taken.store(false, Release);
+        self.slab.slots[usize::from(self.slot)].taken.store(false, Release);
     }
 }
