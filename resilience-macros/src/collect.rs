@@ -1,4 +1,4 @@
-//! Gathers a function's attributes in one hidden macro call around its body, and expands that call.
+//! Gathers a function's attributes in one hidden macro call around its body.
 //!
 //! rustc resolves each attribute itself, so aliases and `cfg_attr` work. The first one to run puts
 //! the call in place, and the others add their options to it.
@@ -8,47 +8,16 @@ use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, FnArg, Result, Signature, Token, Visibility, parse_quote};
 
-use crate::attr::{Attribute, Attributes, Policy};
+use crate::attr::{Attribute, Policy};
 use crate::diagnose::Errors;
-use crate::expand::Expansion;
-use crate::function::{Function, MOVED_SELF, Passing};
-use crate::literal::ungrouped;
-use crate::tokens::rewrite::{rejoin, rename_self};
+use crate::expr::ungrouped;
+use crate::function::{MOVED_SELF, Passing};
+use crate::hidden_call::{Collected, MARKER};
+use crate::tokens::rewrite::rejoin;
+use crate::tokens::route::{Route, follow, replace, search};
 use crate::tokens::scan::{find_word, mentions};
 use crate::tokens::{is_punct, is_word, regroup, trees};
-use crate::valid;
-use crate::wrappers::{self, follow, replace, search};
-
-pub(crate) const MARKER: &str = "__resilience_policies";
-
-/// The hidden call's input: `(runtime) [policy(options) ..] (signature) {body}`.
-struct Collected {
-    runtime: TokenStream,
-    policies: TokenStream,
-    signature: TokenStream,
-    body: Group,
-}
-
-impl Collected {
-    fn read(tokens: TokenStream) -> Option<Self> {
-        let [
-            TokenTree::Group(runtime),
-            TokenTree::Group(policies),
-            TokenTree::Group(signature),
-            TokenTree::Group(body),
-        ] = <[TokenTree; 4]>::try_from(trees(tokens)).ok()?
-        else {
-            return None;
-        };
-        Some(Self { runtime: runtime.stream(), policies: policies.stream(), signature: signature.stream(), body })
-    }
-
-    fn call(&self) -> TokenStream {
-        let Self { runtime, policies, signature, body } = self;
-        let marker = Ident::new(MARKER, Span::call_site());
-        quote!(#runtime::__private::#marker! { (#runtime) [#policies] (#signature) #body })
-    }
-}
+use crate::wrappers;
 
 /// All of a function but its body.
 struct Header {
@@ -74,7 +43,7 @@ pub(crate) fn attribute(policy: Policy, options: &TokenStream, item: &TokenStrea
 }
 
 fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let name = policy.name();
+    let name = policy.row().name;
     let (mut header, body) = split(item, name)?;
     let (prefix, mut collected, route) = if let Some(found) = find_collected(&body) {
         found
@@ -88,17 +57,13 @@ fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Resul
         let (inner_attributes, own_body) =
             hoist_inner_attributes(follow(&body, &route).unwrap_or_else(|| body.clone()));
         let (runtime, policies) = (quote!(::resilience), TokenStream::new());
-        (
-            inner_attributes,
-            Collected { runtime, policies, signature: signature.to_token_stream(), body: own_body },
-            route,
-        )
+        let signature = signature.to_token_stream();
+        (inner_attributes, Collected { runtime, policies, signature, body: own_body }, route)
     };
 
     // Errors in the options come out of the hidden call, with those of the other attributes.
-    if let Some(path) =
-        Attribute::parse(policy, Span::call_site(), options.clone(), &mut Errors::default()).expr("crate")
-    {
+    let attribute = Attribute::parse(policy, Span::call_site(), options.clone(), &mut Errors::default());
+    if let Some(path) = &attribute.common.crate_ {
         collected.runtime = ungrouped(path).to_token_stream();
     }
     let name = Ident::new(name, Span::call_site());
@@ -138,7 +103,7 @@ fn is_invisible_group(token: &TokenTree) -> bool {
 }
 
 /// The tokens before the hidden call in its group, its input, and the way to that group.
-fn find_collected(body: &Group) -> Option<(TokenStream, Collected, wrappers::Route)> {
+fn find_collected(body: &Group) -> Option<(TokenStream, Collected, Route)> {
     let mut route = search(body, &|tokens| tokens.iter().rposition(|token| is_word(Some(token), MARKER)))?;
     let marker = route.pop()?;
     let group = follow(body, &route)?;
@@ -169,37 +134,4 @@ fn make_self_mutable(signature: &mut Signature) {
         receiver.mutability = Some(Token![mut](receiver.self_token.span));
         receiver.attrs.push(parse_quote!(#[allow(unused_mut)]));
     }
-}
-
-/// Expands the hidden call.
-pub(crate) fn policies(input: TokenStream) -> TokenStream {
-    let Some(collected) = Collected::read(input) else {
-        return Error::new(Span::call_site(), "this macro is only for the attributes' own use").into_compile_error();
-    };
-    expand(&collected).unwrap_or_else(|error| {
-        let error = error.into_compile_error();
-        // A body that expects `op` or `tx` would only add errors of its own.
-        let stands_alone =
-            ["operation", "transaction"].iter().all(|word| find_word(collected.policies.clone(), word).is_none());
-        let body = if stands_alone { collected.body.stream() } else { quote!(loop {}) };
-        quote!({ #error #body })
-    })
-}
-
-fn expand(collected: &Collected) -> Result<TokenStream> {
-    let function = Function::new(&syn::parse2(collected.signature.clone())?);
-    let moved_self = function.receiver().map(|receiver| &receiver.ident).filter(|ident| *ident == MOVED_SELF);
-    let mut errors = Errors::default();
-    let mut attributes = Vec::new();
-    for pair in trees(collected.policies.clone()).chunks(2) {
-        let [TokenTree::Ident(name), TokenTree::Group(options)] = pair else { continue };
-        let options = moved_self.map_or_else(|| options.stream(), |moved| rename_self(options.stream(), moved));
-        let policy = Policy::ALL.into_iter().find(|policy| name == policy.name());
-        attributes.extend(policy.map(|policy| Attribute::parse(policy, name.span(), options, &mut errors)));
-    }
-    errors.finish()?;
-    let attributes = Attributes(attributes);
-    valid::check(&attributes, &function, &collected.body)?;
-    Ok(Expansion { runtime: &collected.runtime, attributes: &attributes, function: &function, body: &collected.body }
-        .emit())
 }

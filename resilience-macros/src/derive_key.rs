@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Data, DataStruct, DeriveInput, Error, Fields, Path, Result, parse_quote};
+use syn::{Data, DataStruct, DeriveInput, Error, Fields, Path, Result, WherePredicate, parse_quote};
 
 pub(crate) fn expand(item: TokenStream) -> Result<TokenStream> {
     let mut item: DeriveInput = syn::parse2(item)?;
@@ -17,14 +17,9 @@ pub(crate) fn expand(item: TokenStream) -> Result<TokenStream> {
             return Err(Error::new(item.ident.span(), message));
         }
     };
-    let additions = fields.iter().zip(fields.members()).map(|(field, member)| {
-        let ty = &field.ty;
-        quote!(<#ty as #runtime::Key>::add_parts(&self.#member, parts);)
-    });
-    let additions: Vec<_> = additions.collect();
+    let (types, members): (Vec<_>, Vec<_>) = fields.iter().map(|field| &field.ty).zip(fields.members()).unzip();
     if item.generics.type_params().next().is_some() {
-        let bounds =
-            fields.iter().map(|field| &field.ty).map(|ty| -> syn::WherePredicate { parse_quote!(#ty: #runtime::Key) });
+        let bounds = types.iter().map(|ty| -> WherePredicate { parse_quote!(#ty: #runtime::Key) });
         item.generics.make_where_clause().predicates.extend(bounds);
     }
     let (name, (parameters, arguments, bounds)) = (&item.ident, item.generics.split_for_impl());
@@ -32,7 +27,7 @@ pub(crate) fn expand(item: TokenStream) -> Result<TokenStream> {
         #[automatically_derived]
         impl #parameters #runtime::Key for #name #arguments #bounds {
             fn add_parts(&self, parts: &mut ::std::vec::Vec<::std::string::String>) {
-                #(#additions)*
+                #(<#types as #runtime::Key>::add_parts(&self.#members, parts);)*
             }
         }
     })

@@ -8,7 +8,7 @@ use syn::{Error, Result};
 pub(crate) struct Errors(Option<Error>);
 
 impl Errors {
-    pub(crate) fn push(&mut self, error: Error) {
+    fn push(&mut self, error: Error) {
         match &mut self.0 {
             Some(first) => first.combine(error),
             None => self.0 = Some(error),
@@ -41,7 +41,7 @@ pub(crate) fn suggest(written: &str, choices: &[impl AsRef<str>]) -> String {
     }
 }
 
-pub(crate) fn nearest<'a>(written: &str, choices: &'a [impl AsRef<str>]) -> Option<&'a str> {
+fn nearest<'a>(written: &str, choices: &'a [impl AsRef<str>]) -> Option<&'a str> {
     let written = written.to_lowercase();
     let closeness = |choice: &str| {
         let contained = written.len().min(choice.len()) > 3 && (written.contains(choice) || choice.contains(&written));

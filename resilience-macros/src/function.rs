@@ -74,7 +74,7 @@ impl Passing {
 
 impl Function {
     pub(crate) fn new(signature: &Signature) -> Self {
-        let mut arguments = Vec::new();
+        let (name, mut arguments) = (&signature.ident, Vec::new());
         for input in &signature.inputs {
             match input {
                 FnArg::Receiver(receiver) => arguments.push(Argument {
@@ -91,16 +91,13 @@ impl Function {
                         && matches!(*parameter.pat, Pat::Ident(PatIdent { mutability: None, .. }));
                     let passing = if is_shared { Passing::Shared } else { Passing::Variable };
                     let borrows = matches!(ungrouped(&parameter.ty), Type::Reference(r) if !is_static(r.lifetime.as_ref()));
-                    Bindings { arguments: &mut arguments, passing, borrows, parameter }
-                        .visit_pat(&parameter.pat);
+                    Bindings { arguments: &mut arguments, passing, borrows, parameter }.visit_pat(&parameter.pat);
                 }
             }
         }
         let (mut output, output_tokens) = match &signature.output {
             ReturnType::Type(_, ty) => (ungrouped(ty).clone(), ty.to_token_stream()),
-            ReturnType::Default => {
-                (parse_quote_spanned!(signature.ident.span()=> ()), signature.ident.to_token_stream())
-            }
+            ReturnType::Default => (parse_quote_spanned!(name.span()=> ()), name.to_token_stream()),
         };
         InferImplTrait.visit_type_mut(&mut output);
         let is_generic = signature.generics.params.iter().any(|param| !matches!(param, GenericParam::Lifetime(_)))
@@ -209,12 +206,11 @@ struct InferImplTrait;
 
 impl VisitMut for InferImplTrait {
     fn visit_type_mut(&mut self, ty: &mut Type) {
-        match ty {
-            Type::ImplTrait(_) => *ty = parse_quote_spanned!(ty.span()=> _),
-            Type::Paren(inner) if matches!(*inner.elem, Type::ImplTrait(_)) => {
-                *ty = parse_quote_spanned!(ty.span()=> _);
-            }
-            _ => visit_mut::visit_type_mut(self, ty),
+        let inner = if let Type::Paren(paren) = ty { &*paren.elem } else { &*ty };
+        if matches!(inner, Type::ImplTrait(_)) {
+            *ty = parse_quote_spanned!(ty.span()=> _);
+        } else {
+            visit_mut::visit_type_mut(self, ty);
         }
     }
 }

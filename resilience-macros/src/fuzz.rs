@@ -6,10 +6,10 @@ use fastrand::Rng;
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 
 use crate::attr::Policy;
-use crate::collect;
+use crate::tokens::route::{follow, search};
 use crate::tokens::scan::find_word;
 use crate::tokens::{is_word, regroup, trees};
-use crate::wrappers::{follow, search};
+use crate::{collect, hidden_call};
 
 const ROUNDS: u64 = 3000;
 
@@ -69,8 +69,8 @@ fn mutated(rng: &mut Rng, stream: TokenStream, spare: &[TokenTree]) -> TokenStre
 fn expanded(attributes: &[(Policy, TokenStream)], item: TokenStream) -> Option<TokenStream> {
     let item = attributes.iter().fold(item, |item, (policy, options)| collect::attribute(*policy, options, &item));
     let item = Group::new(Delimiter::Brace, item);
-    let input = |tokens: &[TokenTree]| Some(tokens.iter().rposition(|it| is_word(Some(it), collect::MARKER))? + 2);
-    Some(collect::policies(follow(&item, &search(&item, &input)?)?.stream()))
+    let input = |tokens: &[TokenTree]| Some(tokens.iter().rposition(|it| is_word(Some(it), hidden_call::MARKER))? + 2);
+    Some(hidden_call::expand(follow(&item, &search(&item, &input)?)?.stream()))
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn no_tokens_make_the_attributes_panic() {
 
 #[test]
 fn no_odd_value_makes_an_option_panic() {
-    for policy in Policy::ALL {
+    for &policy in Policy::ALL {
         for ((name, _), value) in
             policy.options().flat_map(|row| tokens(ODD_TOKENS).into_iter().map(move |it| (row, it)))
         {

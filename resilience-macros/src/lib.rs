@@ -7,59 +7,27 @@ mod collect;
 mod derive_key;
 mod diagnose;
 mod expand;
+mod expr;
 mod function;
 #[cfg(test)]
 mod fuzz;
-mod literal;
+mod hidden_call;
 mod tokens;
 mod valid;
 mod wrappers;
 
 use proc_macro::TokenStream;
 
-use crate::attr::Policy;
-
-#[doc = include_str!("../docs/timeout.md")]
-#[proc_macro_attribute]
-pub fn timeout(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::Timeout, &options.into(), &item.into()).into()
+macro_rules! attribute_functions {
+    ($($name:ident => $Policy:ident $row:tt)*) => {$(
+        #[doc = include_str!(concat!("../docs/", stringify!($name), ".md"))]
+        #[proc_macro_attribute]
+        pub fn $name(options: TokenStream, item: TokenStream) -> TokenStream {
+            collect::attribute(attr::Policy::$Policy, &options.into(), &item.into()).into()
+        }
+    )*};
 }
-
-#[doc = include_str!("../docs/fallback.md")]
-#[proc_macro_attribute]
-pub fn fallback(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::Fallback, &options.into(), &item.into()).into()
-}
-
-#[doc = include_str!("../docs/retry.md")]
-#[proc_macro_attribute]
-pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::Retry, &options.into(), &item.into()).into()
-}
-
-#[doc = include_str!("../docs/circuit_breaker.md")]
-#[proc_macro_attribute]
-pub fn circuit_breaker(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::CircuitBreaker, &options.into(), &item.into()).into()
-}
-
-#[doc = include_str!("../docs/rate_limit.md")]
-#[proc_macro_attribute]
-pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::RateLimit, &options.into(), &item.into()).into()
-}
-
-#[doc = include_str!("../docs/bulkhead.md")]
-#[proc_macro_attribute]
-pub fn bulkhead(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::Bulkhead, &options.into(), &item.into()).into()
-}
-
-#[doc = include_str!("../docs/idempotent.md")]
-#[proc_macro_attribute]
-pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
-    collect::attribute(Policy::Idempotent, &options.into(), &item.into()).into()
-}
+attr::policies!(attribute_functions);
 
 /// Lets a newtype be an idempotency key or a scope. Its parts are those of its field.
 ///
@@ -73,5 +41,5 @@ pub fn key(item: TokenStream) -> TokenStream {
 #[doc(hidden)]
 #[proc_macro]
 pub fn __resilience_policies(input: TokenStream) -> TokenStream {
-    collect::policies(input.into()).into()
+    hidden_call::expand(input.into()).into()
 }

@@ -2,19 +2,17 @@
 //!
 //! Both move the arguments into a block of their own, which could then run only once.
 
-use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, TokenTree};
 use quote::ToTokens;
 use syn::parse::Parser;
 use syn::visit::{self, Visit};
 use syn::{AssocType, Block, Expr, FnArg, Local, Pat, ReturnType, Signature, Stmt, Type, parse_quote};
 
+use crate::expr::word;
 use crate::function::{MOVED_SELF, Passing};
-use crate::literal::word;
+use crate::tokens::route::{Route, follow, search};
 use crate::tokens::scan::find_word;
-use crate::tokens::{is_punct, is_word, regroup, trees};
-
-/// The indices that lead from a group down to one inside it.
-pub(crate) type Route = Vec<usize>;
+use crate::tokens::{is_punct, is_word, trees};
 
 /// The signature as the user wrote it, and the way to their body. `None` if it is not async.
 pub(crate) fn locate(signature: &Signature, body: &Group) -> Option<(Signature, Route)> {
@@ -33,34 +31,6 @@ pub(crate) fn locate(signature: &Signature, body: &Group) -> Option<(Signature, 
         route.extend(async_trait_body(&follow(body, &route)?, &mut signature)?);
     }
     Some((signature, route))
-}
-
-pub(crate) fn follow(group: &Group, route: &[usize]) -> Option<Group> {
-    route.iter().try_fold(group.clone(), |group, &index| match group.stream().into_iter().nth(index)? {
-        TokenTree::Group(inner) => Some(inner),
-        _ => None,
-    })
-}
-
-/// `group`, with `content` in the group at the end of `route`.
-pub(crate) fn replace(group: &Group, route: &[usize], content: TokenStream) -> Group {
-    let Some((&index, rest)) = route.split_first() else { return regroup(group, content) };
-    let mut tokens = trees(group.stream());
-    if let TokenTree::Group(inner) = &mut tokens[index] {
-        *inner = replace(inner, rest, content);
-    }
-    regroup(group, tokens.into_iter().collect())
-}
-
-/// The way to the first group, at any depth, for which `find` gives an index, and that index.
-pub(crate) fn search(group: &Group, find: &impl Fn(&[TokenTree]) -> Option<usize>) -> Option<Route> {
-    let tokens = trees(group.stream());
-    find(&tokens).map(|index| vec![index]).or_else(|| {
-        tokens.iter().enumerate().find_map(|(index, token)| match token {
-            TokenTree::Group(inner) => Some([vec![index], search(inner, find)?].concat()),
-            _ => None,
-        })
-    })
 }
 
 fn is_braced(token: Option<&TokenTree>) -> bool {

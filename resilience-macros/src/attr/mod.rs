@@ -1,93 +1,84 @@
 //! A function's attributes, and the options that each was given.
 
 mod parse;
+mod policy;
+mod setting;
 mod table;
 mod value;
 
-use proc_macro2::{Span, TokenStream};
-use syn::{Expr, Ident};
+use std::ops::Deref;
 
-pub(crate) use self::table::{PRIORITIES, Policy, Syntax, Unit};
-pub(crate) use self::value::{ON_UNKNOWN_CHOICES, OnUnknown, Transaction, Value};
+use proc_macro2::{Span, TokenStream};
+use syn::Expr;
+
+pub(crate) use self::policy::{Common, Fallback, Idempotent, Options, Policy, Retry};
+pub(crate) use self::setting::{Setting, Unit};
+pub(crate) use self::table::policies;
+pub(crate) use self::value::{ON_UNKNOWN_CHOICES, OnUnknown, PRIORITIES, Syntax, Transaction, Value};
 
 pub(crate) struct Attribute {
     pub(crate) policy: Policy,
     pub(crate) span: Span,
-    pub(crate) options: Vec<Given>,
+    pub(crate) options: Options,
+    pub(crate) common: Common,
+    /// All of those in the written order, for what holds of every option with some syntax.
+    pub(crate) given: Vec<Given>,
 }
 
-/// An option as the user gave it.
-pub(crate) struct Given {
+/// An option as the user gave it. It dereferences to its value.
+pub(crate) struct Given<V = Value> {
     pub(crate) name: &'static str,
     pub(crate) syntax: Syntax,
     /// The option's name, or the value of an unnamed one.
     pub(crate) span: Span,
     /// The value's tokens.
     pub(crate) tokens: TokenStream,
-    pub(crate) value: Value,
+    pub(crate) value: V,
 }
 
-impl Attribute {
-    pub(crate) fn get(&self, name: &str) -> Option<&Given> {
-        self.options.iter().find(|given| given.name == name)
-    }
-
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.get(name).is_some()
-    }
-
-    pub(crate) fn expr(&self, name: &str) -> Option<&Expr> {
-        match &self.get(name)?.value {
-            Value::Expr(expr) => Some(expr),
-            _ => None,
+impl Given {
+    fn with<V: Clone>(&self, value: &V) -> Given<V> {
+        Given {
+            name: self.name,
+            syntax: self.syntax,
+            span: self.span,
+            tokens: self.tokens.clone(),
+            value: value.clone(),
         }
     }
 
-    pub(crate) fn names(&self, name: &str) -> Option<&[Ident]> {
-        match &self.get(name)?.value {
-            Value::Names(names) => Some(names),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn transaction(&self) -> Option<&Transaction> {
-        match &self.get("transaction")?.value {
-            Value::Transaction(transaction) => Some(transaction),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn on_unknown(&self) -> Option<&OnUnknown> {
-        match &self.get("on_unknown")?.value {
-            Value::OnUnknown(choice) => Some(choice),
-            _ => None,
-        }
+    /// Its expression, if that is evaluated after the body has ended.
+    pub(crate) fn hook(&self) -> Option<&Expr> {
+        if let Value::Hook(hook) | Value::Answer(hook) = &self.value { Some(hook) } else { None }
     }
 }
 
-/// The attributes of one function.
+impl<V> Deref for Given<V> {
+    type Target = V;
+
+    fn deref(&self) -> &V {
+        &self.value
+    }
+}
+
+/// The attributes of one function. It has a method for each policy, such as `retry()`, that gives its options.
 pub(crate) struct Attributes(pub(crate) Vec<Attribute>);
 
 impl Attributes {
-    pub(crate) fn get(&self, policy: Policy) -> Option<&Attribute> {
-        self.0.iter().find(|attribute| attribute.policy == policy)
+    pub(crate) fn given(&self) -> impl Iterator<Item = &Given> {
+        self.0.iter().flat_map(|attribute| &attribute.given)
     }
 
-    pub(crate) fn expr(&self, policy: Policy, name: &str) -> Option<&Expr> {
-        self.get(policy)?.expr(name)
-    }
-
-    pub(crate) fn options(&self) -> impl Iterator<Item = &Given> {
-        self.0.iter().flat_map(|attribute| &attribute.options)
+    pub(crate) fn map_errs(&self) -> impl Iterator<Item = &Given<Expr>> {
+        self.0.iter().filter_map(|attribute| attribute.common.map_err.as_ref())
     }
 
     /// Whether a fallback answers every error that a policy can raise, so that none is converted.
     pub(crate) fn fallback_takes_all(&self) -> bool {
-        let Some(fallback) = self.get(Policy::Fallback).filter(|fallback| fallback.has("answer")) else { return false };
-        let Some(on) = fallback.names("on") else { return true };
-        let table_can_fill = self.options().any(|given| given.name == "per").then_some(&"overloaded");
-        let mut raised =
-            self.0.iter().flat_map(|attribute| attribute.policy.raises()).chain(table_can_fill).chain([&"timeout"]);
-        raised.all(|kind| on.iter().any(|taken| taken == kind))
+        let Some(Fallback { answer: Some(_), on, .. }) = self.fallback() else { return false };
+        let Some(on) = on else { return true };
+        let table_can_fill = self.0.iter().any(|attribute| attribute.common.per.is_some()).then_some(&"overloaded");
+        let raised = self.0.iter().flat_map(|attribute| attribute.policy.row().raises);
+        raised.chain(table_can_fill).chain([&"timeout"]).all(|kind| on.iter().any(|taken| taken == kind))
     }
 }

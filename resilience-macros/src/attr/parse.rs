@@ -7,22 +7,22 @@ use syn::parse::{ParseStream, Parser};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, Expr, Ident, Result, Token, parse_quote, token};
 
-use super::{Attribute, Given, Policy, Syntax, Value};
+use super::{Attribute, Common, Given, Options, Policy, Syntax, Value};
 use crate::diagnose::{Errors, suggest};
 
 impl Attribute {
     /// Holds the options that could be read, and leaves errors for the others.
     pub(crate) fn parse(policy: Policy, span: Span, tokens: TokenStream, errors: &mut Errors) -> Self {
-        let mut attribute = Self { policy, span, options: Vec::new() };
+        let mut given: Vec<Given> = Vec::new();
         let parse_all = |input: ParseStream<'_>| {
             let mut first = true;
             while !input.is_empty() {
-                let given = attribute.parse_option(input, std::mem::take(&mut first))?;
-                match errors.keep(given) {
-                    Some(given) if attribute.has(given.name) => {
-                        errors.at(given.span, format!("`{}` is given twice: remove one", given.name));
+                let option = parse_option(policy, input, std::mem::take(&mut first))?;
+                match errors.keep(option) {
+                    Some(option) if given.iter().any(|earlier| earlier.name == option.name) => {
+                        errors.at(option.span, format!("`{}` is given twice: remove one", option.name));
                     }
-                    given => attribute.options.extend(given),
+                    option => given.extend(option),
                 }
                 if !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
                     return Err(input.error("options are separated by commas: put a `,` before this"));
@@ -32,63 +32,49 @@ impl Attribute {
         };
         let parsed = parse_all.parse2(tokens);
         errors.keep(parsed);
-        attribute
+        Self { policy, span, options: Options::new(policy, span, &given), common: Common::new(span, &given), given }
     }
+}
 
-    /// After the outer error nothing more can be read. After the inner one, the next option can.
-    fn parse_option(&self, input: ParseStream<'_>, first: bool) -> Result<Result<Given>> {
-        let policy = self.policy;
-        let ahead = input.fork();
-        let leading = ahead.call(Ident::parse_any).ok();
-        let assigns = ahead.peek(Token![=]) && !ahead.peek(Token![==]);
-        let is_list = |word: &Ident| policy.options().any(|row| word == row.0 && row.1 == Syntax::Arguments);
-        let named = leading.as_ref().is_some_and(|word| assigns || (ahead.peek(token::Paren) && is_list(word)));
+/// After the outer error nothing more can be read. After the inner one, the next option can.
+fn parse_option(policy: Policy, input: ParseStream<'_>, first: bool) -> Result<Result<Given>> {
+    let ahead = input.fork();
+    let leading = ahead.call(Ident::parse_any).ok();
+    let assigns = ahead.peek(Token![=]) && !ahead.peek(Token![==]);
+    let is_list = |word: &Ident| policy.options().any(|row| word == row.0 && row.1 == Syntax::Arguments);
+    let named = leading.as_ref().is_some_and(|word| assigns || (ahead.peek(token::Paren) && is_list(word)));
 
-        if let (Some((name, syntax)), true, false) = (policy.unnamed(), first, named) {
-            let (span, expr) = (input.span(), parse_expr(input)?);
-            let tokens = expr.to_token_stream();
-            return Ok(Value::read(name, syntax, &expr).map(|value| Given { name, syntax, span, tokens, value }));
-        }
-        let is_bare = ahead.peek(token::Paren) || ahead.peek(Token![,]) || ahead.is_empty();
-        let written = match leading {
-            // A capital starts a misplaced value, such as `Ok(0)` or `LIMIT`.
-            Some(written) if named || (is_bare && !written.to_string().starts_with(char::is_uppercase)) => written,
-            _ => return Err(input.error(self.expected_option())),
-        };
-        input.call(Ident::parse_any)?;
-        let row = policy.options().find(|(name, _)| written == name).ok_or_else(|| self.unknown(&written));
-        if assigns {
-            input.parse::<Token![=]>()?;
-        }
-        let (tokens, value) = if assigns && !input.is_empty() && !input.peek(Token![,]) {
-            let expr = parse_expr(input)?;
-            (expr.to_token_stream(), row.clone().and_then(|(name, syntax)| Value::read(name, syntax, &expr)))
-        } else {
-            let list = if input.peek(token::Paren) { parenthesized(input)? } else { None };
-            let value = row.clone().and_then(|(_, syntax)| Value::read_bare(&written, syntax, list.clone()));
-            (list.unwrap_or_default(), value)
-        };
-        Ok(row.and_then(|(name, syntax)| Ok(Given { name, syntax, span: written.span(), tokens, value: value? })))
+    if let (Some((name, syntax)), true, false) = (policy.unnamed(), first, named) {
+        let (span, expr) = (input.span(), parse_expr(input)?);
+        let tokens = expr.to_token_stream();
+        return Ok(Value::read(name, syntax, &expr).map(|value| Given { name, syntax, span, tokens, value }));
     }
-
-    fn unknown(&self, written: &Ident) -> Error {
-        let names: Vec<_> = self.policy.options().map(|(name, _)| name).collect();
-        let remedy = suggest(&written.to_string(), &names);
-        Error::new(written.span(), format!("`#[{}]` has no option `{written}`: {remedy}", self.policy.name()))
+    let is_bare = ahead.peek(token::Paren) || ahead.peek(Token![,]) || ahead.is_empty();
+    let written = match leading {
+        // A capital starts a misplaced value, such as `Ok(0)` or `LIMIT`.
+        Some(written) if named || (is_bare && !written.to_string().starts_with(char::is_uppercase)) => written,
+        _ => return Err(input.error(format!("expected `option = value`: {}", policy.row().usage))),
+    };
+    input.call(Ident::parse_any)?;
+    let row = policy.options().find(|(name, _)| written == name).ok_or_else(|| unknown(policy, &written));
+    if assigns {
+        input.parse::<Token![=]>()?;
     }
+    let (tokens, value) = if assigns && !input.is_empty() && !input.peek(Token![,]) {
+        let expr = parse_expr(input)?;
+        (expr.to_token_stream(), row.clone().and_then(|(name, syntax)| Value::read(name, syntax, &expr)))
+    } else {
+        let list = if input.peek(token::Paren) { parenthesized(input)? } else { None };
+        let value = row.clone().and_then(|(_, syntax)| Value::read_bare(&written, syntax, list.clone()));
+        (list.unwrap_or_default(), value)
+    };
+    Ok(row.and_then(|(name, syntax)| Ok(Given { name, syntax, span: written.span(), tokens, value: value? })))
+}
 
-    fn expected_option(&self) -> String {
-        let example = match self.policy {
-            Policy::Fallback => "the answer comes first, and then options, as in `#[fallback(0, on = [timeout])]`",
-            Policy::Timeout => "the limit comes first, and then options, as in `#[timeout(\"2s\", total = \"5s\")]`",
-            Policy::Retry => "write `#[retry(attempts = 3)]`",
-            Policy::Idempotent => "write `#[idempotent(name = \"charge\", ..)]`",
-            Policy::CircuitBreaker => "write `#[circuit_breaker(name = \"payments\")]`",
-            Policy::RateLimit => "write `#[rate_limit(rate = \"100/s\")]`",
-            Policy::Bulkhead => "write `#[bulkhead(limit = 10)]`",
-        };
-        format!("expected `option = value`: {example}")
-    }
+fn unknown(policy: Policy, written: &Ident) -> Error {
+    let names: Vec<_> = policy.options().map(|(name, _)| name).collect();
+    let remedy = suggest(&written.to_string(), &names);
+    Error::new(written.span(), format!("`#[{}]` has no option `{written}`: {remedy}", policy.row().name))
 }
 
 fn parenthesized(input: ParseStream<'_>) -> Result<Option<TokenStream>> {

@@ -1,207 +1,87 @@
-//! How each attribute's options are spelled. Their defaults and ranges are the runtime's.
+//! The list of the policies. A new policy is a row here, and a page in this crate's `docs`.
+//!
+//! A row says how options are spelled. Their defaults and ranges are the runtime's.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Policy {
-    Fallback,
-    Timeout,
-    Retry,
-    Idempotent,
-    CircuitBreaker,
-    RateLimit,
-    Bulkhead,
-}
+/// Calls the macro `$then` with all rows, from the outermost policy in.
+///
+/// A row starts with the attribute and its variant of the runtime's `PolicyKind`. It makes the attribute's function,
+/// a variant of `Policy`, and a struct with a field for each option. See `Row` for its keys, and `Syntax` for what
+/// follows an option's name. Every attribute also takes the options of `Common`.
+macro_rules! policies {
+    ($then:ident) => {
+        $then! {
+            fallback => Fallback {
+                options_type: FallbackOptions, unnamed_first: true, takes_per: false,
+                raises: [],
+                usage: "the answer comes first, and then options, as in `#[fallback(0, on = [timeout])]`",
+                options: {
+                    answer: Answer, on: Kinds, when: Hook,
+                    last_good: Setting(Duration), capacity: Setting(Count), skip: Arguments,
+                }
+            }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Syntax {
-    /// A constant that goes to the runtime's setter of the same name.
-    Setting(Unit),
-    /// A string constant.
-    Name,
-    /// An expression that is evaluated before the body begins.
-    Input,
-    /// An expression that is evaluated after the body has ended.
-    Hook,
-    /// `on = [..]`.
-    Kinds,
-    /// `skip(..)`.
-    Arguments,
-    /// A name for the body to use.
-    Binding,
-    OnUnknown,
-    /// `transaction(..)`.
-    Transaction,
-    /// A word with no value.
-    Flag,
-    Path,
-}
+            timeout => Timeout {
+                options_type: TimeoutOptions, unnamed_first: true, takes_per: false,
+                raises: [],
+                usage: "the limit comes first, and then options, as in `#[timeout(\"2s\", total = \"5s\")]`",
+                options: { limit: Setting(Duration), total: Setting(Duration) }
+            }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unit {
-    Duration,
-    Count,
-    Number,
-    Window,
-    Rate,
-}
+            retry => Retry {
+                options_type: RetryOptions, unnamed_first: false, takes_per: false,
+                raises: [],
+                usage: "write `#[retry(attempts = 3)]`",
+                options: {
+                    attempts: Setting(Count),
+                    delay: Setting(Duration), multiplier: Setting(Number), max_delay: Setting(Duration),
+                    jitter: Setting(Number), budget: Setting(Number),
+                    on: Kinds, when: Hook, when_ok: Hook, retry_after: Hook, retry_after_ok: Hook,
+                }
+            }
 
-type Row = (&'static str, Syntax);
+            idempotent => Idempotent {
+                options_type: IdempotentOptions, unnamed_first: false, takes_per: false,
+                raises: [key_reused, in_progress, outcome_unknown, invalid_key, store, config],
+                usage: "write `#[idempotent(name = \"charge\", ..)]`",
+                options: {
+                    key: Input, scope: Input, on_unknown: OnUnknown, skip: Arguments, fingerprint: Input,
+                    ttl: Setting(Duration), lease: Setting(Duration), max_wait: Setting(Duration),
+                    release_when: Hook, record_err: Hook, operation: Binding,
+                    store: Name, transaction: Transaction,
+                    detach: Flag, lossy: Flag, keep_input: Input,
+                }
+            }
 
-const DURATION: Syntax = Syntax::Setting(Unit::Duration);
-const COUNT: Syntax = Syntax::Setting(Unit::Count);
-const NUMBER: Syntax = Syntax::Setting(Unit::Number);
+            circuit_breaker => CircuitBreaker {
+                options_type: BreakerOptions, unnamed_first: false, takes_per: true,
+                raises: [circuit_open],
+                usage: "write `#[circuit_breaker(name = \"payments\")]`",
+                options: {
+                    window: Setting(Window), min_calls: Setting(Count), failure_rate: Setting(Number),
+                    cooldown: Setting(Duration), jitter: Setting(Number),
+                    probes: Setting(Count), probe_timeout: Setting(Duration),
+                    slow_call: Setting(Duration), slow_rate: Setting(Number),
+                    when: Hook, when_ok: Hook,
+                }
+            }
 
-const COMMON: &[Row] = &[("name", Syntax::Name), ("map_err", Syntax::Hook), ("crate", Syntax::Path)];
+            rate_limit => RateLimit {
+                options_type: RateLimitOptions, unnamed_first: false, takes_per: true,
+                raises: [rate_limited],
+                usage: "write `#[rate_limit(rate = \"100/s\")]`",
+                options: { rate: Setting(Rate), burst: Setting(Count), max_wait: Setting(Duration) }
+            }
 
-/// What an `on = [..]` list can hold: the body's error, then each `ErrorKind`.
-pub(crate) const KINDS: &[&str] = &[
-    "error",
-    "timeout",
-    "circuit_open",
-    "overloaded",
-    "rate_limited",
-    "key_reused",
-    "in_progress",
-    "outcome_unknown",
-    "invalid_key",
-    "store",
-    "config",
-];
-
-pub(crate) const PRIORITIES: &[&str] = &["critical", "normal", "optional"];
-
-impl Policy {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Fallback,
-        Self::Timeout,
-        Self::Retry,
-        Self::Idempotent,
-        Self::CircuitBreaker,
-        Self::RateLimit,
-        Self::Bulkhead,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Fallback => "fallback",
-            Self::Timeout => "timeout",
-            Self::Retry => "retry",
-            Self::Idempotent => "idempotent",
-            Self::CircuitBreaker => "circuit_breaker",
-            Self::RateLimit => "rate_limit",
-            Self::Bulkhead => "bulkhead",
+            bulkhead => Bulkhead {
+                options_type: BulkheadOptions, unnamed_first: false, takes_per: true,
+                raises: [overloaded],
+                usage: "write `#[bulkhead(limit = 10)]`",
+                options: {
+                    limit: Setting(Count), queue: Setting(Count), max_wait: Setting(Duration),
+                    priority: Input, reserve: Setting(Number),
+                }
+            }
         }
-    }
-
-    /// Its variant of the runtime's `PolicyKind`.
-    pub(crate) fn kind(self) -> proc_macro2::Ident {
-        quote::format_ident!("{}", format!("{self:?}"), span = proc_macro2::Span::mixed_site())
-    }
-
-    pub(crate) fn options_type(self) -> &'static str {
-        match self {
-            Self::Fallback => "FallbackOptions",
-            Self::Timeout => "TimeoutOptions",
-            Self::Retry => "RetryOptions",
-            Self::Idempotent => "IdempotentOptions",
-            Self::CircuitBreaker => "BreakerOptions",
-            Self::RateLimit => "RateLimitOptions",
-            Self::Bulkhead => "BulkheadOptions",
-        }
-    }
-
-    /// The option that comes first and has no name.
-    pub(crate) fn unnamed(self) -> Option<Row> {
-        match self {
-            Self::Fallback => Some(("answer", Syntax::Hook)),
-            Self::Timeout => Some(("limit", DURATION)),
-            _ => None,
-        }
-    }
-
-    /// The kinds of error that this policy can end a call with.
-    pub(crate) fn raises(self) -> &'static [&'static str] {
-        match self {
-            Self::Fallback | Self::Timeout | Self::Retry => &[],
-            Self::Idempotent => &["key_reused", "in_progress", "outcome_unknown", "invalid_key", "store", "config"],
-            Self::CircuitBreaker => &["circuit_open"],
-            Self::RateLimit => &["rate_limited"],
-            Self::Bulkhead => &["overloaded"],
-        }
-    }
-
-    pub(crate) fn options(self) -> impl Iterator<Item = Row> {
-        let own: &[Row] = match self {
-            Self::Fallback => &[
-                ("on", Syntax::Kinds),
-                ("when", Syntax::Hook),
-                ("last_good", DURATION),
-                ("capacity", COUNT),
-                ("skip", Syntax::Arguments),
-            ],
-            Self::Timeout => &[("limit", DURATION), ("total", DURATION)],
-            Self::Retry => &[
-                ("attempts", COUNT),
-                ("delay", DURATION),
-                ("multiplier", NUMBER),
-                ("max_delay", DURATION),
-                ("jitter", NUMBER),
-                ("budget", NUMBER),
-                ("on", Syntax::Kinds),
-                ("when", Syntax::Hook),
-                ("when_ok", Syntax::Hook),
-                ("retry_after", Syntax::Hook),
-                ("retry_after_ok", Syntax::Hook),
-            ],
-            Self::Idempotent => &[
-                ("key", Syntax::Input),
-                ("scope", Syntax::Input),
-                ("on_unknown", Syntax::OnUnknown),
-                ("skip", Syntax::Arguments),
-                ("fingerprint", Syntax::Input),
-                ("ttl", DURATION),
-                ("lease", DURATION),
-                ("max_wait", DURATION),
-                ("release_when", Syntax::Hook),
-                ("record_err", Syntax::Hook),
-                ("operation", Syntax::Binding),
-                ("store", Syntax::Name),
-                ("transaction", Syntax::Transaction),
-                ("detach", Syntax::Flag),
-                ("lossy", Syntax::Flag),
-                ("keep_input", Syntax::Input),
-            ],
-            Self::CircuitBreaker => &[
-                ("window", Syntax::Setting(Unit::Window)),
-                ("min_calls", COUNT),
-                ("failure_rate", NUMBER),
-                ("cooldown", DURATION),
-                ("jitter", NUMBER),
-                ("probes", COUNT),
-                ("probe_timeout", DURATION),
-                ("slow_call", DURATION),
-                ("slow_rate", NUMBER),
-                ("when", Syntax::Hook),
-                ("when_ok", Syntax::Hook),
-                ("per", Syntax::Input),
-                ("per_limit", COUNT),
-            ],
-            Self::RateLimit => &[
-                ("rate", Syntax::Setting(Unit::Rate)),
-                ("burst", COUNT),
-                ("max_wait", DURATION),
-                ("per", Syntax::Input),
-                ("per_limit", COUNT),
-            ],
-            Self::Bulkhead => &[
-                ("limit", COUNT),
-                ("queue", COUNT),
-                ("max_wait", DURATION),
-                ("priority", Syntax::Input),
-                ("reserve", NUMBER),
-                ("per", Syntax::Input),
-                ("per_limit", COUNT),
-            ],
-        };
-        own.iter().chain(COMMON).copied()
-    }
+    };
 }
+pub(crate) use policies;

@@ -1,15 +1,16 @@
 //! The body as a future, and how each attempt gets the original arguments.
 //!
-//! The block moves what it uses, because borrowing an argument would need it to be `Sync`.
+//! Whatever a later attempt or a hook needs is cloned or reborrowed first, so no attempt sees what another did to an
+//! owned argument. The block moves what it uses, because borrowing an argument would need it to be `Sync`.
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Expr, Pat};
 
 use super::{Expansion, hygienic};
-use crate::attr::{Attribute, Given, Policy, Syntax, Value};
+use crate::attr::{Given, Idempotent, Policy};
+use crate::expr::ungrouped;
 use crate::function::{Argument, Passing};
-use crate::literal::ungrouped;
 use crate::tokens::rewrite::{redirect_steps, rename_self};
 use crate::tokens::scan::{may_hold_items, may_move_self, mentions};
 use crate::tokens::{generated_at, regroup};
@@ -38,14 +39,15 @@ impl Body {
             }
             #first
         };
-        let idempotent = expansion.attributes.get(Policy::Idempotent);
-        let connection = idempotent.and_then(Attribute::transaction).map(|transaction| &transaction.connection);
+        let idempotent = expansion.attributes.idempotent();
+        let connection = idempotent.and_then(|it| Some(&it.transaction.as_ref()?.connection));
         // The transaction lends the connection anew to each attempt.
         let arguments = expansion.function.arguments.iter().filter(|argument| Some(&argument.ident) != connection);
-        let retries = expansion.attributes.get(Policy::Retry).is_some();
-        let again = |argument: &Argument| retries || in_hooks(expansion.attributes.options(), argument);
+        let retries = expansion.attributes.retry().is_some();
+        let hooks: Vec<_> = expansion.attributes.given().filter_map(Given::hook).collect();
+        let again = |argument: &Argument| retries || in_hooks(&hooks, argument);
         let mut block = expansion.body.clone();
-        if let Some((idempotent, [operation])) = idempotent.and_then(|it| Some((it, it.names("operation")?))) {
+        if let Some(idempotent @ Idempotent { operation: Some(operation), .. }) = idempotent {
             let choice = |span| expansion.comparison_choice(span, idempotent);
             block = regroup(&block, redirect_steps(block.stream(), operation, &choice));
         }
@@ -54,13 +56,11 @@ impl Body {
 
     /// A whole detached call, after which only the fallback and `map_err` run.
     pub(super) fn of_detached(expansion: &Expansion<'_>, call: TokenStream) -> Self {
-        let fallback = expansion.attributes.get(Policy::Fallback);
-        let later = || {
-            let map_err = expansion.attributes.options().filter(|given| given.name == "map_err");
-            fallback.into_iter().flat_map(|fallback| &fallback.options).chain(map_err)
-        };
+        let fallback = expansion.attributes.0.iter().filter(|attribute| attribute.policy == Policy::Fallback);
+        let hooks: Vec<_> =
+            fallback.flat_map(|it| &it.given).filter_map(Given::hook).chain(expansion.map_err()).collect();
         let (block, arguments) = (Group::new(Delimiter::Brace, call), expansion.function.arguments.iter());
-        Self::new(expansion, &TokenStream::new(), &block, arguments, |argument| in_hooks(later(), argument))
+        Self::new(expansion, &TokenStream::new(), &block, arguments, |argument| in_hooks(&hooks, argument))
     }
 
     /// An expression of the run's result, with the body dropped. `lend` goes first in the body's
@@ -139,10 +139,7 @@ impl Body {
         }
         if !borrows {
             // Captures are dropped in the order of their first use, and arguments last to first.
-            let owned = used
-                .iter()
-                .rev()
-                .filter(|argument| matches!(argument.passing, Passing::Variable | Passing::SelfByValue));
+            let owned = used.iter().rev().filter(|it| matches!(it.passing, Passing::Variable | Passing::SelfByValue));
             inside.extend(owned.copied().map(capture));
         }
 
@@ -161,17 +158,14 @@ impl Body {
     }
 }
 
-fn in_hooks<'a>(options: impl Iterator<Item = &'a Given>, argument: &Argument) -> bool {
-    let hides_it = |hook: &Given| {
-        let Value::Expr(expr) = &hook.value else { return false };
-        let is_it = |input: &Pat| {
-            let untyped = if let Pat::Type(typed) = input { &*typed.pat } else { input };
-            matches!(untyped, Pat::Ident(input) if input.ident == argument.ident)
-        };
-        matches!(ungrouped(expr), Expr::Closure(closure) if closure.inputs.iter().any(is_it))
+/// Whether a hook uses the argument, and not a closure's own parameter of that name.
+fn in_hooks(hooks: &[&Expr], argument: &Argument) -> bool {
+    let is_it = |input: &Pat| {
+        let untyped = if let Pat::Type(typed) = input { &*typed.pat } else { input };
+        matches!(untyped, Pat::Ident(input) if input.ident == argument.ident)
     };
-    let mut hooks = options.filter(|given| given.syntax == Syntax::Hook && !hides_it(given));
-    hooks.any(|hook| mentions(hook.tokens.clone(), &argument.ident))
+    let hides_it = |hook| matches!(ungrouped(hook), Expr::Closure(closure) if closure.inputs.iter().any(is_it));
+    hooks.iter().any(|hook| !hides_it(hook) && mentions(hook.to_token_stream(), &argument.ident))
 }
 
 impl Expansion<'_> {

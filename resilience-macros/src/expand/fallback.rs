@@ -5,13 +5,13 @@ use quote::{ToTokens, quote};
 use syn::Expr;
 
 use super::{Expansion, hygienic};
-use crate::attr::{Attribute, Policy};
+use crate::attr::Fallback;
+use crate::expr::ungrouped;
 use crate::function::Argument;
-use crate::literal::ungrouped;
 
 impl Expansion<'_> {
     pub(super) fn fallback_on(&self) -> TokenStream {
-        let listed = self.attributes.get(Policy::Fallback).map(|fallback| fallback.names("on"));
+        let listed = self.attributes.fallback().map(|fallback| &fallback.on);
         match (listed, self.attributes.fallback_takes_all()) {
             (None, _) => self.on(&[], &quote!(NOTHING)),
             (Some(None), false) => self.on(&[], &quote!(FALLBACK)),
@@ -21,10 +21,10 @@ impl Expansion<'_> {
         }
     }
 
-    fn last_good(&self, fallback: &Attribute) -> TokenStream {
+    fn last_good(&self, fallback: &Fallback) -> TokenStream {
         let private = self.private();
         let function = hygienic!(#private::last_good(#private::type_id_of(&|| ())));
-        let key = self.digest(fallback, &[], &function, |Argument { ident, .. }| {
+        let key = self.digest(fallback.skip.as_ref(), &[], &function, |Argument { ident, .. }| {
             let add_to = self.method(ident.span(), "Remembered::add_to");
             let view = self.with_trait("ViewWhole", &hygienic!(#private::View(&#ident).view()));
             let kept = hygienic!(at ident.span() => { let view = #view; #add_to(view, digest) });
@@ -35,12 +35,12 @@ impl Expansion<'_> {
         hygienic!(at span => shape.last_good(#kept(#key)))
     }
 
-    pub(super) fn with_fallback(&self, fallback: &Attribute, call: &TokenStream) -> TokenStream {
+    pub(super) fn with_fallback(&self, fallback: &Fallback, call: &TokenStream) -> TokenStream {
         let (on, convert) = (self.fallback_on(), self.convert());
-        let when = self.hook(Policy::Fallback, "when", &quote!(true));
-        let memory = if fallback.has("last_good") { self.last_good(fallback) } else { hygienic!(()) };
+        let when = self.hook(fallback.when.as_deref(), &quote!(true));
+        let memory = if fallback.last_good.is_some() { self.last_good(fallback) } else { hygienic!(()) };
         let concluded = hygienic!(call.conclude(outcome, #on, #when, &memory));
-        let Some(answer) = fallback.expr("answer") else {
+        let Some(answer) = fallback.answer.as_deref() else {
             return hygienic! {
                 let memory = #memory;
                 #call

@@ -7,21 +7,18 @@ use syn::spanned::Spanned;
 
 use super::body::{Body, capture};
 use super::{Expansion, borrowed, hygienic};
-use crate::attr::{Attribute, OnUnknown, Policy, Transaction};
+use crate::attr::{Idempotent, OnUnknown, Transaction};
+use crate::expr::{ungrouped, word};
 use crate::function::written_name;
-use crate::literal::{ungrouped, word};
 use crate::tokens::scan::find_word;
 
 impl Expansion<'_> {
     /// The statements to run once, and then those that make `call` and `outcome`.
-    pub(super) fn keyed_call(&self, idempotent: &Attribute, fallback_on: &TokenStream) -> (TokenStream, TokenStream) {
-        let (lend, mark) = if idempotent.has("detach") {
-            (hygienic!(let began = &began;), hygienic!(began.mark();))
-        } else {
-            Default::default()
-        };
+    pub(super) fn keyed_call(&self, idempotent: &Idempotent, fallback_on: &TokenStream) -> (TokenStream, TokenStream) {
+        let detached = idempotent.detach.as_ref().map(|_| (hygienic!(let began = &began;), hygienic!(began.mark();)));
+        let (lend, mark) = detached.unwrap_or_default();
         let body = Body::of_function(self, &mark);
-        let attempt = match idempotent.transaction() {
+        let attempt = match idempotent.transaction.as_deref() {
             Some(transaction) => self.transacted_attempt(idempotent, transaction, &body, &lend),
             None => self.claimed_attempt(idempotent, &body, &lend),
         };
@@ -30,11 +27,11 @@ impl Expansion<'_> {
     }
 
     /// As `keyed_call`, but all of that is the body of an outer call, which has only the fallback.
-    pub(super) fn detached_call(&self, idempotent: &Attribute) -> (TokenStream, TokenStream) {
+    pub(super) fn detached_call(&self, idempotent: &Idempotent, span: Span) -> (TokenStream, TokenStream) {
         let (private, fallback_on) = (self.private(), self.fallback_on());
         let (setup, call) = self.keyed_call(idempotent, &hygienic!(#private::On::NOTHING));
         let shape = self.shape();
-        let detach = hygienic!(at idempotent.get("detach").map_or(idempotent.span, |given| given.span) => detach);
+        let detach = hygienic!(at span => detach);
         // A guard that the body never names must still last as long as the body does.
         let guards = self.function.arguments.iter().filter(|it| it.name() == "self" || it.name().starts_with('_'));
         let guards = guards.map(capture);
@@ -53,26 +50,26 @@ impl Expansion<'_> {
     }
 
     /// The statements that identify the call, once for all its attempts.
-    fn keyed(&self, idempotent: &Attribute) -> TokenStream {
+    fn keyed(&self, idempotent: &Idempotent) -> TokenStream {
         let private = self.private();
-        let identity: Vec<_> = ["scope", "key"].iter().filter_map(|name| idempotent.expr(name)).collect();
-        let fingerprint = if let Some(input) = idempotent.expr("fingerprint") {
+        let identity: Vec<_> = [idempotent.scope.as_deref(), idempotent.key.as_deref()].into_iter().flatten().collect();
+        let fingerprint = if let Some(input) = idempotent.fingerprint.as_deref() {
             self.call_on(input, "Input::fingerprint", &quote!())
         } else {
             // The record's identity covers these, and as text, so that `42` and `"42"` agree.
             let mut covered: Vec<_> = identity.iter().flat_map(|expr| whole_variables(expr)).collect();
-            covered.extend(idempotent.transaction().and_then(|transaction| match &transaction.pool {
+            covered.extend(idempotent.transaction.as_deref().and_then(|transaction| match &transaction.pool {
                 Some(pool) => holder_of(pool),
                 None => Some(&transaction.connection),
             }));
-            self.digest(idempotent, &covered, &hygienic!(#private::fingerprint()), |argument| {
+            self.digest(idempotent.skip.as_ref(), &covered, &hygienic!(#private::fingerprint()), |argument| {
                 let (ident, name) = (&argument.ident, argument.name());
                 let add_to = self.method(ident.span(), "Fingerprinted::add_to");
                 hygienic!(at ident.span() => #add_to(&#ident, digest, #name))
             })
         };
         let identity = identity.into_iter().map(borrowed);
-        let mode = match idempotent.on_unknown() {
+        let mode = match idempotent.on_unknown.as_deref() {
             Some(OnUnknown::Rerun) => quote!(Rerun),
             Some(OnUnknown::Reconcile(_)) => quote!(Reconcile),
             _ => quote!(Refuse),
@@ -85,8 +82,8 @@ impl Expansion<'_> {
             codec = self.with_trait("RecordsResponse", &codec);
         }
         // A response brings its own comparison.
-        let lossy = idempotent.has("lossy").then(|| hygienic!(.lossy()));
-        let errors = idempotent.expr("record_err").map_or_else(
+        let lossy = idempotent.lossy.is_some().then(|| hygienic!(.lossy()));
+        let errors = idempotent.record_err.as_deref().map_or_else(
             || quote!(()),
             |select| {
                 let (serde, comparison) = self.recorded_at(select.span(), idempotent);
@@ -95,8 +92,8 @@ impl Expansion<'_> {
             },
         );
         let keyed = hygienic!(#private::Keys.keyed(&policies, #codec #lossy, #private::Mode::#mode, #(#identity,)* #fingerprint));
-        let kept = idempotent.expr("keep_input").map(|input| {
-            let checks = if idempotent.has("lossy") { Vec::new() } else { self.kept_parts(input) };
+        let kept = idempotent.keep_input.as_deref().map(|input| {
+            let checks = if idempotent.lossy.is_some() { Vec::new() } else { self.kept_parts(input) };
             let kept = self.call_on(input, "Input::keep", &hygienic!(keyed, true #(&& #checks)*));
             hygienic!(let keyed = #kept;)
         });
@@ -110,15 +107,15 @@ impl Expansion<'_> {
     }
 
     /// How a recorded value is encoded, and how it is compared. A type that lacks either is reported at `span`.
-    fn recorded_at(&self, span: Span, idempotent: &Attribute) -> (TokenStream, TokenStream) {
+    fn recorded_at(&self, span: Span, idempotent: &Idempotent) -> (TokenStream, TokenStream) {
         let (private, serde) = (self.private(), self.method(span, "Recordable::serde"));
         let choice = self.comparison_choice(span, idempotent);
         (hygienic!(at span => #serde()), hygienic!(at span => <_ as #private::Compared<_>>::comparison(#choice)))
     }
 
-    pub(super) fn comparison_choice(&self, span: Span, idempotent: &Attribute) -> TokenStream {
+    pub(super) fn comparison_choice(&self, span: Span, idempotent: &Idempotent) -> TokenStream {
         let private = self.private();
-        if idempotent.has("lossy") { hygienic!(#private::Unchecked) } else { hygienic!(at span => 0) }
+        if idempotent.lossy.is_some() { hygienic!(#private::Unchecked) } else { hygienic!(at span => 0) }
     }
 
     /// For each variable or field in `keep_input`, whether it survives serialization. Other expressions may
@@ -140,8 +137,8 @@ impl Expansion<'_> {
     }
 
     /// The statement that binds `op`, from the claim or the transaction in `owned`.
-    fn operation(&self, idempotent: &Attribute) -> Option<TokenStream> {
-        let binding = idempotent.names("operation")?.first()?;
+    fn operation(&self, idempotent: &Idempotent) -> Option<TokenStream> {
+        let binding = idempotent.operation.as_deref()?;
         let convert = match self.map_err() {
             Some(map_err) => hygienic!(at map_err.span() => shape.converting(#map_err)),
             None => self.default_conversion(),
@@ -156,7 +153,7 @@ impl Expansion<'_> {
 
     fn transacted_attempt(
         &self,
-        idempotent: &Attribute,
+        idempotent: &Idempotent,
         transaction: &Transaction,
         body: &Body,
         lend: &TokenStream,
@@ -167,7 +164,7 @@ impl Expansion<'_> {
         } else {
             hygienic!(at connection.span() => #private::on_connection(&mut *#connection))
         };
-        let records_errors = idempotent.has("record_err");
+        let records_errors = idempotent.record_err.is_some();
         let (operation, predicates) = (self.operation(idempotent), self.breaker_hooks());
         let ran = body.run(&hygienic!(#lend let #connection = owned.connection();), &hygienic!(attempt.run(body)));
         let attempt = hygienic!('attempt: {
@@ -186,7 +183,7 @@ impl Expansion<'_> {
         hygienic!({ #private::with_sql!(#missing, { #attempt }) })
     }
 
-    fn claimed_attempt(&self, idempotent: &Attribute, body: &Body, lend: &TokenStream) -> TokenStream {
+    fn claimed_attempt(&self, idempotent: &Idempotent, body: &Body, lend: &TokenStream) -> TokenStream {
         let (private, operation, predicates) = (self.private(), self.operation(idempotent), self.breaker_hooks());
         let serving = |work: TokenStream| {
             if !records_step_errors(idempotent) {
@@ -194,7 +191,7 @@ impl Expansion<'_> {
             }
             hygienic!(step_errors.serve(&mut errors, ::core::pin::pin!(#work)))
         };
-        let asking = match idempotent.on_unknown() {
+        let asking = match idempotent.on_unknown.as_deref() {
             Some(OnUnknown::Reconcile(ask)) => Some(serving(hygienic! {
                 owned.reconcile(&mut attempt, ::core::pin::pin!(async { (shape.reconciled())(#ask) }))
             })),
@@ -202,7 +199,7 @@ impl Expansion<'_> {
         };
         let reconcile = asking.map(|asking| hygienic!(reconcile: { #asking.await },));
         let ran = body.run(lend, &serving(hygienic!(owned.run(&mut attempt, body))));
-        let release_when = self.hook(Policy::Idempotent, "release_when", &quote!(false));
+        let release_when = self.hook(idempotent.release_when.as_deref(), &quote!(false));
         hygienic!({
             #private::claimed!(
                 attempt, keyed, errors, |owned| bind: { #operation }, #reconcile run: { shape.split(#ran) },
@@ -212,8 +209,8 @@ impl Expansion<'_> {
     }
 }
 
-fn records_step_errors(idempotent: &Attribute) -> bool {
-    idempotent.has("record_err") && idempotent.has("operation") && !idempotent.has("transaction")
+fn records_step_errors(idempotent: &Idempotent) -> bool {
+    idempotent.record_err.is_some() && idempotent.operation.is_some() && idempotent.transaction.is_none()
 }
 
 /// `a` or `a.b`.

@@ -1,10 +1,10 @@
 //! Emits the calls into the runtime.
 
 mod body;
+mod call_site;
 mod fallback;
 mod idempotent;
 mod options;
-mod site;
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -12,9 +12,9 @@ use syn::Expr;
 use syn::spanned::Spanned;
 
 use self::body::Body;
-use crate::attr::{Attributes, Policy};
+use crate::attr::{Attributes, Idempotent, Retry};
+use crate::expr::ungrouped;
 use crate::function::Function;
-use crate::literal::ungrouped;
 use crate::tokens::generated_at;
 
 /// `quote!`, with local names that the user's code cannot see or shadow.
@@ -38,13 +38,13 @@ pub(crate) struct Expansion<'a> {
 impl Expansion<'_> {
     pub(crate) fn emit(&self) -> TokenStream {
         let (policies, shape) = (self.policies(), self.shape());
-        let (setup, call) = match self.attributes.get(Policy::Idempotent) {
-            Some(idempotent) if idempotent.has("detach") => self.detached_call(idempotent),
+        let (setup, call) = match self.attributes.idempotent() {
+            Some(idempotent @ Idempotent { detach: Some(detach), .. }) => self.detached_call(idempotent, detach.span),
             Some(idempotent) => self.keyed_call(idempotent, &self.fallback_on()),
             None => {
                 let body = Body::of_function(self, &TokenStream::new());
-                let (ran, predicates) =
-                    (body.run(&TokenStream::new(), &hygienic!(attempt.run(body))), self.breaker_hooks());
+                let ran = body.run(&TokenStream::new(), &hygienic!(attempt.run(body)));
+                let predicates = self.breaker_hooks();
                 let attempt = hygienic!({
                     let outcome = shape.split(#ran);
                     attempt.classify(&outcome, #predicates);
@@ -53,7 +53,7 @@ impl Expansion<'_> {
                 (body.setup, self.call(&self.fallback_on(), &attempt))
             }
         };
-        let rest = if let Some(fallback) = self.attributes.get(Policy::Fallback) {
+        let rest = if let Some(fallback) = self.attributes.fallback() {
             self.with_fallback(fallback, &call)
         } else {
             let convert = self.convert();
@@ -72,27 +72,20 @@ impl Expansion<'_> {
 
     /// For each Cargo feature that the attributes need: the macro that checks it, its message, and where it is used.
     fn features(&self) -> impl Iterator<Item = (&'static str, &'static str, Span)> {
-        let (idempotent, fallback) = (self.attributes.get(Policy::Idempotent), self.attributes.get(Policy::Fallback));
-        let features = [
-            (
-                "with_idempotent",
-                "`#[idempotent]` needs the `idempotent` feature of `resilience`: turn it on",
-                idempotent.map(|it| it.span),
-            ),
-            (
-                "with_last_good",
-                "`last_good` needs the `last_good` feature of `resilience`: turn it on",
-                fallback.and_then(|it| Some(it.get("last_good")?.span)),
-            ),
-        ];
-        features.into_iter().filter_map(|(gate, missing, used_at)| Some((gate, missing, used_at?)))
+        let idempotent = self.attributes.idempotent().map(|it| {
+            ("with_idempotent", "`#[idempotent]` needs the `idempotent` feature of `resilience`: turn it on", it.span)
+        });
+        let last_good = self.attributes.fallback().and_then(|it| it.last_good.as_ref()).map(|it| {
+            ("with_last_good", "`last_good` needs the `last_good` feature of `resilience`: turn it on", it.span)
+        });
+        idempotent.into_iter().chain(last_good)
     }
 
     /// The statements that make `call`, and `outcome` from all its attempts.
     fn call(&self, fallback_on: &TokenStream, attempt: &TokenStream) -> TokenStream {
         let (runtime, private, priority, retry) = (self.runtime, self.private(), self.priority(), self.retry());
         // The code for a key takes only the general `Call`, and is slow enough not to mind.
-        let new = if self.attributes.get(Policy::Idempotent).is_some() {
+        let new = if self.attributes.idempotent().is_some() {
             quote!(new)
         } else {
             let kinds = self.attributes.0.iter().map(|attribute| attribute.policy.kind());
@@ -145,20 +138,19 @@ impl Expansion<'_> {
     }
 
     fn breaker_hooks(&self) -> TokenStream {
-        let when = self.hook(Policy::CircuitBreaker, "when", &quote!(true));
-        let when_ok = self.hook(Policy::CircuitBreaker, "when_ok", &quote!(false));
+        let breaker = self.attributes.circuit_breaker();
+        let when = self.hook(breaker.and_then(|it| it.when.as_deref()), &quote!(true));
+        let when_ok = self.hook(breaker.and_then(|it| it.when_ok.as_deref()), &quote!(false));
         hygienic!(#when, #when_ok)
     }
 
     /// The last argument of `attempts!`.
     fn retry(&self) -> Option<TokenStream> {
-        let retry = self.attributes.get(Policy::Retry)?;
-        let on =
-            retry.names("on").map_or_else(|| self.on(&[], &quote!(RETRY)), |kinds| self.on(kinds, &quote!(NOTHING)));
+        let Retry { on, when, when_ok, retry_after, retry_after_ok, .. } = self.attributes.retry()?;
+        let on = on.as_ref().map_or_else(|| self.on(&[], &quote!(RETRY)), |kinds| self.on(kinds, &quote!(NOTHING)));
         let none = quote!(::core::option::Option::None);
-        let hooks =
-            [("when", &quote!(true)), ("when_ok", &quote!(false)), ("retry_after", &none), ("retry_after_ok", &none)];
-        let hooks = hooks.map(|(name, default)| self.hook(Policy::Retry, name, default));
+        let hooks = [(when, &quote!(true)), (when_ok, &quote!(false)), (retry_after, &none), (retry_after_ok, &none)];
+        let hooks = hooks.map(|(hook, default)| self.hook(hook.as_deref(), default));
         Some(hygienic!(, retry(#on, #(#hooks),*)))
     }
 }

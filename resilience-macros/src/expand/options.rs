@@ -6,9 +6,9 @@ use syn::Expr;
 
 use super::body::allow_underscore;
 use super::{Expansion, borrowed, hygienic};
-use crate::attr::{Attribute, PRIORITIES, Policy};
+use crate::attr::{Given, PRIORITIES};
+use crate::expr::{lowercase_word, ungrouped, word};
 use crate::function::{Argument, written_name};
-use crate::literal::{lowercase_word, ungrouped, word};
 
 impl Expansion<'_> {
     /// Turns a policy's error into the function's.
@@ -28,11 +28,11 @@ impl Expansion<'_> {
     }
 
     pub(super) fn map_err(&self) -> Option<&Expr> {
-        self.attributes.0.iter().find_map(|attribute| attribute.expr("map_err"))
+        self.attributes.map_errs().next().map(|given| &given.value)
     }
 
-    pub(super) fn hook(&self, policy: Policy, name: &str, default: &TokenStream) -> TokenStream {
-        let Some(hook) = self.attributes.expr(policy, name) else { return hygienic!(|_| #default) };
+    pub(super) fn hook(&self, hook: Option<&Expr>, default: &TokenStream) -> TokenStream {
+        let Some(hook) = hook else { return hygienic!(|_| #default) };
         // Each attempt calls it, so one that is kept in an argument or a field must not be moved.
         let is_argument = |word: &Ident| self.function.arguments.iter().any(|argument| argument.ident == *word);
         let is_place =
@@ -42,7 +42,7 @@ impl Expansion<'_> {
 
     pub(super) fn priority(&self) -> TokenStream {
         let runtime = self.runtime;
-        let Some(priority) = self.attributes.expr(Policy::Bulkhead, "priority") else {
+        let Some(priority) = self.attributes.bulkhead().and_then(|it| it.priority.as_deref()) else {
             return hygienic!(::core::option::Option::None);
         };
         let priority = match lowercase_word(priority).filter(|word| PRIORITIES.iter().any(|known| word == known)) {
@@ -68,16 +68,15 @@ impl Expansion<'_> {
         hygienic!(#private::On::#base #(#additions)*)
     }
 
-    /// Adds to `empty` all arguments but `covered` and those that `attribute` skips. `add` makes the
-    /// next value of `digest`.
+    /// Adds to `empty` all arguments but those in `skip` and `covered`. `add` makes the next value of `digest`.
     pub(super) fn digest(
         &self,
-        attribute: &Attribute,
+        skip: Option<&Given<Vec<Ident>>>,
         covered: &[&Ident],
         empty: &TokenStream,
         add: impl Fn(&Argument) -> TokenStream,
     ) -> TokenStream {
-        let skipped = attribute.names("skip").unwrap_or_default().iter().chain(covered.iter().copied());
+        let skipped = skip.into_iter().flat_map(|skip| &skip.value).chain(covered.iter().copied());
         let skipped: Vec<_> = skipped.map(written_name).collect();
         let arguments = self.function.arguments.iter().filter(|argument| !skipped.contains(&argument.name()));
         let additions = arguments.map(|argument @ Argument { ident, cfg, .. }| {

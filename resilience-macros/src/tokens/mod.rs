@@ -1,6 +1,7 @@
 //! Code that is left unparsed.
 
 pub(crate) mod rewrite;
+pub(crate) mod route;
 pub(crate) mod scan;
 
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
@@ -11,6 +12,14 @@ pub(crate) fn is_punct(token: Option<&TokenTree>, char: char) -> bool {
 
 pub(crate) fn is_word(token: Option<&TokenTree>, word: &str) -> bool {
     matches!(token, Some(TokenTree::Ident(ident)) if ident == word)
+}
+
+fn is_any_punct(token: Option<&TokenTree>, chars: &str) -> bool {
+    chars.chars().any(|char| is_punct(token, char))
+}
+
+fn is_any_word(token: &TokenTree, words: &[&str]) -> bool {
+    words.iter().any(|word| is_word(Some(token), word))
 }
 
 pub(crate) fn trees(tokens: TokenStream) -> Vec<TokenTree> {

@@ -4,19 +4,19 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Expr;
 
-use super::scan::{STEPS, find_method_call, find_word};
-use super::{generated_at, is_punct, is_word, regroup, trees};
+use super::scan::{STEPS, find_step, find_word};
+use super::{generated_at, is_any_punct, is_any_word, is_punct, is_word, regroup, trees};
 
 /// Joins tokens that were taken apart. rustc then ignores the invisible group around a
 /// `macro_rules!` fragment, so one that stands beside an operator gets parentheses.
 pub(crate) fn rejoin(tokens: &[TokenTree]) -> TokenStream {
-    let is_any = |token: Option<&TokenTree>, chars: &str| chars.chars().any(|char| is_punct(token, char));
     let joined = tokens.iter().enumerate().map(|(index, token)| match token {
         TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
             let (before, after) = (tokens[..index].last(), tokens.get(index + 1));
             let is_indexed = matches!(after, Some(TokenTree::Group(next)) if next.delimiter() == Delimiter::Bracket);
-            let has_suffix = is_indexed || is_any(after, ".?");
-            let has_operator = is_any(before, "+-*/%^&|!<") || is_any(after, "+-*/%^&|<>") || is_word(after, "as");
+            let has_suffix = is_indexed || is_any_punct(after, ".?");
+            let has_operator =
+                is_any_punct(before, "+-*/%^&|!<") || is_any_punct(after, "+-*/%^&|<>") || is_word(after, "as");
             let is_split = match syn::parse2(group.stream()) {
                 Ok(Expr::Binary(_) | Expr::Cast(_)) => has_suffix || has_operator,
                 Ok(Expr::Unary(_) | Expr::Reference(_) | Expr::Range(_)) => has_suffix,
@@ -62,7 +62,7 @@ pub(crate) fn redirect_steps(
     operation: &Ident,
     choice: &impl Fn(Span) -> TokenStream,
 ) -> TokenStream {
-    if find_method_call(tokens.clone(), operation, &STEPS).is_none() {
+    if find_step(tokens.clone(), operation).is_none() {
         return tokens;
     }
     let redirect = |token| match token {
@@ -71,7 +71,7 @@ pub(crate) fn redirect_steps(
     };
     let mut tokens: Vec<_> = tokens.into_iter().map(redirect).collect();
     for at in (2..tokens.len()).rev() {
-        let is_step = STEPS.iter().any(|step| is_word(tokens.get(at), step))
+        let is_step = is_any_word(&tokens[at], &STEPS)
             && is_punct(tokens.get(at - 1), '.')
             && is_word(tokens.get(at - 2), &operation.to_string())
             && !is_punct(tokens[..at - 2].last(), '.');

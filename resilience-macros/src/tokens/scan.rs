@@ -2,13 +2,13 @@
 
 use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
 
-use super::{is_punct, is_word, trees};
+use super::{is_any_punct, is_any_word, is_punct, is_word, trees};
 
 /// The words that start an item with braces.
 const ITEMS: [&str; 8] = ["impl", "trait", "struct", "enum", "union", "fn", "mod", "macro_rules"];
 
 /// The methods of an `Operation` that run a step.
-pub(crate) const STEPS: [&str; 2] = ["step", "transaction_step"];
+pub(super) const STEPS: [&str; 2] = ["step", "transaction_step"];
 
 /// The tokens before and after one.
 #[derive(Clone, Copy)]
@@ -19,31 +19,30 @@ struct Place<'a> {
     in_macro: bool,
 }
 
-fn any(tokens: TokenStream, in_macro: bool, test: &mut impl FnMut(Place<'_>) -> bool) -> bool {
+/// The first answer of `test`, at any depth.
+fn find<T>(tokens: TokenStream, in_macro: bool, test: &impl Fn(Place<'_>) -> Option<T>) -> Option<T> {
     let tokens = trees(tokens);
-    tokens.iter().enumerate().any(|(index, token)| {
+    tokens.iter().enumerate().find_map(|(index, token)| {
         let (before, after) = (&tokens[..index], &tokens[index + 1..]);
         match token {
-            TokenTree::Group(group) => any(group.stream(), in_macro || is_punct(before.last(), '!'), test),
+            TokenTree::Group(group) => find(group.stream(), in_macro || is_punct(before.last(), '!'), test),
             _ => test(Place { before, token, after, in_macro }),
         }
     })
 }
 
+fn any(tokens: TokenStream, test: impl Fn(Place<'_>) -> bool) -> bool {
+    find(tokens, false, &|place| test(place).then_some(())).is_some()
+}
+
 /// The first `word`, in any role.
 pub(crate) fn find_word(tokens: TokenStream, word: &str) -> Option<Span> {
-    let mut found = None;
-    any(tokens, false, &mut |place| {
-        found = is_word(Some(place.token), word).then(|| place.token.span());
-        found.is_some()
-    });
-    found
+    find(tokens, false, &|place| is_word(Some(place.token), word).then(|| place.token.span()))
 }
 
 /// True of a block with an item, and false of a lone expression, whose braces would be called needless.
 pub(crate) fn may_hold_items(block: &TokenStream) -> bool {
-    let starts_item = |token: &TokenTree| ITEMS.iter().any(|item| is_word(Some(token), item));
-    block.clone().into_iter().any(|token| is_punct(Some(&token), ';') || starts_item(&token))
+    block.clone().into_iter().any(|token| is_punct(Some(&token), ';') || is_any_word(&token, &ITEMS))
 }
 
 /// Whether `Self` occurs outside of nested items, which have their own or none.
@@ -52,46 +51,40 @@ pub(crate) fn names_self_type(tokens: TokenStream) -> bool {
     let mut in_item = false;
     tokens.iter().enumerate().any(|(index, token)| match token {
         TokenTree::Group(group) if in_item => {
-            let is_const_argument = ['>', ','].into_iter().any(|char| is_punct(tokens.get(index + 1), char));
+            let is_const_argument = is_any_punct(tokens.get(index + 1), ">,");
             in_item = group.delimiter() != Delimiter::Brace || is_const_argument;
             false
         }
         TokenTree::Group(group) => names_self_type(group.stream()),
         _ => {
-            in_item |= ITEMS.iter().any(|item| is_word(Some(token), item));
+            in_item |= is_any_word(token, &ITEMS);
             in_item &= !is_punct(Some(token), ';');
             !in_item && is_word(Some(token), "Self")
         }
     })
 }
 
-/// The first `variable.method`, for one of `methods`.
-pub(crate) fn find_method_call(tokens: TokenStream, variable: &Ident, methods: &[&str]) -> Option<Span> {
-    let mut found = None;
-    any(tokens, false, &mut |place| {
-        let is_call = place.is_variable(&variable.to_string()) && is_punct(place.after.first(), '.');
-        let method =
-            place.after.get(1).filter(|method| is_call && methods.iter().any(|name| is_word(Some(method), name)));
-        found = method.map(TokenTree::span);
-        found.is_some()
-    });
-    found
+/// The first call of a step on the variable `operation`.
+pub(crate) fn find_step(tokens: TokenStream, operation: &Ident) -> Option<Span> {
+    find(tokens, false, &|place| {
+        let is_call = place.is_variable(&operation.to_string()) && is_punct(place.after.first(), '.');
+        place.after.get(1).filter(|method| is_call && is_any_word(method, &STEPS)).map(TokenTree::span)
+    })
 }
 
 /// Whether the variable `name` may be used, also in a format string.
 pub(crate) fn mentions(tokens: TokenStream, name: &Ident) -> bool {
     let name = name.to_string();
-    any(tokens, false, &mut |place| place.is_variable(&name) || place.formats(&name))
+    any(tokens, |place| place.is_variable(&name) || place.formats(&name))
 }
 
 /// Whether code may move `self` away, and could use it under another name.
 pub(crate) fn may_move_self(tokens: &TokenStream) -> bool {
-    let mut moves = |place: Place<'_>| {
-        let only_borrowed =
-            is_punct(place.after.first(), '.') || "*&?%".chars().any(|c| is_punct(place.before.last(), c));
+    let moves = |place: Place<'_>| {
+        let only_borrowed = is_punct(place.after.first(), '.') || is_any_punct(place.before.last(), "*&?%");
         is_word(Some(place.token), "move") || (place.is_variable("self") && !only_borrowed)
     };
-    any(tokens.clone(), false, &mut moves) && !any(tokens.clone(), false, &mut |place| place.formats("self"))
+    any(tokens.clone(), moves) && !any(tokens.clone(), |place| place.formats("self"))
 }
 
 impl Place<'_> {

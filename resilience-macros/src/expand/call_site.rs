@@ -7,7 +7,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use super::{Expansion, hygienic};
-use crate::attr::{Attribute, Given, Policy, Syntax, Unit, Value};
+use crate::attr::{Attribute, Given, Options, Setting, Syntax, Unit, Value};
 use crate::tokens::generated_at;
 use crate::tokens::scan::names_self_type;
 
@@ -26,7 +26,8 @@ impl Expansion<'_> {
             };
         };
         let runtime = self.runtime;
-        let mut values: Vec<_> = self.attributes.0.iter().filter_map(|it| Some((it.policy, it.expr("per")?))).collect();
+        let values = self.attributes.0.iter().filter_map(|it| Some((it.policy, it.common.per.as_deref()?)));
+        let mut values: Vec<_> = values.collect();
         if values.is_empty() {
             return bind;
         }
@@ -45,7 +46,7 @@ impl Expansion<'_> {
         let has_self_type = self.function.receiver().is_some()
             || self.function.mentions_self_type
             || names_self_type(self.body.stream())
-            || self.attributes.options().any(|given| names_self_type(given.tokens.clone()));
+            || self.attributes.given().any(|given| names_self_type(given.tokens.clone()));
         if has_self_type {
             hygienic!(#private::type_id::<Self>())
         } else if self.function.is_generic {
@@ -57,17 +58,24 @@ impl Expansion<'_> {
 
     fn declaration(&self, attribute: &Attribute) -> TokenStream {
         let (runtime, private) = (self.runtime, self.private());
-        let name = optional(attribute.expr("name").map(ToTokens::to_token_stream));
-        let per = attribute.has("per");
-        let store = match attribute.expr("store") {
-            Some(name) => hygienic!(Named(#name)),
-            None if attribute.policy == Policy::Idempotent && !attribute.has("transaction") => hygienic!(Default),
-            None => hygienic!(Unneeded),
+        let name = attribute.common.name.as_deref().map(|name| hygienic!(::core::option::Option::Some(#name)));
+        let name = name.unwrap_or_else(|| hygienic!(::core::option::Option::None));
+        let per = attribute.common.per.is_some();
+        let store = match &attribute.options {
+            Options::Idempotent(idempotent) if idempotent.transaction.is_none() => {
+                idempotent.store.as_deref().map_or_else(|| hygienic!(Default), |name| hygienic!(Named(#name)))
+            }
+            _ => hygienic!(Unneeded),
         };
-        let options = format_ident!("{}", attribute.policy.options_type());
-        let settings = attribute.options.iter().filter_map(|given| self.setting(given));
-        // Another function with this name may be the one that sets the window.
-        let min_calls = attribute.get("min_calls").filter(|_| attribute.has("window") || !attribute.has("name"));
+        let options = format_ident!("{}", attribute.policy.row().options_type);
+        let settings = attribute.given.iter().filter_map(|given| self.setting(given));
+        let min_calls = match &attribute.options {
+            // Another function with this name may be the one that sets the window.
+            Options::CircuitBreaker(it) if it.window.is_some() || attribute.common.name.is_none() => {
+                it.min_calls.as_ref()
+            }
+            _ => None,
+        };
         let conflict = min_calls.map(|given| panic_on(&hygienic!(options.conflict()), given.tokens.span()));
         hygienic!(#private::Declaration {
             name: #name,
@@ -83,21 +91,20 @@ impl Expansion<'_> {
     }
 
     fn setting(&self, given: &Given) -> Option<TokenStream> {
-        let Syntax::Setting(unit) = given.syntax else { return None };
+        let (Syntax::Setting(unit), Value::Setting(setting)) = (given.syntax, &given.value) else { return None };
         let (runtime, private) = (self.runtime, self.private());
-        let mut value = match &given.value {
-            Value::Duration(span) => duration(*span),
-            Value::Rate(calls, period) => {
+        let mut value = match setting {
+            Setting::Duration(span) => duration(*span),
+            Setting::Rate(calls, period) => {
                 let period = duration(*period);
                 hygienic!(#runtime::options::Rate::new(#calls, #period))
             }
             // So that a constant of another type is reported without the setter's source.
-            Value::Expr(expr) if unit == Unit::Duration => hygienic!({
+            Setting::Expr(expr) if unit == Unit::Duration => hygienic!({
                 let value: ::core::time::Duration = #expr;
                 value
             }),
-            Value::Expr(expr) => expr.to_token_stream(),
-            _ => return None,
+            Setting::Expr(expr) => expr.to_token_stream(),
         };
         let mut setter = format_ident!("{}", given.name);
         if unit == Unit::Window {
@@ -119,11 +126,4 @@ fn panic_on(problem: &TokenStream, span: Span) -> TokenStream {
 fn duration(span: Duration) -> TokenStream {
     let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
     hygienic!(::core::time::Duration::new(#seconds, #nanos))
-}
-
-fn optional(value: Option<TokenStream>) -> TokenStream {
-    value.map_or_else(
-        || hygienic!(::core::option::Option::None),
-        |value| hygienic!(::core::option::Option::Some(#value)),
-    )
 }

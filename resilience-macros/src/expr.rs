@@ -1,0 +1,30 @@
+//! Recognizes the simplest expressions: a literal, and a lone word.
+
+use syn::{Expr, ExprLit, Ident, Lit};
+
+/// Looks through the invisible group around a `macro_rules!` fragment.
+pub(crate) fn ungrouped(mut expr: &Expr) -> &Expr {
+    while let Expr::Group(group) = expr {
+        expr = &group.expr;
+    }
+    expr
+}
+
+pub(crate) fn literal(expr: &Expr) -> Option<&Lit> {
+    match ungrouped(expr) {
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        _ => None,
+    }
+}
+
+pub(crate) fn word(expr: &Expr) -> Option<&Ident> {
+    match ungrouped(expr) {
+        Expr::Path(path) if path.qself.is_none() => path.path.get_ident(),
+        _ => None,
+    }
+}
+
+/// A word that is not spelled like a constant.
+pub(crate) fn lowercase_word(expr: &Expr) -> Option<&Ident> {
+    word(expr).filter(|word| word.to_string().starts_with(char::is_lowercase))
+}

@@ -1,0 +1,180 @@
+//! The rules that span options, attributes and the signature.
+
+mod idempotent;
+
+use proc_macro2::Group;
+use syn::{Expr, Ident, Result};
+
+use crate::attr::{Attribute, Attributes, Common, Fallback, Given, Options, PRIORITIES, Value};
+use crate::diagnose::{Errors, list, suggest};
+use crate::expr::{literal, lowercase_word, ungrouped};
+use crate::function::{Argument, Function, written_name};
+use crate::tokens::scan::mentions;
+
+pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) -> Result<()> {
+    let mut errors = Errors::default();
+    for (index, attribute) in attributes.0.iter().enumerate() {
+        if attributes.0[..index].iter().any(|earlier| earlier.policy == attribute.policy) {
+            let name = attribute.policy.row().name;
+            errors.at(attribute.span, format!("this function has `#[{name}]` twice: put all its options in one"));
+        }
+        check_required(attribute, &mut errors);
+        check_options(attribute, &mut errors);
+        check_arguments(attribute, function, &mut errors);
+    }
+    for repeated in attributes.map_errs().skip(1) {
+        errors.at(repeated.span, "`map_err` serves all of a function's attributes: give it to only one");
+    }
+    if let Some(idempotent) = attributes.idempotent() {
+        idempotent::check_beside(idempotent, attributes, &mut errors);
+        idempotent::check_transaction(idempotent, function, body, &mut errors);
+        idempotent::check_long_operation(idempotent, function, &mut errors);
+    }
+    if function.returns_impl_trait() && !attributes.fallback_takes_all() {
+        let message = "this function must return a `Result`, because a policy can refuse or end the call: \
+                       return `Result<impl .., E>`, or add a `#[fallback(..)]` that takes every failure";
+        errors.on(&function.output_tokens, message);
+    }
+    errors.finish()
+}
+
+fn check_required(attribute: &Attribute, errors: &mut Errors) {
+    let message = match &attribute.options {
+        Options::Timeout(timeout) if timeout.limit.is_none() && timeout.total.is_none() => {
+            "`#[timeout]` needs a limit: write `#[timeout(\"2s\")]`"
+        }
+        Options::Fallback(fallback) if fallback.answer.is_none() && fallback.last_good.is_none() => {
+            "`#[fallback]` needs an answer: write `#[fallback(expr)]`, `#[fallback(|cause| expr)]` or \
+             `#[fallback(last_good = \"10m\")]`"
+        }
+        Options::RateLimit(limit) if limit.rate.is_none() => "`#[rate_limit]` needs a rate: write `rate = \"100/s\"`",
+        Options::Idempotent(own) => return idempotent::check_required(own, &attribute.common, errors),
+        _ => return,
+    };
+    errors.at(attribute.span, message);
+}
+
+fn check_options(attribute: &Attribute, errors: &mut Errors) {
+    let Common { name, per, per_limit, .. } = &attribute.common;
+    if per.is_none() {
+        errors.refuse(per_limit.as_ref(), "`per_limit` caps the values of `per`: add `per = expr`");
+    }
+    // Where a policy has a name, another function or the configuration can give it the missing setting.
+    match &attribute.options {
+        Options::Fallback(fallback) => check_fallback(fallback, errors),
+        Options::Retry(retry) => {
+            check_when(retry.on.as_ref(), retry.when.as_ref(), errors);
+            if retry.when_ok.is_none() {
+                let message = "`retry_after_ok` reads an `Ok` that `when_ok` accepts: add `when_ok`";
+                errors.refuse(retry.retry_after_ok.as_ref(), message);
+            }
+        }
+        Options::Idempotent(idempotent) if idempotent.fingerprint.is_some() => {
+            errors.refuse(idempotent.skip.as_ref(), "`fingerprint` replaces all the arguments: remove `skip`");
+        }
+        Options::CircuitBreaker(breaker) if breaker.slow_call.is_none() && name.is_none() => {
+            errors.refuse(breaker.slow_rate.as_ref(), "no call is slow without `slow_call`: add `slow_call = \"2s\"`");
+        }
+        Options::Bulkhead(bulkhead) if bulkhead.queue.is_none() && name.is_none() => {
+            errors.refuse(bulkhead.max_wait.as_ref(), "no call waits without a queue: add `queue = 50`");
+        }
+        _ => {}
+    }
+    for Given { name, value, .. } in &attribute.given {
+        if let Value::Hook(hook) = value
+            && literal(hook).is_some()
+        {
+            errors
+                .on(hook, format!("`{name}` takes a function or a closure, without quotes: write `{name} = |it| ..`"));
+        }
+    }
+}
+
+fn check_fallback(fallback: &Fallback, errors: &mut Errors) {
+    check_when(fallback.on.as_ref(), fallback.when.as_ref(), errors);
+    if fallback.last_good.is_none() {
+        errors.refuse(fallback.capacity.as_ref(), "`capacity` caps the values that `last_good` keeps: add `last_good`");
+        errors
+            .refuse(fallback.skip.as_ref(), "`skip` is about the arguments that `last_good` goes by: add `last_good`");
+    }
+    if let Some(Expr::Closure(closure)) = fallback.answer.as_deref().map(ungrouped)
+        && closure.inputs.len() != 1
+    {
+        let message = "a fallback is an expression, or a closure of the cause alone: write `expr` or `|cause| expr`";
+        errors.on(closure, message);
+    }
+}
+
+fn check_when(on: Option<&Given<Vec<Ident>>>, when: Option<&Given<Expr>>, errors: &mut Errors) {
+    if on.is_some_and(|on| on.iter().all(|kind| kind != "error")) {
+        errors.refuse(when, "`when` chooses among the body's errors, which `on` leaves out: add `error` to `on`");
+    }
+}
+
+fn check_arguments(attribute: &Attribute, function: &Function, errors: &mut Errors) {
+    let names: Vec<_> = function.arguments.iter().map(Argument::name).collect();
+    let mut skipped = Vec::new();
+    for Given { value, .. } in &attribute.given {
+        let Value::Arguments(arguments) = value else { continue };
+        for (span, name) in arguments.iter().map(|argument| (argument.span(), written_name(argument))) {
+            if !names.contains(&name) {
+                errors.at(span, format!("this function has no argument `{name}`: {}", suggest(&name, &names)));
+            }
+            skipped.push(name);
+        }
+    }
+    match &attribute.options {
+        Options::Fallback(fallback) if fallback.last_good.is_some() => {
+            for argument in function.arguments.iter().filter(|it| it.holds_borrow && !skipped.contains(&it.name())) {
+                let message = format!(
+                    "`last_good` keeps a copy of `{}`, and cannot keep what that borrows: give it a type that owns its \
+                     parts, such as `&[String]`, or name it in `skip(..)` if the result does not depend on it",
+                    argument.name()
+                );
+                errors.at(argument.ident.span(), message);
+            }
+        }
+        Options::Idempotent(idempotent) => {
+            if let Some(binding) = idempotent.operation.as_deref().filter(|it| names.contains(&written_name(it))) {
+                errors.at(binding.span(), format!("`{binding}` would hide the argument of that name: choose another"));
+            }
+        }
+        Options::Retry(_) => {
+            for argument in function.arguments.iter().filter(|argument| argument.lends_itself) {
+                let name = argument.name();
+                let message =
+                    format!("a retry would see what the attempt before did to `ref mut {name}`: write `mut {name}`");
+                errors.at(argument.ident.span(), message);
+            }
+        }
+        Options::Bulkhead(bulkhead) => {
+            let is_unknown =
+                |word: &Ident| PRIORITIES.iter().all(|it| word != it) && !names.contains(&written_name(word));
+            let is_wrong = |it: &&Expr| literal(it).is_some() || lowercase_word(it).is_some_and(is_unknown);
+            if let Some(priority) = bulkhead.priority.as_deref().filter(is_wrong) {
+                let choices = list(PRIORITIES, "or");
+                errors.on(priority, format!("`priority` takes {choices}, or an expression of type `Priority`"));
+            }
+        }
+        _ => {}
+    }
+    for given in attribute.given.iter().filter(|given| matches!(given.value, Value::Setting(_) | Value::Name(_))) {
+        if let Some(used) = function.arguments.iter().find(|argument| mentions(given.tokens.clone(), &argument.ident)) {
+            let (name, used) = (given.name, used.name());
+            let message = format!(
+                "`{name}` must be a constant, and `{used}` is an argument: to set it at start-up, give the policy a \
+                 `name` and use `Registry::builder()`"
+            );
+            errors.on(&given.tokens, message);
+        }
+    }
+}
+
+impl Errors {
+    /// An error at the option, if it was given.
+    fn refuse<V>(&mut self, option: Option<&Given<V>>, message: &str) {
+        if let Some(given) = option {
+            self.at(given.span, message);
+        }
+    }
+}
