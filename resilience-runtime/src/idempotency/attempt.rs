@@ -2,21 +2,17 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::Poll;
 
-use serde::Serialize;
-
-use super::encoding::fingerprint::Fingerprint;
 use super::encoding::{Codec, ErrorCodec, Payload, RecordedType};
-use super::key::Key;
 use super::policy::Idempotent;
 use super::protocol::claim::{Claim, Claimed};
 use super::protocol::machine::{Ending, Mode};
 use super::protocol::request::Request;
 use super::workflow::operation::Operation;
 use crate::backend::key_store::STORE_WAIT;
-use crate::error::{Error, ErrorKind};
-use crate::error::{Failure, Outcome};
+use crate::error::{Error, ErrorKind, Failure, Outcome, Reason};
 use crate::pipeline::{Attempt, Finality, Policies};
 use crate::policy::Policy;
 use crate::telemetry::Event;
@@ -26,30 +22,30 @@ use crate::util::timer::Timer;
 /// One attempt under a key: claim, reconcile, run, classify and settle. It is a macro for the reason that
 /// `attempts!` is one.
 ///
-/// `bind` makes the body's `op` from `$owned`. `reconcile` and `run` are what those methods of [`Owned`] gave.
+/// `bind` makes the body's `op` from `$claimed`. `reconcile` and `run` are what those methods of [`ClaimedAttempt`] gave.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __resilience_claimed {
     (
-        $attempt:ident, $keyed:ident, $errors:tt, |$owned:ident|
+        $attempt:ident, $keyed:ident, $errors:tt, |$claimed:ident|
         bind: { $($bind:tt)* }, $(reconcile: $reconcile:tt,)? run: $run:tt,
         breaker($($predicates:tt)*), release_when($($release_when:tt)*)
     ) => {
         'attempt: {
-            let mut $owned = match $keyed.claim(&mut $attempt).await {
-                ::core::result::Result::Ok(owned) => owned,
+            let mut $claimed = match $keyed.claim(&mut $attempt).await {
+                ::core::result::Result::Ok(claimed) => claimed,
                 ::core::result::Result::Err(found) => break 'attempt $keyed.answer(&mut $attempt, found, &$errors),
             };
             $($bind)*
             $(let found = $reconcile;
             if let ::core::option::Option::Some(outcome) = found {
-                $owned.settle(&$attempt).await;
+                $claimed.settle(&$attempt).await;
                 break 'attempt outcome;
             })?
             let mut outcome = $run;
             $attempt.classify(&outcome, $($predicates)*);
-            $owned.classify(&mut $attempt, &mut outcome, &$errors, $($release_when)*);
-            $owned.settle(&$attempt).await;
+            $claimed.classify(&mut $attempt, &mut outcome, &$errors, $($release_when)*);
+            $claimed.settle(&$attempt).await;
             outcome
         }
     };
@@ -57,59 +53,27 @@ macro_rules! __resilience_claimed {
 
 /// One call's key, over all its attempts.
 pub struct Keyed<'a, T> {
+    /// An error here ends each attempt, in place of its claim.
     pub(super) request: Result<(&'a Idempotent, Request), Error>,
-    mode: Mode,
+    pub(super) mode: Mode,
     pub(super) values: Codec<T>,
 }
 
 /// One attempt's claim. Dropping it records what is known so far, in the background.
-pub struct Owned<'a, T> {
-    policy: &'a Idempotent,
+pub struct ClaimedAttempt<T> {
     claim: Claim,
     mode: Mode,
     values: Codec<T>,
 }
 
-impl<'a, T> Keyed<'a, T> {
-    /// Any error here comes out of [`claim`](Self::claim).
-    pub fn new(
-        policies: &'a Policies,
-        values: Codec<T>,
-        mode: Mode,
-        scope: &(impl Key + ?Sized),
-        key: &(impl Key + ?Sized),
-        input: Fingerprint,
-    ) -> Self {
-        let request = match (&policies.idempotent, policies.fault()) {
-            (_, Some(fault)) if fault.kind() == ErrorKind::Config => {
-                Err(policies.function.refused(Error::clone(fault)))
-            }
-            (Some(policy), _) => Request::new(policy.reporter(), scope, key, input).map(|request| (policy, request)),
-            (None, _) => Err(policies.function.refuse(ErrorKind::Config, &"the function has no idempotent policy")),
-        };
-        Self::of(request, values, mode)
-    }
-
-    /// `keep_input = expr`.
-    #[must_use]
-    pub fn keeping(mut self, input: &(impl Serialize + ?Sized), comes_back_whole: bool) -> Self {
-        self.request = self
-            .request
-            .and_then(|(policy, request)| Ok((policy, request.keeping(policy.reporter(), input, comes_back_whole)?)));
-        self
-    }
-
+impl<T> Keyed<'_, T> {
     /// Notes the types that the function records, for whoever resolves its record.
     #[must_use]
     pub fn recording(mut self, error_type: Option<RecordedType>) -> Self {
         if let Ok((policy, request)) = &mut self.request {
-            policy.note_types(request, self.values.recorded, error_type);
+            request.types = Some(policy.0.types.note(self.values.recorded, error_type));
         }
         self
-    }
-
-    pub(crate) fn of(request: Result<(&'a Idempotent, Request), Error>, values: Codec<T>, mode: Mode) -> Self {
-        Self { request, mode, values }
     }
 
     /// Claims the record.
@@ -119,14 +83,14 @@ impl<'a, T> Keyed<'a, T> {
     ///
     /// # Cancellation
     /// A claim that may have landed is released in the background.
-    pub async fn claim(&self, attempt: &mut Attempt<&Policies>) -> Result<Owned<'a, T>, Result<Payload, Error>> {
+    pub async fn claim(&self, attempt: &mut Attempt<&Policies>) -> Result<ClaimedAttempt<T>, Result<Payload, Error>> {
         attempt.cooperate().await;
         let (policy, request) = self.request.as_ref().map_err(|error| Err(error.clone()))?;
         let mut tried_before = false;
         let claimed = attempt.bound(Box::pin(request.claim(policy, self.mode, &mut tried_before)).as_mut()).await;
         attempt.report.may_have_run |= tried_before;
         match claimed.flatten() {
-            Ok(Claimed::Owned(claim)) => Ok(Owned { policy, claim, mode: self.mode, values: self.values }),
+            Ok(Claimed::Acquired(claim)) => Ok(ClaimedAttempt { claim, mode: self.mode, values: self.values }),
             Ok(Claimed::Recorded(outcome)) => Err(Ok(outcome)),
             Err(error) => Err(Err(attempt.stamp(error))),
         }
@@ -152,10 +116,11 @@ impl<'a, T> Keyed<'a, T> {
     }
 }
 
-impl<T> Owned<'_, T> {
+impl<T> ClaimedAttempt<T> {
     /// The body's `op`.
     pub fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
-        self.claim.operation(convert)
+        let lease = &self.claim.lease;
+        Operation::new(&lease.policy, lease.id, Some(Arc::clone(lease)), convert)
     }
 
     /// Asks what became of an earlier attempt, if one is in doubt. `None` lets the body run.
@@ -170,7 +135,7 @@ impl<T> Owned<'_, T> {
     where
         F: Future<Output = Result<Option<T>, E>>,
     {
-        let may_land_for = self.claim.doubt()?;
+        let may_land_for = self.claim.lease.in_doubt?.may_land_for;
         self.claim.keep_renewed();
         Some(match attempt.bound(ask.as_mut()).await {
             Ok(Ok(Some(value))) => {
@@ -180,8 +145,7 @@ impl<T> Owned<'_, T> {
             Ok(Ok(None)) if may_land_for.is_zero() => return None,
             Ok(Ok(None)) => {
                 let reason = &"an earlier attempt has had no effect so far, but its request may still land";
-                let error = self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason);
-                Err(error.with_retry_after(Some(may_land_for)).into())
+                Err(self.refuse(ErrorKind::OutcomeUnknown, reason).with_retry_after(Some(may_land_for)).into())
             }
             Ok(Err(error)) => Err(Failure::Body(error)),
             Err(error) => Err(error.into()),
@@ -205,13 +169,13 @@ impl<T> Owned<'_, T> {
         let stops_with_lease = self.mode == Mode::Reconcile;
         poll_fn(|cx| {
             let began = run.attempt().body_began();
-            if (stops_with_lease || !began) && self.claim.held_until() <= Timestamp::now() {
+            if (stops_with_lease || !began) && self.claim.lease.held_until() <= Timestamp::now() {
                 let (kind, reason) = if began {
                     (ErrorKind::OutcomeUnknown, &"the lease ran out, so the body was stopped")
                 } else {
                     (ErrorKind::Store, &"the lease ran out before the body began")
                 };
-                return Poll::Ready(Err(run.attempt().stamp(self.policy.reporter().refuse(kind, reason))));
+                return Poll::Ready(Err(run.attempt().stamp(self.refuse(kind, reason))));
             }
             // Set before the poll, because the body may begin and panic within it.
             self.claim.set_ending(Ending::Unknown);
@@ -221,7 +185,7 @@ impl<T> Owned<'_, T> {
             }
             if progress.is_pending() {
                 self.claim.keep_renewed();
-                if stops_with_lease && lease_end.as_mut().poll_until(self.claim.held_until(), cx).is_ready() {
+                if stops_with_lease && lease_end.as_mut().poll_until(self.claim.lease.held_until(), cx).is_ready() {
                     cx.waker().wake_by_ref();
                 }
             }
@@ -248,9 +212,9 @@ impl<T> Owned<'_, T> {
             Err(Failure::Policy(error)) => {
                 let reads_as_never_ran =
                     matches!(error.kind(), ErrorKind::CircuitOpen | ErrorKind::Overloaded | ErrorKind::RateLimited);
-                if reads_as_never_ran && self.claim.doubt().is_some() {
+                if reads_as_never_ran && self.claim.lease.in_doubt.is_some() {
                     let reason = &"an earlier attempt's outcome is unknown, and this one was refused";
-                    let unknown = self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, reason);
+                    let unknown = self.refuse(ErrorKind::OutcomeUnknown, reason);
                     *error = unknown.with_retry_after(error.retry_after()).with_source(error.clone());
                 }
             }
@@ -263,6 +227,10 @@ impl<T> Owned<'_, T> {
     /// Recording goes on in the background, as it does once the wait is too long.
     pub async fn settle(self, attempt: &Attempt<&Policies>) {
         self.claim.settle(attempt.deadline().at.since(Timestamp::now()).min(STORE_WAIT)).await;
+    }
+
+    fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
+        self.claim.lease.policy.reporter().refuse(kind, reason)
     }
 
     fn complete(&mut self, attempt: &mut Attempt<&Policies>, outcome: Payload) {

@@ -1,3 +1,5 @@
+//! The options of `#[idempotent]` that a registry can change.
+
 use std::time::Duration;
 
 use crate::settings::options;

@@ -1,3 +1,5 @@
+//! Idempotent calls without the attribute: on their own, or through a `Pipeline`.
+
 use std::fmt;
 use std::pin::{Pin, pin};
 
@@ -13,19 +15,18 @@ use super::protocol::machine::Mode;
 use super::protocol::request::Request;
 use super::workflow::operation::Operation;
 use super::workflow::step_errors::StepErrors;
-use crate::error::Error;
-use crate::error::{ErrorKind, Failure, On, Reason};
+use crate::error::{Error, ErrorKind, Failure, On, Reason};
 use crate::pipeline::{Call, Pipeline, Policies};
 use crate::policy::Policy;
 use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
 
-const ASKED: Reason = &"an earlier attempt's outcome is unknown, and this call has asked about it once";
+const ALREADY_RECONCILED: Reason = &"an earlier attempt's outcome is unknown, and this call has asked about it once";
 
-type Asking<'a, T, E> = Pin<Box<dyn Future<Output = Result<Option<T>, E>> + Send + 'a>>;
-type Ask<'a, T, E> = Box<dyn FnOnce(Operation<E>) -> Asking<'a, T, E> + Send + 'a>;
+type ReconcileFuture<'a, T, E> = Pin<Box<dyn Future<Output = Result<Option<T>, E>> + Send + 'a>>;
+type Reconcile<'a, T, E> = Box<dyn FnOnce(Operation<E>) -> ReconcileFuture<'a, T, E> + Send + 'a>;
 
 /// What to do when an earlier attempt may or may not have had its effect.
-pub struct OnUnknown<'a, T, E>(Mode, Option<Ask<'a, T, E>>);
+pub struct OnUnknown<'a, T, E>(Mode, Option<Reconcile<'a, T, E>>);
 
 impl<'a, T, E> OnUnknown<'a, T, E> {
     /// The body starts at most once. Later calls get `OutcomeUnknown`.
@@ -126,25 +127,26 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
-        let keyed = Keyed::of(self.request.map(|request| (self.policy, request)), Codec::comparable(), mode);
-        let keyed = keyed.recording(self.errors.recorded());
+        let request = self.request.map(|request| (self.policy, request));
+        let keyed = Keyed { request, mode, values: Codec::comparable() }.recording(self.errors.recorded());
         let mut call = Call::new(policies, On::NOTHING, None);
         let outcome = attempts!(
             call,
             |attempt| {
-                claimed!(attempt, keyed, (*self.errors), |owned|
-                    bind: { let (operation, mut step_errors) = StepErrors::of(owned.operation(E::from)); },
+                claimed!(attempt, keyed, (*self.errors), |claimed|
+                    bind: { let (operation, mut step_errors) = StepErrors::of(claimed.operation(E::from)); },
                     reconcile: {
-                        let asking = pin!(async {
-                            let ask = ask.take().ok_or_else(|| self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, ASKED))?;
-                            ask(operation.clone()).await
+                        let asked = || self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, ALREADY_RECONCILED);
+                        let asking = pin!(async { ask.take().ok_or_else(asked)?(operation.clone()).await });
+                        let found = pin!(async {
+                            if mode == Mode::Reconcile { claimed.reconcile(&mut attempt, asking).await } else { None }
                         });
-                        let found = pin!(async { if mode == Mode::Reconcile { owned.reconcile(&mut attempt, asking).await } else { None } });
                         step_errors.serve(&mut *self.errors, found).await
                     },
                     run: {
                         let body = pin!(async { body(operation).await });
-                        Failure::flatten(step_errors.serve(&mut *self.errors, pin!(owned.run(&mut attempt, body))).await)
+                        let run = pin!(claimed.run(&mut attempt, body));
+                        Failure::flatten(step_errors.serve(&mut *self.errors, run).await)
                     },
                     breaker(|_| true, |_| false), release_when(&self.release_when)
                 )

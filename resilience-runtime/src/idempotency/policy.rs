@@ -1,17 +1,16 @@
+//! One idempotent function's settings, store and work in progress.
+
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-use super::encoding::RecordedType;
 use super::encoding::outcome_types::SeenTypes;
 use super::options::{IdempotentOptions, IdempotentSettings};
-use super::protocol::backlog::Backlog;
+use super::protocol::background::BackgroundJobs;
 use super::protocol::machine::LeaseSettings;
-use super::protocol::request::Request;
 use super::protocol::single_flight::SingleFlight;
 use super::status::IdempotentStatus;
 use crate::backend::key_store::{KeyStore, Store, StoreError};
-use crate::error::ConfigError;
-use crate::error::{Error, ErrorKind};
+use crate::error::{ConfigError, Error, ErrorKind};
 use crate::policy::{Named, Policy, SettingsOf};
 use crate::telemetry::Reporter;
 
@@ -23,7 +22,7 @@ pub struct Idempotent(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) named: Named<IdempotentSettings>,
     pub(super) store: OnceLock<Store>,
-    pub(crate) backlog: Backlog,
+    pub(super) background: BackgroundJobs,
     pub(super) single_flight: SingleFlight,
     /// Each body that has run for long holds a clone.
     pub(super) long_bodies: Arc<()>,
@@ -50,21 +49,16 @@ impl Idempotent {
     /// # Cancellation
     /// Dropping this stops the wait, and not the recording.
     pub async fn flush(&self) {
-        self.0.backlog.emptied().await;
+        self.0.background.emptied().await;
     }
 
-    pub(crate) fn store(&self) -> Result<&Store, Error> {
+    pub(super) fn store(&self) -> Result<&Store, Error> {
         let missing = &"no key store is configured: give the registry's builder a `key_store`";
         self.0.store.get().ok_or_else(|| self.reporter().refuse(ErrorKind::Config, missing))
     }
 
-    /// Notes the types that `request`'s outcome will have, here and in its record.
-    pub(crate) fn note_types(&self, request: &mut Request, value: RecordedType, error: Option<RecordedType>) {
-        request.types = Some(self.0.types.note(value, error));
-    }
-
-    pub(crate) fn check_backlog(&self) -> Result<(), Error> {
-        if self.0.backlog.is_full() {
+    pub(super) fn check_backlog(&self) -> Result<(), Error> {
+        if self.0.background.is_full() {
             return Err(self.reporter().refuse(ErrorKind::Store, &"too many attempts still wait to be recorded"));
         }
         Ok(())
@@ -73,24 +67,23 @@ impl Idempotent {
     /// Only a function that has long bodies is refused, so that it cannot shut the quick ones out.
     pub(super) fn check_renewals(&self, store: &Store) -> Result<(), Error> {
         if Arc::strong_count(&self.0.long_bodies) > 1 && !store.can_keep_another_lease() {
-            return Err(self
-                .reporter()
-                .refuse(ErrorKind::Store, &"the key store could not keep another lease renewed"));
+            let reason = &"the key store could not keep another lease renewed";
+            return Err(self.reporter().refuse(ErrorKind::Store, reason));
         }
         Ok(())
     }
 
     pub(crate) fn status(&self) -> IdempotentStatus {
-        let (waiting, background) = (self.0.single_flight.len(), self.0.backlog.len());
+        let (waiting, background) = (self.0.single_flight.len(), self.0.background.len());
         IdempotentStatus { waiting, background, unknown_records: None, partly_counted: false, store_failed: false }
     }
 
-    pub(crate) fn lease_settings(&self) -> LeaseSettings {
+    pub(super) fn lease_settings(&self) -> LeaseSettings {
         let settings = &self.0.named.settings();
         LeaseSettings { ttl: settings.ttl, lease: settings.lease }
     }
 
-    pub(crate) fn store_failed(&self, cause: StoreError) -> Error {
+    pub(super) fn store_failed(&self, cause: StoreError) -> Error {
         let reason = if cause.is_full() {
             &"the key store is full"
         } else if cause.was_not_admitted() {
@@ -111,7 +104,7 @@ impl Policy for Idempotent {
         Self(Arc::new(Shared {
             named: Named::new(reporter, settings),
             store: OnceLock::new(),
-            backlog: Backlog::default(),
+            background: BackgroundJobs::default(),
             single_flight: SingleFlight::default(),
             long_bodies: Arc::default(),
             types: SeenTypes::default(),

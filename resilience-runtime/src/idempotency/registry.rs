@@ -1,8 +1,11 @@
 //! What a registry does for idempotent functions: their stores, `flush`, and counting unknown records.
 
+use std::collections::HashMap;
+
 use super::policy::Idempotent;
-use super::workflow::census::count_unknown;
+use super::workflow::count::count_unknown;
 use crate::backend::key_store::{KeyStore, Store};
+use crate::policy::Policy;
 use crate::registry::snapshot::Snapshot;
 use crate::registry::{Registry, RegistryBuilder, Status};
 
@@ -26,7 +29,8 @@ impl Registry {
     /// # Cancellation
     /// Dropping this stops the wait, and not the recording.
     pub async fn flush(&self) {
-        while let Some(policy) = self.all_named::<Idempotent>().into_iter().find(|policy| policy.0.backlog.len() > 0) {
+        while let Some(policy) = self.all_named::<Idempotent>().into_iter().find(|policy| policy.0.background.len() > 0)
+        {
             policy.flush().await;
         }
     }
@@ -37,13 +41,22 @@ impl Registry {
     /// # Cancellation
     /// This only reads.
     pub async fn snapshot_with_stores(&self) -> Snapshot {
-        let counts = count_unknown(&self.all_named()).await;
+        let (mut by_store, mut store_of) = (Vec::<(Store, _)>::new(), HashMap::new());
+        for policy in self.all_named::<Idempotent>() {
+            let Some(store) = policy.0.store.get() else { continue };
+            let index = by_store.iter().position(|(asked, _)| asked.is(store)).unwrap_or(by_store.len());
+            if index == by_store.len() {
+                by_store.push((store.clone(), count_unknown(store).await));
+            }
+            store_of.insert(policy.reporter().name(), index);
+        }
         let mut snapshot = self.snapshot();
         for policy in &mut snapshot.policies {
-            if let (Some(Status::Idempotent(status)), Some(count)) = (&mut policy.status, counts.get(policy.name)) {
-                status.unknown_records = count.map(|(unknown, _)| unknown);
-                status.partly_counted = count.is_some_and(|(_, is_whole)| !is_whole);
-                status.store_failed = count.is_none();
+            if let (Some(Status::Idempotent(status)), Some(&index)) = (&mut policy.status, store_of.get(policy.name)) {
+                let counts = by_store[index].1.as_ref();
+                status.unknown_records = counts.map(|counts| counts.by_name.get(policy.name).copied().unwrap_or(0));
+                status.partly_counted = counts.is_some_and(|counts| counts.is_partial);
+                status.store_failed = counts.is_none();
             }
         }
         snapshot

@@ -1,3 +1,5 @@
+//! What a snapshot says of an idempotent function.
+
 /// An idempotent function's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]

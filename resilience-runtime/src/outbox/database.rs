@@ -1,10 +1,13 @@
 //! Runs the outbox's statements. sqlx binds and decodes only for a known database, so a macro writes this for each.
 
-use sqlx::{Arguments, AssertSqlSafe, Row as _, query_as_with, query_scalar_with, query_with};
+use sqlx::{Arguments, AssertSqlSafe, FromRow, Row as _, query_as_with, query_with};
 use uuid::Uuid;
 
 use super::statements::{self, Statements};
 use crate::backend::sql::{Dialect, Reply};
+
+/// The text of one of the [`Statements`].
+type Sql = &'static str;
 
 #[doc(hidden)]
 pub enum Param<'a> {
@@ -39,37 +42,29 @@ pub trait Database: Dialect {
 
     /// Tells how many rows changed.
     #[doc(hidden)]
-    fn change<'a>(connection: &'a mut Self::Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, u64>;
+    fn change<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, u64>;
 
     #[doc(hidden)]
-    fn ids<'a>(connection: &'a mut Self::Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>>;
+    fn ids<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>>;
 
     #[doc(hidden)]
-    fn numbers<'a>(
-        connection: &'a mut Self::Connection,
-        sql: &'static str,
-        params: &[Param<'_>],
-    ) -> Reply<'a, Vec<i64>>;
+    fn numbers<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<i64>>;
 
     #[doc(hidden)]
-    fn topics<'a>(
-        connection: &'a mut Self::Connection,
-        sql: &'static str,
-        params: &[Param<'_>],
-    ) -> Reply<'a, Vec<(Uuid, String)>>;
+    fn topics<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<(Uuid, String)>>;
 
     /// This runs outside a relay's transaction and its planner settings, so it is planned afresh each time.
     /// A plan kept from when the table was small would scan the whole backlog.
     #[doc(hidden)]
-    fn rows<'a>(connection: &'a mut Self::Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<Row>>;
+    fn rows<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Row>>;
 
     /// Its numbers go into the text, so that it and its planner settings are one request.
     #[doc(hidden)]
-    fn peek(connection: &mut Self::Connection, after: i64, limit: usize) -> Reply<'_, Vec<i64>>;
+    fn peek(on: &mut Self::Connection, after: i64, limit: usize) -> Reply<'_, Vec<i64>>;
 
     /// All rows, the dead ones, and the age of the oldest of the others.
     #[doc(hidden)]
-    fn counts(connection: &mut Self::Connection) -> Reply<'_, (i64, i64, Option<i64>)>;
+    fn counts(on: &mut Self::Connection) -> Reply<'_, (i64, i64, Option<i64>)>;
 }
 
 macro_rules! database {
@@ -91,44 +86,43 @@ macro_rules! database {
                 Ok(arguments)
             }
 
+            async fn fetch<C: for<'r> FromRow<'r, <$database as sqlx::Database>::Row> + Send + Unpin, T>(
+                on: &mut Connection,
+                sql: Sql,
+                arguments: sqlx::Result<<$database as sqlx::Database>::Arguments>,
+                keeps_plan: bool,
+                convert: fn(C) -> sqlx::Result<T>,
+            ) -> sqlx::Result<Vec<T>> {
+                let rows = query_as_with(sql, arguments?).persistent(keeps_plan).fetch_all(on).await?;
+                rows.into_iter().map(convert).collect()
+            }
+
             impl Database for $database {
                 const OUTBOX: Statements = $statements;
 
-                fn change<'a>(on: &'a mut Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, u64> {
+                fn change<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, u64> {
                     let arguments = bind(params);
                     Box::pin(async move { Ok(query_with(sql, arguments?).execute(on).await?.rows_affected()) })
                 }
 
-                fn ids<'a>(on: &'a mut Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>> {
-                    let arguments = bind(params);
-                    Box::pin(async move {
-                        query_scalar_with(sql, arguments?).fetch_all(on).await?.into_iter().map(uuid).collect()
-                    })
+                fn ids<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>> {
+                    Box::pin(fetch(on, sql, bind(params), true, |(id,)| uuid(id)))
                 }
 
-                fn rows<'a>(on: &'a mut Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<Row>> {
-                    let arguments = bind(params);
-                    Box::pin(async move {
-                        let query = query_as_with(sql, arguments?).persistent(false);
-                        query.fetch_all(on).await?.into_iter().map(row).collect()
-                    })
-                }
-
-                fn numbers<'a>(on: &'a mut Connection, sql: &'static str, params: &[Param<'_>]) -> Reply<'a, Vec<i64>> {
-                    let arguments = bind(params);
-                    Box::pin(async move { query_scalar_with(sql, arguments?).fetch_all(on).await })
+                fn numbers<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<i64>> {
+                    Box::pin(fetch(on, sql, bind(params), true, |(number,)| Ok(number)))
                 }
 
                 fn topics<'a>(
                     on: &'a mut Connection,
-                    sql: &'static str,
+                    sql: Sql,
                     params: &[Param<'_>],
                 ) -> Reply<'a, Vec<(Uuid, String)>> {
-                    let arguments = bind(params);
-                    Box::pin(async move {
-                        let rows = query_as_with(sql, arguments?).fetch_all(on).await?;
-                        rows.into_iter().map(|(id, topic)| Ok((uuid(id)?, topic))).collect()
-                    })
+                    Box::pin(fetch(on, sql, bind(params), true, |(id, topic)| Ok((uuid(id)?, topic))))
+                }
+
+                fn rows<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Row>> {
+                    Box::pin(fetch(on, sql, bind(params), false, row))
                 }
 
                 fn peek(on: &mut Connection, after: i64, limit: usize) -> Reply<'_, Vec<i64>> {

@@ -3,8 +3,9 @@
 //! [`Outbox::enqueue`] writes a [`Message`] in the caller's transaction. A [`Relay`] hands it to the
 //! application's publisher after the commit, in order within its stream.
 
+mod cycle;
 mod database;
-mod flight;
+mod in_flight;
 mod message;
 mod publish;
 mod queue;
@@ -12,7 +13,6 @@ mod relay;
 mod schedule;
 mod sort;
 mod statements;
-mod turn;
 
 use std::fmt;
 use std::time::Duration;
@@ -20,12 +20,12 @@ use std::time::Duration;
 use sqlx::Pool;
 use uuid::Uuid;
 
+use self::cycle::{exclusively, read_rows};
 pub use self::database::Database;
 use self::database::Param::{Bytes, Ids, Number, Text};
 pub use self::message::{DeadLetter, Delivery, Message};
 use self::queue::Topic;
 pub use self::relay::Relay;
-use self::turn::{exclusively, read_rows};
 use crate::backend::key_store::StoreError;
 use crate::backend::sql::{Schema, Session, migrate, span};
 
@@ -88,15 +88,6 @@ impl<DB: Database> Outbox<DB> {
         ];
         DB::change(tx, DB::OUTBOX.enqueue, &params).await?;
         Ok(id)
-    }
-
-    /// A relay that calls `publish` for each message. `Ok` must mean that the broker has it for good.
-    pub fn relay<F, E>(&self, publish: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Relay<DB, E>
-    where
-        F: Future<Output = Result<(), E>> + Send + 'static,
-        E: fmt::Display + 'static,
-    {
-        Relay::new(self.pool.clone(), publish)
     }
 
     /// Up to 100 dead letters, by id, which is about oldest first. For the next page, pass the last id.

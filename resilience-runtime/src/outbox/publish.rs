@@ -15,11 +15,11 @@ use crate::util::backoff::Backoff;
 
 const MAX_ERROR: usize = 1000;
 
-pub(super) type Publishing<E> = Pin<Box<dyn Future<Output = Result<(), E>> + Send>>;
+type Publishing<E> = Pin<Box<dyn Future<Output = Result<(), E>> + Send>>;
 
 /// A relay's right to some messages.
 #[derive(Clone, Copy)]
-pub(super) struct Lease {
+pub(super) struct BatchLease {
     pub(super) token: i64,
     /// No later than the database began to count.
     pub(super) asked_at: Instant,
@@ -27,14 +27,14 @@ pub(super) struct Lease {
 }
 
 /// Which attempt an outcome belongs to.
-pub(super) struct Attempt {
+pub(super) struct PublishAttempt {
     pub(super) id: Uuid,
     pub(super) topic: String,
     pub(super) number: u32,
     pub(super) lease: i64,
 }
 
-pub(super) struct Failure {
+pub(super) struct PublishError {
     /// For events, which cannot have `text`: an error may quote the payload.
     pub(super) cause: &'static str,
     pub(super) text: String,
@@ -44,76 +44,63 @@ pub(super) struct Failure {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rules {
+pub(super) struct PublishSettings {
     pub(super) timeout: Duration,
     pub(super) attempts: u32,
     pub(super) backoff: Backoff,
 }
 
-impl Rules {
+impl PublishSettings {
     /// As long again as a publish can take, to record its outcome in.
     pub(super) fn lease(&self) -> Duration {
         self.timeout.saturating_mul(2)
     }
 
-    pub(super) fn failure(&self, attempt: u32, cause: &'static str, signal: Signal, text: &str) -> Failure {
+    pub(super) fn failure(&self, attempt: u32, cause: &'static str, signal: Signal, text: &str) -> PublishError {
         let pause = (attempt < self.attempts).then(|| self.backoff.jittered(attempt));
         // PostgreSQL would refuse a NUL, and with it the outcomes of every other message.
-        Failure { cause, text: text[..text.floor_char_boundary(MAX_ERROR)].replace('\0', " "), pause, signal }
+        PublishError { cause, text: text[..text.floor_char_boundary(MAX_ERROR)].replace('\0', " "), pause, signal }
     }
 }
 
 pub(super) struct Publisher<E> {
     pub(super) publish: Arc<dyn Fn(Delivery) -> Publishing<E> + Send + Sync>,
-    pub(super) is_hopeless: Arc<dyn Fn(&E) -> bool + Send + Sync>,
-    pub(super) rules: Rules,
+    pub(super) is_permanent: Arc<dyn Fn(&E) -> bool + Send + Sync>,
+    pub(super) settings: PublishSettings,
 }
 
 impl<E: fmt::Display + 'static> Publisher<E> {
     pub(super) fn start(
         &self,
         row: Row,
-        lease: Lease,
-    ) -> (Attempt, impl Future<Output = Result<(), Failure>> + use<E>) {
-        let (publish, is_hopeless, rules) = (Arc::clone(&self.publish), Arc::clone(&self.is_hopeless), self.rules);
-        let format = row.format;
+        lease: BatchLease,
+    ) -> (PublishAttempt, impl Future<Output = Result<(), PublishError>> + use<E>) {
+        let (publish, is_permanent) = (Arc::clone(&self.publish), Arc::clone(&self.is_permanent));
+        let (settings, format) = (self.settings, row.format);
         let delivery = Delivery::from(row);
         let number = delivery.attempt;
-        let attempt = Attempt { id: delivery.id, topic: delivery.topic.clone(), number, lease: lease.token };
+        let attempt = PublishAttempt { id: delivery.id, topic: delivery.topic.clone(), number, lease: lease.token };
         let publishing = async move {
+            let failure = move |cause, signal, text: &str| settings.failure(number, cause, signal, text);
             if format != FORMAT {
-                // Not hopeless: during an upgrade, a newer relay can take it.
+                // Not permanent: during an upgrade, a newer relay can take it.
                 let text = format!("the message has format {format}, and this release of resilience knows {FORMAT}");
-                return Err(rules.failure(number, "format", Signal::Nothing, &text));
+                return Err(failure("format", Signal::Nothing, &text));
             }
-            if number > rules.attempts {
-                return Err(rules.failure(
-                    number,
-                    "abandoned",
-                    Signal::Nothing,
-                    "a relay stopped during the last attempt",
-                ));
+            if number > settings.attempts {
+                return Err(failure("abandoned", Signal::Nothing, "a relay stopped during the last attempt"));
             }
             let left = lease.length.saturating_sub(lease.asked_at.elapsed());
             if left.is_zero() {
-                return Err(rules.failure(
-                    number,
-                    "stalled",
-                    Signal::Nothing,
-                    "the relay's lease ended before it could publish",
-                ));
+                return Err(failure("stalled", Signal::Nothing, "the relay's lease ended before it could publish"));
             }
-            match timeout(rules.timeout.min(left), publish(delivery)).await {
+            match timeout(settings.timeout.min(left), publish(delivery)).await {
                 Ok(Ok(())) => Ok(()),
-                Ok(Err(error)) => {
-                    let failure = rules.failure(number, "error", Signal::Refused, &format!("{error:#}"));
-                    Err(if is_hopeless(&error) {
-                        Failure { pause: None, signal: Signal::Nothing, ..failure }
-                    } else {
-                        failure
-                    })
+                Ok(Err(error)) if is_permanent(&error) => {
+                    Err(PublishError { pause: None, ..failure("error", Signal::Nothing, &format!("{error:#}")) })
                 }
-                Err(_) => Err(rules.failure(number, "timeout", Signal::TimedOut, "the publisher timed out")),
+                Ok(Err(error)) => Err(failure("error", Signal::Refused, &format!("{error:#}"))),
+                Err(_) => Err(failure("timeout", Signal::TimedOut, "the publisher timed out")),
             }
         };
         (attempt, publishing)

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use sqlx::Pool;
 
+use super::Outbox;
 use super::database::Database;
-use super::flight::{Flight, Left};
+use super::in_flight::{InFlight, Remaining};
 use super::message::Delivery;
-use super::publish::{Publisher, Rules};
+use super::publish::{PublishSettings, Publisher};
 use super::schedule::Limits;
 use crate::util::backoff::Backoff;
 
@@ -19,11 +20,12 @@ const MAX_CONCURRENCY: u32 = 1000;
 const DEFAULT_CONCURRENCY: usize = 16;
 /// With the publishes that stand in for slow ones.
 const DEFAULT_CEILING: usize = 64;
+const DEFAULT_POLL: Duration = Duration::from_millis(100);
 const MAX_SLOW_AFTER: Duration = Duration::from_secs(1);
 /// Between tries of a database, broker or topic that is failing.
 const OUTAGE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 
-/// Hands an outbox's messages to a publisher whose error is `E`. Made by [`Outbox::relay`](super::Outbox::relay).
+/// Hands an outbox's messages to a publisher whose error is `E`. Made by [`Outbox::relay`].
 ///
 /// Any number can run on one outbox, in any processes. Each publish is a task of its own, and holds no
 /// connection.
@@ -36,29 +38,25 @@ pub struct Relay<DB: Database, E> {
     poll: Duration,
 }
 
-impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
-    pub(super) fn new<F>(pool: Pool<DB>, publish: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Self
+impl<DB: Database> Outbox<DB> {
+    /// A relay that calls `publish` for each message. `Ok` must mean that the broker has it for good.
+    pub fn relay<F, E>(&self, publish: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Relay<DB, E>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display + 'static,
     {
+        let backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
         let publisher = Publisher {
             publish: Arc::new(move |delivery| Box::pin(publish(delivery))),
-            is_hopeless: Arc::new(|_| false),
-            rules: Rules {
-                timeout: Duration::from_secs(10),
-                attempts: 1000,
-                backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) },
-            },
+            is_permanent: Arc::new(|_| false),
+            settings: PublishSettings { timeout: Duration::from_secs(10), attempts: 1000, backoff },
         };
-        Self {
-            pool,
-            publisher,
-            concurrency: DEFAULT_CONCURRENCY,
-            ceiling: DEFAULT_CEILING,
-            poll: Duration::from_millis(100),
-        }
+        let pool = self.pool.clone();
+        Relay { pool, publisher, concurrency: DEFAULT_CONCURRENCY, ceiling: DEFAULT_CEILING, poll: DEFAULT_POLL }
     }
+}
 
+impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     /// How long one publish may take. Other relays take over a stopped relay's messages after twice this.
     /// Default: 10 seconds.
     ///
@@ -66,14 +64,14 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     /// If it is zero.
     pub fn timeout(mut self, limit: Duration) -> Self {
         assert!(!limit.is_zero(), "a relay's `timeout` must be above zero");
-        self.publisher.rules.timeout = limit;
+        self.publisher.settings.timeout = limit;
         self
     }
 
     /// A message's pause after a failure starts at `delay` and doubles up to `max_delay`, less a random share of up
     /// to half. Default: 1 second, up to 1 minute.
     pub fn backoff(mut self, delay: Duration, max_delay: Duration) -> Self {
-        self.publisher.rules.backoff = Backoff { first: delay, longest: max_delay };
+        self.publisher.settings.backoff = Backoff { first: delay, longest: max_delay };
         self
     }
 
@@ -84,13 +82,13 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     /// If it is zero.
     pub fn attempts(mut self, attempts: u32) -> Self {
         assert!(attempts > 0, "a relay's `attempts` must be at least 1");
-        self.publisher.rules.attempts = attempts;
+        self.publisher.settings.attempts = attempts;
         self
     }
 
     /// Errors that make a dead letter at once, because the broker will never take that message. Default: none.
-    pub fn dead_when(mut self, is_hopeless: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
-        self.publisher.is_hopeless = Arc::new(is_hopeless);
+    pub fn dead_when(mut self, is_permanent: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
+        self.publisher.is_permanent = Arc::new(is_permanent);
         self
     }
 
@@ -129,20 +127,20 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     /// As [`run`](Self::run).
     pub async fn run_until(self, stop: impl Future) {
         let mut stop = pin!(stop);
-        let mut flight = Flight::new(&self.pool, &self.publisher, self.limits());
+        let mut in_flight = InFlight::new(&self.pool, &self.publisher, self.limits());
         let (mut pause, mut failures) = (Duration::ZERO, 0_u32);
-        while !flight.wait(pause, stop.as_mut()).await {
-            match flight.advance().await {
-                Ok(left) => (pause, failures) = (self.pause(left), 0),
+        while !in_flight.wait(pause, stop.as_mut()).await {
+            match in_flight.poll_cycle(true).await {
+                Ok(remaining) => (pause, failures) = (self.pause(remaining), 0),
                 Err(sqlx::Error::PoolClosed) => return,
                 Err(error) => {
                     failures = failures.saturating_add(1);
-                    (pause, flight.rest) = (Duration::ZERO, OUTAGE_BACKOFF.jittered(failures));
-                    report_failure(&error, Some(flight.rest));
+                    (pause, in_flight.cooldown) = (Duration::ZERO, OUTAGE_BACKOFF.jittered(failures));
+                    report_failure(&error, Some(in_flight.cooldown));
                 }
             }
         }
-        if let Err(error) = flight.land().await {
+        if let Err(error) = in_flight.finish().await {
             report_failure(&error, None);
         }
     }
@@ -159,18 +157,18 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
         // It has to try every message before it ends, so a failing topic gets whole batches, and pauses stay short.
         let mut limits = self.limits();
         (limits.probe_size, limits.backoff.longest) = (limits.concurrency, limits.backoff.first);
-        let mut flight = Flight::new(&self.pool, &self.publisher, limits);
+        let mut in_flight = InFlight::new(&self.pool, &self.publisher, limits);
         loop {
-            let left = flight.advance().await?;
-            if flight.is_empty() && left == Left::Nothing {
-                return Ok(flight.published);
+            let remaining = in_flight.poll_cycle(true).await?;
+            if in_flight.is_empty() && remaining == Remaining::Nothing {
+                return Ok(in_flight.published);
             }
-            flight.wait(self.pause(left), pin!(pending::<()>())).await;
+            in_flight.wait(self.pause(remaining), pin!(pending::<()>())).await;
         }
     }
 
     fn limits(&self) -> Limits {
-        let Rules { timeout, backoff, .. } = self.publisher.rules;
+        let PublishSettings { timeout, backoff, .. } = self.publisher.settings;
         // A topic pauses no longer than one of its messages would.
         let longest = OUTAGE_BACKOFF.longest.min(backoff.longest);
         let backoff = Backoff { first: OUTAGE_BACKOFF.first.min(backoff.after(1)), longest };
@@ -178,12 +176,12 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
         Limits { concurrency: self.concurrency, ceiling: self.ceiling, slow_after, backoff, probe_size: 1 }
     }
 
-    /// How long to wait for the next turn, if no publish ends.
-    fn pause(&self, left: Left) -> Duration {
-        match left {
-            Left::Nothing => self.poll,
-            Left::HeldBack => self.poll.min(OUTAGE_BACKOFF.first),
-            Left::Work => Duration::ZERO,
+    /// How long to wait for the next cycle, if no publish ends.
+    fn pause(&self, remaining: Remaining) -> Duration {
+        match remaining {
+            Remaining::Nothing => self.poll,
+            Remaining::HeldBack => self.poll.min(OUTAGE_BACKOFF.first),
+            Remaining::Work => Duration::ZERO,
         }
     }
 }
@@ -195,7 +193,7 @@ fn report_failure(error: &sqlx::Error, pause: Option<Duration>) {
 
 impl<DB: Database, E> fmt::Debug for Relay<DB, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Rules { timeout, attempts, backoff } = &self.publisher.rules;
+        let PublishSettings { timeout, attempts, backoff } = &self.publisher.settings;
         f.debug_struct("Relay")
             .field("timeout", timeout)
             .field("attempts", attempts)

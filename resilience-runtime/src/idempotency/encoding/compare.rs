@@ -21,7 +21,8 @@ pub(crate) type Same<T> = fn(&T, &T, fn(&T, &T) -> bool) -> bool;
     note = "derive `PartialEq`, or wrap a type that has only `Debug` in `resilience::ByDebug`"
 )]
 pub trait Comparable {
-    /// `alike` tells whether they serialize alike. `None` if the value is not even equal to itself, as one that holds a NaN.
+    /// `alike` tells whether they serialize alike.
+    /// `None` if the value is not even equal to itself, as one that holds a NaN.
     #[doc(hidden)]
     fn is_same_as(&self, copy: &Self, alike: fn(&Self, &Self) -> bool) -> Option<bool>;
 }

@@ -75,7 +75,7 @@ impl Fingerprint {
     pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
         let (arguments, (mut out, entries)) = (self.arguments?.into(), self.version_1);
         entries.finish(&mut out);
-        Ok(InputDigest { whole: Sha256::digest(out.bytes()).into(), arguments })
+        Ok(InputDigest { whole: Sha256::digest(&out.bytes).into(), arguments })
     }
 }
 
@@ -112,13 +112,13 @@ fn renamed_or_empty(a: &[&Argument], b: &[&Argument]) -> bool {
 impl Argument {
     fn new(name: &'static str, value: &(impl Serialize + ?Sized), out: &mut Canonical) -> Result<Self, Unencodable> {
         let digest = |out: &Canonical| {
-            let hash = Sha256::digest(out.bytes());
+            let hash = Sha256::digest(&out.bytes);
             std::array::from_fn(|index| hash[index])
         };
         value.serialize(out.restart(Form::Sparse))?;
-        let (sparse, omitted, is_empty) = (digest(out), out.omitted(), out.is_empty_from(0));
+        let (sparse, omitted, is_empty) = (digest(out), out.omitted, out.is_empty_from(0));
         let mut exact = sparse;
-        if out.differs_from_exact() {
+        if out.differs_from_exact {
             value.serialize(out.restart(Form::Exact))?;
             exact = digest(out);
         }

@@ -19,29 +19,44 @@ use crate::error::Reason;
 /// `serde_json`'s `RawValue` writes a struct of this name, and asks to read a newtype.
 const RAW_JSON: &str = "$serde_json::private::RawValue";
 
+/// Of a struct's fields, or of an enum's variants.
+type Names = &'static [&'static str];
+
 /// The decoder's message is dropped, because it may quote the value.
 pub(crate) fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Reason> {
-    let buffered_a_list = Cell::new(false);
-    let value = read(bytes, &buffered_a_list)?;
-    if buffered_a_list.get() && encode(&value).is_some_and(|again| list_became_fields(bytes, &again)) {
+    let decoding = Decoding::default();
+    let value = decoding.read(bytes)?;
+    if decoding.buffered_a_list.get() && encode(&value).is_some_and(|again| list_became_fields(bytes, &again)) {
         return Err(UNREADABLE);
     }
     Ok(value)
 }
 
 pub(crate) fn decode_input<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Reason> {
-    read(bytes, &Cell::default())
+    Decoding::default().read(bytes)
 }
 
-fn read<'de, T: Deserialize<'de>>(bytes: &'de [u8], buffered_a_list: &Cell<bool>) -> Result<T, Reason> {
-    let inner = &mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
-    T::deserialize(Strict { inner, wants: Wants::Declared, buffered_a_list }).map_err(|_| UNREADABLE)
+/// What the wrappers of one decoding share.
+#[derive(Default)]
+struct Decoding {
+    buffered_a_list: Cell<bool>,
+}
+
+impl Decoding {
+    fn read<'de, T: Deserialize<'de>>(&self, bytes: &'de [u8]) -> Result<T, Reason> {
+        let inner = &mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+        T::deserialize(self.wrap(inner, Wants::Declared)).map_err(|_| UNREADABLE)
+    }
+
+    fn wrap<T>(&self, inner: T, wants: Wants) -> Strict<'_, T> {
+        Strict { inner, wants, decoding: self }
+    }
 }
 
 struct Strict<'a, T> {
     inner: T,
     wants: Wants,
-    buffered_a_list: &'a Cell<bool>,
+    decoding: &'a Decoding,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,12 +73,6 @@ enum Wants {
     F32,
 }
 
-impl<'a, T> Strict<'a, T> {
-    fn around<U>(&self, inner: U, wants: Wants) -> Strict<'a, U> {
-        Strict { inner, wants, buffered_a_list: self.buffered_a_list }
-    }
-}
-
 fn refuse_if<E: Error>(is_other: bool) -> Result<(), E> {
     if is_other { Err(E::custom("the value was recorded as another type")) } else { Ok(()) }
 }
@@ -71,8 +80,7 @@ fn refuse_if<E: Error>(is_other: bool) -> Result<(), E> {
 macro_rules! deserialize {
     ($($wants:ident: $($method:ident($($argument:ident: $ty:ty),*))*;)*) => {$($(
         fn $method<V: Visitor<'de>>(self, $($argument: $ty,)* visitor: V) -> Result<V::Value, D::Error> {
-            let visitor = self.around(visitor, Wants::$wants);
-            self.inner.$method($($argument,)* visitor)
+            self.inner.$method($($argument,)* self.decoding.wrap(visitor, Wants::$wants))
         }
     )*)*};
 }
@@ -82,7 +90,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Strict<'_, D> {
 
     deserialize! {
         Anything: deserialize_any();
-        Struct: deserialize_struct(name: &'static str, fields: &'static [&'static str]);
+        Struct: deserialize_struct(name: &'static str, fields: Names);
         F32: deserialize_f32();
         Declared: deserialize_bool() deserialize_char() deserialize_f64()
             deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
@@ -91,16 +99,16 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Strict<'_, D> {
             deserialize_option() deserialize_unit() deserialize_seq() deserialize_map() deserialize_ignored_any()
             deserialize_unit_struct(name: &'static str) deserialize_tuple(length: usize)
             deserialize_tuple_struct(name: &'static str, length: usize)
-            deserialize_enum(name: &'static str, variants: &'static [&'static str]);
+            deserialize_enum(name: &'static str, variants: Names);
     }
 
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        let visitor = self.around(visitor, if self.wants == Wants::Key { Wants::Declared } else { Wants::Name });
+        let visitor = self.decoding.wrap(visitor, if self.wants == Wants::Key { Wants::Declared } else { Wants::Name });
         self.inner.deserialize_identifier(visitor)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, D::Error> {
-        let visitor = self.around(visitor, Wants::Declared);
+        let visitor = self.decoding.wrap(visitor, Wants::Declared);
         if name == RAW_JSON {
             self.inner.deserialize_map(visitor)
         } else {
@@ -152,30 +160,27 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Strict<'_, V> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, from: D) -> Result<V::Value, D::Error> {
-        let from = self.around(from, Wants::Declared);
-        self.inner.visit_some(from)
+        self.inner.visit_some(self.decoding.wrap(from, Wants::Declared))
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, from: D) -> Result<V::Value, D::Error> {
-        let from = self.around(from, Wants::Declared);
-        self.inner.visit_newtype_struct(from)
+        self.inner.visit_newtype_struct(self.decoding.wrap(from, Wants::Declared))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, elements: A) -> Result<V::Value, A::Error> {
         refuse_if(self.wants == Wants::Struct)?;
-        self.buffered_a_list.set(self.buffered_a_list.get() || self.wants == Wants::Anything);
-        let elements = self.around(elements, Wants::Declared);
-        self.inner.visit_seq(elements)
+        self.decoding.buffered_a_list.update(|earlier| earlier || self.wants == Wants::Anything);
+        self.inner.visit_seq(self.decoding.wrap(elements, Wants::Declared))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<V::Value, A::Error> {
-        let entries = self.around(entries, if self.wants == Wants::Struct { Wants::Declared } else { Wants::Key });
+        let entries =
+            self.decoding.wrap(entries, if self.wants == Wants::Struct { Wants::Declared } else { Wants::Key });
         self.inner.visit_map(entries)
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, variant: A) -> Result<V::Value, A::Error> {
-        let variant = self.around(variant, Wants::Declared);
-        self.inner.visit_enum(variant)
+        self.inner.visit_enum(self.decoding.wrap(variant, Wants::Declared))
     }
 }
 
@@ -183,8 +188,7 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Strict<'_, S> {
     type Value = S::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<S::Value, D::Error> {
-        let from = self.around(from, self.wants);
-        self.inner.deserialize(from)
+        self.inner.deserialize(self.decoding.wrap(from, self.wants))
     }
 }
 
@@ -192,7 +196,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Strict<'_, A> {
     type Error = A::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        self.inner.next_element_seed(self.around(seed, Wants::Declared))
+        self.inner.next_element_seed(self.decoding.wrap(seed, Wants::Declared))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -204,11 +208,11 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Strict<'_, A> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        self.inner.next_key_seed(self.around(seed, self.wants))
+        self.inner.next_key_seed(self.decoding.wrap(seed, self.wants))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.inner.next_value_seed(self.around(seed, Wants::Declared))
+        self.inner.next_value_seed(self.decoding.wrap(seed, Wants::Declared))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -221,9 +225,8 @@ impl<'de, 'a, A: EnumAccess<'de>> EnumAccess<'de> for Strict<'a, A> {
     type Variant = Strict<'a, A::Variant>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self::Variant), A::Error> {
-        let (seed, Self { inner, wants, buffered_a_list }) = (self.around(seed, Wants::Declared), self);
-        let (name, inner) = inner.variant_seed(seed)?;
-        Ok((name, Strict { inner, wants, buffered_a_list }))
+        let (name, variant) = self.inner.variant_seed(self.decoding.wrap(seed, Wants::Declared))?;
+        Ok((name, self.decoding.wrap(variant, self.wants)))
     }
 }
 
@@ -235,21 +238,14 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Strict<'_, A> {
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
-        let seed = self.around(seed, Wants::Declared);
-        self.inner.newtype_variant_seed(seed)
+        self.inner.newtype_variant_seed(self.decoding.wrap(seed, Wants::Declared))
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, length: usize, visitor: V) -> Result<V::Value, A::Error> {
-        let visitor = self.around(visitor, Wants::Declared);
-        self.inner.tuple_variant(length, visitor)
+        self.inner.tuple_variant(length, self.decoding.wrap(visitor, Wants::Declared))
     }
 
-    fn struct_variant<V: Visitor<'de>>(
-        self,
-        fields: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, A::Error> {
-        let visitor = self.around(visitor, Wants::Struct);
-        self.inner.struct_variant(fields, visitor)
+    fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value, A::Error> {
+        self.inner.struct_variant(fields, self.decoding.wrap(visitor, Wants::Struct))
     }
 }

@@ -2,12 +2,15 @@
 
 use serde::Serialize;
 
+use crate::error::{Error, ErrorKind};
 use crate::idempotency::attempt::Keyed;
 use crate::idempotency::encoding::Codec;
 use crate::idempotency::encoding::fingerprint::Fingerprint;
 use crate::idempotency::key::Key;
 use crate::idempotency::protocol::machine::Mode;
+use crate::idempotency::protocol::request::Request;
 use crate::pipeline::Policies;
+use crate::policy::Policy;
 
 /// `Serialize`, for an argument.
 #[diagnostic::on_unimplemented(
@@ -55,7 +58,10 @@ impl<I: Serialize + ?Sized> Input for I {
     }
 
     fn keep<'a, T>(&self, keyed: Keyed<'a, T>, comes_back_whole: bool) -> Keyed<'a, T> {
-        keyed.keeping(self, comes_back_whole)
+        let request = keyed
+            .request
+            .and_then(|(policy, request)| Ok((policy, request.keeping(policy.reporter(), self, comes_back_whole)?)));
+        Keyed { request, ..keyed }
     }
 }
 
@@ -63,7 +69,7 @@ impl<I: Serialize + ?Sized> Input for I {
 pub struct Keys;
 
 impl Keys {
-    /// [`Keyed::new`], with a better message for the scope and the key.
+    /// The key of a call of the function that has `policies`.
     pub fn keyed<'a, T, S: Key + ?Sized, K: Key + ?Sized>(
         self,
         policies: &'a Policies,
@@ -73,6 +79,13 @@ impl Keys {
         key: &K,
         input: Fingerprint,
     ) -> Keyed<'a, T> {
-        Keyed::new(policies, values, mode, scope, key, input)
+        let request = match (&policies.idempotent, policies.fault()) {
+            (_, Some(fault)) if fault.kind() == ErrorKind::Config => {
+                Err(policies.function.refused(Error::clone(fault)))
+            }
+            (Some(policy), _) => Request::new(policy.reporter(), scope, key, input).map(|request| (policy, request)),
+            (None, _) => Err(policies.function.refuse(ErrorKind::Config, &"the function has no idempotent policy")),
+        };
+        Keyed { request, mode, values }
     }
 }

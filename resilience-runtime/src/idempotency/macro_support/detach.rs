@@ -86,7 +86,7 @@ impl<T: Send> Future for Detached<T> {
 impl<T: Send> Drop for Detached<T> {
     fn drop(&mut self) {
         if let (Some(task), Some(policy)) = (self.task.take(), &self.policy) {
-            policy.0.backlog.spawn(async move { drop(task.await) });
+            policy.0.background.spawn(async move { drop(task.await) });
         }
     }
 }

@@ -1,4 +1,7 @@
 //! Getting the right to run a body, or the reason not to, and giving that right up.
+//!
+//! A claim is an optimistic compare-and-swap loop: decide from the entry that was found, write, and on a conflict
+//! decide again. Every claim that may have landed gets an ending, even if its call is dropped.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +10,13 @@ use tokio::task::AbortHandle;
 use tracing::Instrument;
 
 use super::lease::Lease;
-use super::machine::{self, Decision, Doubt, Ending, Mode};
-use super::record::Open;
+use super::machine::{self, Decision, Ending, Mode};
 use super::request::Request;
-use crate::backend::key_store::{Entry, Rank, Store, StoreError, Swap, Ticket, Version};
+use crate::backend::key_store::{Entry, Rank, Store, StoreError, Swap, Ticket};
 use crate::context::remaining;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
-use crate::idempotency::workflow::operation::Operation;
 use crate::policy::Policy;
 use crate::telemetry::Event;
 use crate::util::clock::Timestamp;
@@ -28,7 +29,7 @@ pub(crate) const IN_PROGRESS: Reason = &"another call with this idempotency key 
 pub(crate) const KEY_REUSED: Reason = &"this idempotency key was used with other input";
 
 pub(crate) enum Claimed {
-    Owned(Claim),
+    Acquired(Claim),
     Recorded(Payload),
 }
 
@@ -57,7 +58,7 @@ impl Request {
         }
         // A burst of duplicates must not crowd the other keys out of the store.
         if let Some(waiter) = &mut waiter {
-            *tried_before = waiter.has_company();
+            *tried_before = waiter.is_duplicate;
             let has_turn = waiter.take_turn().await;
             if let Some(outcome) = waiter.recorded() {
                 return Ok(Claimed::Recorded(outcome));
@@ -70,10 +71,12 @@ impl Request {
             let decision = machine::decide(found.as_ref(), self, mode, policy.lease_settings());
             *tried_before |= !matches!(decision, Ok(Decision::Claim(None, _)));
             found = match decision.map_err(|reason| reporter.refuse(ErrorKind::Store, reason))? {
-                Decision::Claim(earlier, doubt) => {
+                Decision::Claim(earlier, in_doubt) => {
                     policy.check_renewals(store)?;
                     let admitted = store.admit(ticket).await.map_err(failed)?;
-                    let mut claim = self.tentative(policy, store, found.map(|entry| entry.version), earlier, doubt);
+                    let lease = Lease::new(policy, store, self, found.map(|entry| entry.version), earlier, in_doubt);
+                    // Made before the claim is sent, so that one whose reply never comes is released too.
+                    let mut claim = Claim { lease: Arc::new(lease), ending: Some(Ending::Release), renewer: None };
                     let swap = claim.lease.claim(admitted).await;
                     claim.ending.take_if(|_| match &swap {
                         Ok(swap) => matches!(swap, Swap::Conflict(_)),
@@ -81,14 +84,14 @@ impl Request {
                     });
                     races += 1;
                     match swap.map_err(failed)? {
-                        Swap::Written { .. } => return Ok(Claimed::Owned(claim)),
+                        Swap::Written { .. } => return Ok(Claimed::Acquired(claim)),
                         Swap::Conflict(current) => current,
                     }
                 }
                 Decision::Wait => {
                     waiter = waiter.or_else(join);
                     let Some(waiter) = &mut waiter else { break };
-                    if !waiter.next_look().await {
+                    if !waiter.wait_to_poll().await {
                         break;
                     }
                     if let Some(outcome) = waiter.recorded() {
@@ -117,21 +120,6 @@ impl Request {
     async fn read(&self, store: &Store) -> Result<Option<Entry>, StoreError> {
         store.admit(ticket).await?.get(self.id).await
     }
-
-    /// Made before the claim is sent, so that one whose reply never comes is released too.
-    fn tentative(
-        &self,
-        policy: &Idempotent,
-        store: &Store,
-        over: Option<Version>,
-        earlier: Option<Open>,
-        doubt: Option<Doubt>,
-    ) -> Claim {
-        let settings = policy.lease_settings();
-        let open = machine::claim(earlier, self, Version::fresh(), settings);
-        let lease = Arc::new(Lease::new(policy, store, self, over, open, doubt, settings));
-        Claim { lease, ending: Some(Ending::Release), renewer: None }
-    }
 }
 
 /// A claim that is served late would leave its body no time.
@@ -146,26 +134,13 @@ fn ticket() -> Ticket {
 /// The right to run a body. Dropping it records its ending in the background.
 #[derive(Debug)]
 pub(crate) struct Claim {
-    lease: Arc<Lease>,
+    pub(crate) lease: Arc<Lease>,
     /// What to record if the attempt ended now. `None` once there is nothing left to record.
     ending: Option<Ending>,
     renewer: Option<AbortHandle>,
 }
 
 impl Claim {
-    /// If an earlier attempt's outcome is unknown: how much longer its request may still land.
-    pub(crate) fn doubt(&self) -> Option<Duration> {
-        self.lease.doubt.map(|doubt| doubt.may_land_for)
-    }
-
-    pub(crate) fn held_until(&self) -> Timestamp {
-        self.lease.held_until()
-    }
-
-    pub(crate) fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
-        Operation::new(&self.lease.policy, self.lease.id, Some(Arc::clone(&self.lease)), convert)
-    }
-
     pub(crate) fn set_ending(&mut self, ending: Ending) {
         self.ending = Some(ending);
     }
@@ -177,10 +152,10 @@ impl Claim {
         }
     }
 
-    /// Records the ending, and leaves that to the background after `patience`.
-    pub(crate) async fn settle(mut self, patience: Duration) {
+    /// Records the ending, and leaves that to the background after `max_wait`.
+    pub(crate) async fn settle(mut self, max_wait: Duration) {
         if let Some(recording) = self.recording() {
-            within(patience, self.lease.policy.0.backlog.job(recording)).await;
+            within(max_wait, self.lease.policy.0.background.job(recording)).await;
         }
     }
 
@@ -199,7 +174,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(recording) = self.recording() {
-            self.lease.policy.0.backlog.spawn(recording);
+            self.lease.policy.0.background.spawn(recording);
         }
     }
 }

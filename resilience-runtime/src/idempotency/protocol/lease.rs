@@ -1,4 +1,7 @@
 //! An owner's writes to its record: the claim, renewals, checkpoints and the ending.
+//!
+//! Each is a compare-and-swap on the version of the write before, and they go one at a time. After a conflict an owner
+//! writes again only if no other owner has the record, so one that was replaced cannot undo its successor's work.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,12 +10,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{sleep, sleep_until};
 
-use super::machine::{self, Doubt, Ending, LeaseSettings};
+use super::machine::{self, Ending, InDoubtAttempt, LeaseSettings};
 use super::record::{Open, Record};
 use super::request::Request;
 use crate::backend::key_store::{
     Admitted, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write,
 };
+use crate::error::Reason;
 use crate::idempotency::policy::Idempotent;
 use crate::policy::Policy;
 use crate::telemetry::Event;
@@ -36,7 +40,7 @@ pub(crate) struct Lease {
     pub(crate) policy: Idempotent,
     pub(crate) id: RecordId,
     input: Hash,
-    pub(crate) doubt: Option<Doubt>,
+    pub(crate) in_doubt: Option<InDoubtAttempt>,
     store: Store,
     pub(crate) settings: LeaseSettings,
     owner: Version,
@@ -53,14 +57,14 @@ pub(crate) struct State {
     pub(crate) labels_used: HashSet<String>,
     /// Steps that began and never returned, or whose commit got no answer. Each may have had its effect.
     pub(crate) steps_in_doubt: usize,
-    standing: Standing,
+    ownership: Ownership,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum Ownership {
     /// The claim may or may not have landed.
     Unconfirmed,
-    /// Nobody can take over before this moment.
+    /// Nobody can take over before this time.
     Held(Timestamp),
     /// Another owner has the record.
     Replaced,
@@ -68,50 +72,47 @@ enum Standing {
 }
 
 impl Lease {
-    pub(crate) fn new(
+    /// A lease that is not claimed yet.
+    pub(super) fn new(
         policy: &Idempotent,
         store: &Store,
         request: &Request,
         claimed_over: Option<Version>,
-        open: Open,
-        doubt: Option<Doubt>,
-        settings: LeaseSettings,
+        earlier: Option<Open>,
+        in_doubt: Option<InDoubtAttempt>,
     ) -> Self {
-        let owner = Version(open.owner);
+        let (owner, settings) = (Version::fresh(), policy.lease_settings());
+        let open = machine::claim(earlier, request, owner, settings);
+        let state = State { open, labels_used: HashSet::new(), steps_in_doubt: 0, ownership: Ownership::Unconfirmed };
         Self {
             policy: policy.clone(),
             id: request.id,
             input: request.input_digest(),
-            doubt,
+            in_doubt,
             store: store.clone(),
             settings,
             owner,
             claimed_over,
-            state: Mutex::new(State {
-                open,
-                labels_used: HashSet::new(),
-                steps_in_doubt: 0,
-                standing: Standing::Unconfirmed,
-            }),
+            state: Mutex::new(state),
             written: tokio::sync::Mutex::new(owner),
         }
     }
 
-    pub(crate) async fn claim(&self, store: Admitted<'_>) -> Result<Swap, StoreError> {
+    pub(super) async fn claim(&self, store: Admitted<'_>) -> Result<Swap, StoreError> {
         let (record, sent) = (self.running(), Timestamp::now());
         let value = record.encode();
         let swap = store.swap(self.id, self.claimed_over, self.write_of(self.owner, &record, &value)).await?;
         if let Swap::Written { at } = swap {
             let mut state = self.state.lock();
             state.open.first_claim.get_or_insert(at);
-            state.standing = Standing::Held(sent + self.settings.lease);
+            state.ownership = Ownership::Held(sent + self.settings.lease);
         }
         Ok(swap)
     }
 
     /// Until when, as far as this process can tell, nobody can take over.
     pub(crate) fn held_until(&self) -> Timestamp {
-        if let Standing::Held(until) = self.state.lock().standing { until } else { Timestamp::MIN }
+        if let Ownership::Held(until) = self.state.lock().ownership { until } else { Timestamp::MIN }
     }
 
     /// Extends the lease and saves the finished steps. False if the record is no longer ours.
@@ -121,16 +122,16 @@ impl Lease {
 
     async fn renew_after(&self, failures: u32) -> Result<bool, StoreError> {
         let mut written = self.written.lock().await;
-        let Standing::Held(until) = self.state.lock().standing else { return Ok(false) };
+        let Ownership::Held(until) = self.state.lock().ownership else { return Ok(false) };
         let ticket = owners_ticket(until, failures, Timestamp::now() + STORE_WAIT);
         let sent = self.write(&mut written, Version::fresh(), &self.running(), ticket).await?;
-        if let standing @ Standing::Held(_) = &mut self.state.lock().standing {
-            *standing = sent.map_or(Standing::Replaced, |sent| Standing::Held(sent + self.settings.lease));
+        if let ownership @ Ownership::Held(_) = &mut self.state.lock().ownership {
+            *ownership = sent.map_or(Ownership::Replaced, |sent| Ownership::Held(sent + self.settings.lease));
         }
         Ok(sent.is_some())
     }
 
-    pub(crate) async fn keep_renewed(self: Arc<Self>) {
+    pub(super) async fn keep_renewed(self: Arc<Self>) {
         let interval = self.settings.lease / RENEWALS;
         let due = || self.held_until() - self.settings.lease + interval;
         sleep_until(due().min(Timestamp::now() + LONG_BODY).instant()).await;
@@ -155,46 +156,49 @@ impl Lease {
     }
 
     /// Leaves the record as `ending` says, trying for as long as the record matters.
-    pub(crate) fn end(self: Arc<Self>, ending: Ending) -> impl Future<Output = ()> + Send + 'static {
+    pub(super) fn end(self: Arc<Self>, ending: Ending) -> impl Future<Output = ()> + Send + 'static {
         // Before the first poll, so that no step can start from here on.
-        let (record, standing) = {
+        let (record, ownership) = {
             let mut state = self.state.lock();
             let ending = match ending {
                 Ending::Release if state.steps_in_doubt > 0 => Ending::Unknown,
                 ending => ending,
             };
             // A takeover that did nothing has replaced nobody.
-            if let (Ending::Release, Some(doubt), true) = (&ending, self.doubt, state.labels_used.is_empty()) {
-                state.open.owner = doubt.owner;
+            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, state.labels_used.is_empty()) {
+                state.open.owner = in_doubt.owner;
             }
-            (machine::end(&state.open, self.doubt, ending), std::mem::replace(&mut state.standing, Standing::Ended))
+            (
+                machine::end(&state.open, self.in_doubt, ending),
+                std::mem::replace(&mut state.ownership, Ownership::Ended),
+            )
         };
         async move {
-            let unconfirmed = standing == Standing::Unconfirmed;
-            match self.write_patiently(&record, standing).await {
+            let unconfirmed = ownership == Ownership::Unconfirmed;
+            match self.write_with_retries(&record, ownership).await {
                 Ok(None) if !unconfirmed => self.report(&"another call took over, so this attempt was not recorded"),
                 Err(error) if !(unconfirmed && error.is_full()) => self.report(&"gave up recording an attempt"),
                 _ => {}
             }
-            self.policy.0.single_flight.announce(self.id, self.input);
+            self.policy.0.single_flight.notify_settled(self.id, self.input);
         }
     }
 
-    async fn write_patiently(&self, record: &Record, standing: Standing) -> Result<Option<Timestamp>, StoreError> {
+    async fn write_with_retries(&self, record: &Record, ownership: Ownership) -> Result<Option<Timestamp>, StoreError> {
         let mut written = self.written.lock().await;
         let (version, give_up) = (Version::fresh(), Timestamp::now() + self.settings.ttl.max(self.settings.lease));
         let mut failures = 0;
         loop {
-            let ticket = match standing {
-                Standing::Unconfirmed => Ticket { rank: Rank::CleanUp, order: failures.into(), until: give_up },
-                Standing::Held(until) => owners_ticket(until, failures, give_up),
-                Standing::Replaced | Standing::Ended => owners_ticket(Timestamp::NEVER, failures, give_up),
+            let ticket = match ownership {
+                Ownership::Unconfirmed => Ticket { rank: Rank::CleanUp, order: failures.into(), until: give_up },
+                Ownership::Held(until) => owners_ticket(until, failures, give_up),
+                Ownership::Replaced | Ownership::Ended => owners_ticket(Timestamp::NEVER, failures, give_up),
             };
             match self.write(&mut written, version, record, ticket).await {
                 Err(error) if !error.is_full() && Timestamp::now() < give_up => {}
                 done => return done,
             }
-            if failures == 0 && standing != Standing::Unconfirmed {
+            if failures == 0 && ownership != Ownership::Unconfirmed {
                 self.report(&"the key store failed after the claim; recording goes on in the background");
             }
             failures += 1;
@@ -239,7 +243,7 @@ impl Lease {
         Record::Open(self.state.lock().open.clone())
     }
 
-    pub(crate) fn report(&self, reason: crate::error::Reason) {
+    pub(crate) fn report(&self, reason: Reason) {
         self.policy.reporter().emit(Event::RecordTrouble { reason });
     }
 }

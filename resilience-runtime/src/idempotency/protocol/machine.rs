@@ -1,9 +1,12 @@
 //! Every transition of a record, as pure functions of the record and the store's time.
+//!
+//! A record is absent, running under a lease, unknown, released or complete. A body starts only after a claim, and
+//! a claim over an attempt that may have had its effect is granted only where `on_unknown` allows it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::record::{Open, Record, Status};
+use super::record::{Open, Record, RecordStatus};
 use super::request::Request;
 use crate::backend::key_store::{Entry, Version};
 use crate::error::Reason;
@@ -13,7 +16,7 @@ use crate::idempotency::encoding::fingerprint::StoredDigest;
 pub(crate) const KEEP_UNFINISHED: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Outlasts a claim that is still on its way to the store.
-const KEEP_VACANT: Duration = Duration::from_secs(2 * 60);
+const KEEP_TOMBSTONE: Duration = Duration::from_secs(2 * 60);
 
 /// `on_unknown`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub(crate) struct LeaseSettings {
 #[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
 pub(crate) enum Decision {
     /// Write a claim, over the unfinished operation if there is one.
-    Claim(Option<Open>, Option<Doubt>),
+    Claim(Option<Open>, Option<InDoubtAttempt>),
     Replay(Payload),
     Wait,
     KeyReused,
@@ -45,10 +48,10 @@ pub(crate) enum Decision {
 
 /// An earlier attempt may have had its effect.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Doubt {
+pub(crate) struct InDoubtAttempt {
     last_attempt: Duration,
     /// Who made that attempt, and may yet come back with its outcome.
-    pub(crate) owner: [u8; 16],
+    pub(super) owner: [u8; 16],
     /// How much longer that attempt's request may still land.
     pub(crate) may_land_for: Duration,
 }
@@ -65,10 +68,12 @@ pub(crate) enum Ending {
 /// When an unknown operation was last tried. `None` if it is running or not in doubt.
 pub(crate) fn unknown_since(open: &Open, entry: &Entry) -> Option<Duration> {
     match open.status {
-        Status::Unknown { last_attempt } => last_attempt,
+        RecordStatus::Unknown { last_attempt } => last_attempt,
         // An owner whose renewals fail can act until its lease ends.
-        Status::Running { lease } => Some(entry.written_at.saturating_add(lease)).filter(|end| *end <= entry.read_at),
-        Status::Released => None,
+        RecordStatus::Running { lease } => {
+            Some(entry.written_at.saturating_add(lease)).filter(|end| *end <= entry.read_at)
+        }
+        RecordStatus::Released => None,
     }
 }
 
@@ -81,7 +86,7 @@ pub(crate) fn decide(
 ) -> Result<Decision, Reason> {
     let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
     let open = match Record::decode(entry)? {
-        Record::Vacant => return Ok(Decision::Claim(None, None)),
+        Record::Tombstone => return Ok(Decision::Claim(None, None)),
         Record::Complete { fingerprint: ref first, .. } | Record::Open(Open { fingerprint: ref first, .. })
             if !request.has_input(first) =>
         {
@@ -91,7 +96,11 @@ pub(crate) fn decide(
         Record::Open(open) => open,
     };
     let Some(last_attempt) = unknown_since(&open, entry) else {
-        return Ok(if open.status == Status::Released { Decision::Claim(Some(open), None) } else { Decision::Wait });
+        return Ok(if open.status == RecordStatus::Released {
+            Decision::Claim(Some(open), None)
+        } else {
+            Decision::Wait
+        });
     };
     let age = entry.read_at.saturating_sub(open.first_claim.unwrap_or_default());
     Ok(match mode {
@@ -103,15 +112,15 @@ pub(crate) fn decide(
         }
         Mode::Rerun | Mode::Reconcile => {
             let may_land_for = last_attempt.saturating_add(settings.lease).saturating_sub(entry.read_at);
-            let doubt = Doubt { last_attempt, owner: open.owner, may_land_for };
-            Decision::Claim(Some(open), Some(doubt))
+            let in_doubt = InDoubtAttempt { last_attempt, owner: open.owner, may_land_for };
+            Decision::Claim(Some(open), Some(in_doubt))
         }
     })
 }
 
 /// The record of a claim by `owner`.
 pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, settings: LeaseSettings) -> Open {
-    let (owner, status) = (owner.0, Status::Running { lease: settings.lease });
+    let (owner, status) = (owner.0, RecordStatus::Running { lease: settings.lease });
     let (fingerprint, types) = (request.stored_digest(), request.types.clone());
     match earlier {
         // The first call's input stands, because matching is not transitive.
@@ -133,14 +142,14 @@ pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, se
 }
 
 /// The record that an attempt leaves behind.
-pub(crate) fn end(open: &Open, doubt: Option<Doubt>, ending: Ending) -> Record {
-    let status = match (ending, doubt) {
+pub(crate) fn end(open: &Open, in_doubt: Option<InDoubtAttempt>, ending: Ending) -> Record {
+    let status = match (ending, in_doubt) {
         (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint.clone(), outcome },
-        (Ending::Unknown, _) => Status::Unknown { last_attempt: None },
-        (Ending::Release, Some(doubt)) => Status::Unknown { last_attempt: Some(doubt.last_attempt) },
+        (Ending::Unknown, _) => RecordStatus::Unknown { last_attempt: None },
+        (Ending::Release, Some(in_doubt)) => RecordStatus::Unknown { last_attempt: Some(in_doubt.last_attempt) },
         // Only the claim that made the record: an older generation may have a step that committed unheard.
-        (Ending::Release, None) if open.steps.is_empty() && open.generation == open.owner => return Record::Vacant,
-        (Ending::Release, None) => Status::Released,
+        (Ending::Release, None) if open.steps.is_empty() && open.generation == open.owner => return Record::Tombstone,
+        (Ending::Release, None) => RecordStatus::Released,
     };
     Record::Open(Open { status, ..open.clone() })
 }
@@ -148,27 +157,29 @@ pub(crate) fn end(open: &Open, doubt: Option<Doubt>, ending: Ending) -> Record {
 /// How long the store must keep `record`.
 pub(crate) fn keep(record: &Record, settings: LeaseSettings) -> Duration {
     match record {
-        Record::Vacant => KEEP_VACANT,
+        Record::Tombstone => KEEP_TOMBSTONE,
         Record::Complete { .. } => settings.ttl,
         Record::Open(open) => {
-            let running = if let Status::Running { lease } = open.status { lease } else { Duration::ZERO };
+            let running = if let RecordStatus::Running { lease } = open.status { lease } else { Duration::ZERO };
             running + KEEP_UNFINISHED.max(settings.ttl)
         }
     }
 }
 
 /// Whether `owner` may write `record` over `current`, which is not the entry that it expected.
-pub(crate) fn still_owns(owner: Version, current: Option<&Entry>, record: &Record) -> bool {
+pub(super) fn still_owns(owner: Version, current: Option<&Entry>, record: &Record) -> bool {
     match current.map(Record::decode) {
         Some(Ok(Record::Open(open))) => open.owner == owner.0,
         Some(_) => false,
         // The store lost the claim. Recording what may have run still keeps it from running again.
-        None => matches!(record, Record::Complete { .. } | Record::Open(Open { status: Status::Unknown { .. }, .. })),
+        None => {
+            matches!(record, Record::Complete { .. } | Record::Open(Open { status: RecordStatus::Unknown { .. }, .. }))
+        }
     }
 }
 
 /// Whether a delayed claim that expects `expected` would succeed on `current`, now or once that expires.
-pub(crate) fn claim_could_land(expected: Option<Version>, current: Option<&Entry>) -> bool {
+pub(super) fn claim_could_land(expected: Option<Version>, current: Option<&Entry>) -> bool {
     current.map(|entry| entry.version) == expected
-        || (expected.is_none() && current.is_some_and(|entry| Record::decode(entry) == Ok(Record::Vacant)))
+        || (expected.is_none() && current.is_some_and(|entry| Record::decode(entry) == Ok(Record::Tombstone)))
 }

@@ -1,6 +1,6 @@
 //! Claims, leases and records: compare-and-swap on one entry for each key.
 
-pub(super) mod backlog;
+pub(super) mod background;
 pub(super) mod claim;
 pub(super) mod identity;
 pub(super) mod lease;

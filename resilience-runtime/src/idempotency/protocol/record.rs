@@ -20,7 +20,8 @@ const FORMAT: u8 = 2;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
     /// Reads as absent. It is there so that a delayed claim, which expects no entry, fails.
-    Vacant,
+    #[serde(rename = "Vacant")]
+    Tombstone,
     Complete {
         fingerprint: StoredDigest,
         outcome: Payload,
@@ -41,7 +42,7 @@ pub(crate) struct Open {
     #[serde(with = "serde_bytes")]
     pub(crate) generation: [u8; 16],
     pub(crate) first_claim: Option<Duration>,
-    pub(crate) status: Status,
+    pub(crate) status: RecordStatus,
     pub(crate) steps: BTreeMap<String, Payload>,
     /// `keep_input`, for the recovery worker.
     pub(crate) input: Option<Payload>,
@@ -52,7 +53,7 @@ pub(crate) struct Open {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Status {
+pub(crate) enum RecordStatus {
     /// The lease runs from the entry's latest write.
     Running {
         lease: Duration,
@@ -79,7 +80,7 @@ impl Record {
         };
         if let Self::Open(open) = &mut record {
             open.first_claim.get_or_insert(entry.written_at);
-            if let Status::Unknown { last_attempt } = &mut open.status {
+            if let RecordStatus::Unknown { last_attempt } = &mut open.status {
                 last_attempt.get_or_insert(entry.written_at);
             }
         }

@@ -1,3 +1,5 @@
+//! One call's key and input, checked and hashed.
+
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -13,7 +15,6 @@ use crate::idempotency::workflow::recovering;
 use crate::telemetry::{Event, Reporter};
 use crate::util::canonical::{Hash, Unencodable};
 
-/// One call's key and input.
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub(crate) identity: Arc<Identity>,

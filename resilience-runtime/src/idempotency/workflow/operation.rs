@@ -1,3 +1,8 @@
+//! A body's `op`: derived keys, and steps that are checkpointed in the operation's record.
+//!
+//! A step starts only after a write has confirmed the lease and saved the steps before it. So a rerun skips every
+//! step that finished, except one that was cut off before its checkpoint.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -5,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::step_errors::RecordErrClient;
+use super::step_errors::{Queries, Query, ask};
 use crate::backend::key_store::RecordId;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::{Codec, Comparable, MAX_BYTES, NO_RECORD_ERR, Payload};
@@ -28,7 +33,7 @@ pub struct Operation<E> {
     /// `None` in a transaction.
     lease: Option<Arc<Lease>>,
     pub(crate) convert: fn(Error) -> E,
-    pub(crate) record_err: Option<RecordErrClient<E>>,
+    pub(super) record_err: Option<Queries<E>>,
 }
 
 pub(crate) enum Step<'a> {
@@ -114,7 +119,7 @@ impl<E> Operation<E> {
             return recorded.value(values).map_err(|reason| refuse(ErrorKind::Store, reason));
         };
         let Some(record_err) = &self.record_err else { return Err(refuse(ErrorKind::Store, NO_RECORD_ERR)) };
-        Err(match record_err.decode(bytes).await {
+        Err(match ask(record_err, |reply| Query::Decode(bytes, reply)).await {
             Some(decoded) => decoded.unwrap_or_else(|reason| refuse(ErrorKind::Store, reason)),
             None => refuse(ErrorKind::InProgress, OVER),
         })
@@ -123,7 +128,7 @@ impl<E> Operation<E> {
     /// Records an error that is an outcome before the body can act on it, so that a rerun takes the same path.
     pub(crate) async fn fail_step(&self, lease: &Lease, label: &str, error: E) -> E {
         let Some(record_err) = &self.record_err else { return error };
-        let Some((error, recorded)) = record_err.encode(error).await else {
+        let Some((error, recorded)) = ask(record_err, |reply| Query::Encode(error, reply)).await else {
             return (self.convert)(self.refuse(ErrorKind::InProgress, OVER));
         };
         if let Some(recorded) = recorded {
@@ -172,10 +177,7 @@ impl Lease {
 
 impl<E> Clone for Operation<E> {
     fn clone(&self) -> Self {
-        Self {
-            record_err: self.record_err.clone(),
-            ..Self::new(&self.policy, self.id, self.lease.clone(), self.convert)
-        }
+        Self { policy: self.policy.clone(), lease: self.lease.clone(), record_err: self.record_err.clone(), ..*self }
     }
 }
 

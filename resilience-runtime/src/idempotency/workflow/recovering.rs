@@ -20,7 +20,7 @@ struct Target {
 }
 
 /// In `call`, the function `name` takes no other operation before `id`.
-pub(crate) fn only_for<F: Future>(name: &'static str, id: RecordId, call: F) -> impl Future<Output = F::Output> {
+pub(super) fn only_for<F: Future>(name: &'static str, id: RecordId, call: F) -> impl Future<Output = F::Output> {
     TARGET.scope(Some(Arc::new(Target { name, id, was_reached: AtomicBool::new(false) })), call)
 }
 

@@ -1,4 +1,7 @@
 //! Finishes operations whose client never came back.
+//!
+//! A worker scans the store's unfinished records. It counts each try in the record, by compare-and-swap, before it
+//! makes it. So one worker makes each try, and their number is bounded over all workers and crashes.
 
 use std::fmt;
 use std::pin::Pin;
@@ -9,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use super::recovering::only_for;
 use super::unfinished::Unfinished;
 use crate::error::Error;
 use crate::idempotency::encoding::decode_input;
@@ -122,7 +126,7 @@ impl Recovery {
             Some(_) => Event::Recovering { attempt },
             None => Event::RecordTrouble { reason: "kept input does not decode as the type that the recovery takes" },
         });
-        Ok(call.map(|call| Box::pin(operation.bind(call)) as Finishing))
+        Ok(call.map(|call| Box::pin(only_for(self.policy.reporter().name(), operation.id, call)) as Finishing))
     }
 }
 

@@ -14,7 +14,7 @@ use super::operation::Operation;
 use crate::error::Reason;
 use crate::idempotency::encoding::{ErrorCodec, Payload};
 
-enum Query<E> {
+pub(super) enum Query<E> {
     Encode(E, oneshot::Sender<(E, Option<Payload>)>),
     Decode(ByteBuf, oneshot::Sender<Result<E, Reason>>),
 }
@@ -22,15 +22,15 @@ enum Query<E> {
 /// The call's end. It holds one query at most for each of an operation's 256 steps.
 pub struct StepErrors<E>(mpsc::UnboundedReceiver<Query<E>>);
 
-/// A step's end. Its methods give `None` once the attempt is over.
-pub(crate) struct RecordErrClient<E>(mpsc::UnboundedSender<Query<E>>);
+/// A step's end.
+pub(super) type Queries<E> = mpsc::UnboundedSender<Query<E>>;
 
 impl<E> StepErrors<E> {
     /// Has the steps of `operation` record their errors.
     #[must_use]
     pub fn of(mut operation: Operation<E>) -> (Operation<E>, Self) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        operation.record_err = Some(RecordErrClient(sender));
+        operation.record_err = Some(sender);
         (operation, Self(receiver))
     }
 
@@ -62,22 +62,9 @@ impl<E> StepErrors<E> {
     }
 }
 
-impl<E> RecordErrClient<E> {
-    pub(crate) async fn encode(&self, error: E) -> Option<(E, Option<Payload>)> {
-        let (reply, answer) = oneshot::channel();
-        self.0.send(Query::Encode(error, reply)).ok()?;
-        answer.await.ok()
-    }
-
-    pub(crate) async fn decode(&self, bytes: ByteBuf) -> Option<Result<E, Reason>> {
-        let (reply, answer) = oneshot::channel();
-        self.0.send(Query::Decode(bytes, reply)).ok()?;
-        answer.await.ok()
-    }
-}
-
-impl<E> Clone for RecordErrClient<E> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
+/// Sends a query to the call, and waits for its answer. `None` once the attempt is over.
+pub(super) async fn ask<E, A>(call: &Queries<E>, query: impl FnOnce(oneshot::Sender<A>) -> Query<E>) -> Option<A> {
+    let (reply, answer) = oneshot::channel();
+    call.send(query(reply)).ok()?;
+    answer.await.ok()
 }

@@ -2,29 +2,28 @@
 
 use std::time::Duration;
 
-use super::recovering;
 use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::machine;
-use crate::idempotency::protocol::record::{Open, Record, Status};
+use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::policy::Policy;
 
 const PAGE: usize = 100;
 
 /// An operation without an outcome, as it was when it was read.
-pub(crate) struct Unfinished {
-    pub(crate) policy: Idempotent,
-    pub(crate) id: RecordId,
-    pub(crate) open: Open,
+pub(super) struct Unfinished {
+    pub(super) policy: Idempotent,
+    pub(super) id: RecordId,
+    pub(super) open: Open,
     /// Without its value.
-    pub(crate) entry: Entry,
+    pub(super) entry: Entry,
 }
 
 impl Unfinished {
     /// An unreadable entry is an error, and not a miss.
-    pub(crate) fn read(policy: &Idempotent, id: RecordId, mut entry: Entry) -> Result<Option<Self>, Error> {
+    pub(super) fn read(policy: &Idempotent, id: RecordId, mut entry: Entry) -> Result<Option<Self>, Error> {
         let record = Record::decode(&entry).map_err(|reason| policy.reporter().refuse(ErrorKind::Store, reason))?;
         entry.value = Vec::new();
         Ok(match record {
@@ -36,7 +35,7 @@ impl Unfinished {
     }
 
     /// The policy's operations in the next page of the store's list, and where the page after starts.
-    pub(crate) async fn page(
+    pub(super) async fn page(
         policy: &Idempotent,
         after: Option<RecordId>,
     ) -> Result<(Vec<Self>, Option<RecordId>), Error> {
@@ -48,30 +47,25 @@ impl Unfinished {
     }
 
     /// False if the record has changed since it was read.
-    pub(crate) async fn replace(&self, record: &Record) -> Result<bool, Error> {
+    pub(super) async fn replace(&self, record: &Record) -> Result<bool, Error> {
         let (value, keep) = (record.encode(), machine::keep(record, self.policy.lease_settings()));
         let write = Write { version: Version::fresh(), value: &value, keep, listed: record.is_listed() };
         let swap = self.policy.store()?.swap(self.id, Some(self.entry.version), write).await;
         Ok(matches!(swap.map_err(|error| self.policy.store_failed(error))?, Swap::Written { .. }))
     }
 
-    /// In `call`, the function takes this operation and no other.
-    pub(crate) fn bind<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
-        recovering::only_for(self.policy.reporter().name(), self.id, call)
-    }
-
     /// The recovery's number and the kept input, if the operation is abandoned and ours to finish.
     ///
     /// Counts the attempt in the record first, so that one worker makes it, and a crash cannot undo the cap.
-    pub(crate) async fn take_up(&self, after: Duration, max_attempts: u32) -> Result<Option<(u32, &[u8])>, Error> {
+    pub(super) async fn take_up(&self, after: Duration, max_attempts: u32) -> Result<Option<(u32, &[u8])>, Error> {
         let Self { open, entry, .. } = self;
         let status = match machine::unknown_since(open, entry) {
-            Some(last_attempt) => Status::Unknown { last_attempt: Some(last_attempt) },
-            None if open.status == Status::Released => Status::Released,
+            Some(last_attempt) => RecordStatus::Unknown { last_attempt: Some(last_attempt) },
+            None if open.status == RecordStatus::Released => RecordStatus::Released,
             None => return Ok(None),
         };
-        let patience = after.saturating_mul(2u32.saturating_pow(open.recoveries));
-        let is_due = open.recoveries < max_attempts && entry.read_at.saturating_sub(entry.written_at) >= patience;
+        let idle = after.saturating_mul(2u32.saturating_pow(open.recoveries));
+        let is_due = open.recoveries < max_attempts && entry.read_at.saturating_sub(entry.written_at) >= idle;
         let (true, Some(Payload::Value(input))) = (is_due, &open.input) else { return Ok(None) };
 
         let attempt = open.recoveries + 1;

@@ -16,7 +16,7 @@ use crate::idempotency::key::Key;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::identity::{Identity, derived_key};
 use crate::idempotency::protocol::machine::{self, Ending};
-use crate::idempotency::protocol::record::{Open, Record, Status};
+use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::policy::Policy;
 use crate::telemetry::Event;
 
@@ -172,8 +172,8 @@ impl UnknownRecord {
         self.record.open.owner = Version::fresh().0;
         let open = &self.record.open;
         let record = match ending {
-            // Never vacant: only this generation finds a transaction step that committed unheard.
-            Ending::Release => Record::Open(Open { status: Status::Released, first_claim: None, ..open.clone() }),
+            // Never a tombstone: only this generation finds a transaction step that committed unheard.
+            Ending::Release => Record::Open(Open { status: RecordStatus::Released, first_claim: None, ..open.clone() }),
             ending => machine::end(open, None, ending),
         };
         if !self.record.replace(&record).await? {

@@ -10,8 +10,7 @@ use serde::Serialize;
 
 use super::problem::problem;
 use crate::error::ErrorKind;
-use crate::idempotency::Key;
-use crate::idempotency::MAX_KEY_BYTES;
+use crate::idempotency::{Key, MAX_KEY_BYTES};
 
 /// Extracts the `Idempotency-Key` header, for `key = ..`. `"abc"` and `abc` are the same key.
 ///

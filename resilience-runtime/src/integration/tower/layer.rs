@@ -1,3 +1,5 @@
+//! The layer, which holds the policies and the hooks.
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -44,12 +46,8 @@ impl PolicyLayer<Fixed, super::ServerErrors, super::AsResponse> {
     /// A layer with no policies yet, for an axum `Router`. A policy's error becomes a problem+json
     /// response, and the handlers' 5xx responses count as failures.
     pub fn for_axum() -> Self {
-        Self {
-            pipeline: Pipeline::named("tower"),
-            when: Fixed(true),
-            when_ok: super::ServerErrors,
-            refuse: PhantomData,
-        }
+        let PolicyLayer { pipeline, when, .. } = PolicyLayer::new();
+        Self { pipeline, when, when_ok: super::ServerErrors, refuse: PhantomData }
     }
 }
 

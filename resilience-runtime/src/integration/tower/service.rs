@@ -1,3 +1,5 @@
+//! The service, which runs each request as one call of the layer's pipeline.
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -45,8 +47,8 @@ where
         let policies = Arc::clone(&self.policies);
         Box::pin(async move {
             let PolicyLayer { pipeline, when, when_ok, .. } = &*policies;
-            let (mut call, work) =
-                (Call::new(&pipeline.0, On::NOTHING, None), async move { ready.call(request).await });
+            let mut call = Call::new(&pipeline.0, On::NOTHING, None);
+            let work = async move { ready.call(request).await };
             let (when, when_ok) = (|error: &_| when.is_failure(error), |response: &_| when_ok.is_failure(response));
             match run_once(&mut call, work, Failure::flatten, when, when_ok).await {
                 Ok(response) => Ok(response),

@@ -1,4 +1,7 @@
 //! Shares one relay's publishes among topics, so that a topic that hangs or refuses does not hold up the others.
+//!
+//! Each topic, and the broker as a whole, has a small circuit breaker. A failing topic gets only probes, with backoff
+//! between them. The publishes that run never exceed `ceiling`. This is handed the time, and does no I/O.
 
 mod health;
 mod plan;

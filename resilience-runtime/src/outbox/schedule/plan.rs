@@ -1,4 +1,7 @@
-//! Decides which queues one turn takes messages from, and how many.
+//! Decides which queues one poll cycle takes messages from, and how many.
+//!
+//! Healthy queues are served round robin, and those whose topics have the fewest publishes running go first. At most
+//! one failing topic is probed. All batches together stay within the plan's capacity.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -7,14 +10,14 @@ use super::Scheduler;
 use crate::outbox::queue::{Queue, Topic};
 use crate::util::clock::Timestamp;
 
-/// Even a turn with room for one message chooses among so many queues.
-const CHOICE: usize = 16;
+/// Even a cycle with room for one message chooses among so many queues.
+const MIN_QUEUES: usize = 16;
 
 /// In a relay of one slot, a probe waits this long for healthy topics to have nothing to send.
 const OVERDUE: Duration = Duration::from_secs(60);
 
 /// Asks for up to `limit` messages from a range of places.
-pub(in crate::outbox) struct Claim {
+pub(in crate::outbox) struct Batch {
     queue: Queue,
     is_probe: bool,
     pub(in crate::outbox) places: [i64; 2],
@@ -27,12 +30,12 @@ pub(in crate::outbox) struct Plan<'a> {
     now: Timestamp,
     running: HashMap<Topic, usize>,
     /// How many more publishes may start.
-    room: usize,
+    pub(in crate::outbox) capacity: usize,
     /// How much of that any topic may take. The rest stands in for slow publishes.
-    open_room: usize,
+    open_capacity: usize,
     probe: Option<Queue>,
     queues: VecDeque<Queue>,
-    last_served: Queue,
+    pub(in crate::outbox) last_served: Queue,
 }
 
 impl Scheduler {
@@ -44,31 +47,28 @@ impl Scheduler {
             slow_probes += usize::from(now >= slot.slow_at && slot.is_probe);
         }
         let free = |limit: usize| limit.min(self.limits.ceiling).saturating_sub(self.running.len());
-        let (room, open_room) = (free(self.limits.concurrency + slow), free(self.limits.concurrency + slow_probes));
+        let (capacity, open_capacity) =
+            (free(self.limits.concurrency + slow), free(self.limits.concurrency + slow_probes));
         let last_served = self.last_served;
-        Plan { scheduler: self, now, running, room, open_room, probe: None, queues: VecDeque::new(), last_served }
+        Plan {
+            scheduler: self,
+            now,
+            running,
+            capacity,
+            open_capacity,
+            probe: None,
+            queues: VecDeque::new(),
+            last_served,
+        }
     }
 }
 
 impl Plan<'_> {
-    /// The same plan, but it starts nothing.
-    pub(in crate::outbox) fn without_room(self) -> Self {
-        Self { room: 0, ..self }
-    }
-
-    pub(in crate::outbox) fn room(&self) -> usize {
-        self.room
-    }
-
-    pub(in crate::outbox) fn last_served(&self) -> Queue {
-        self.last_served
-    }
-
     /// How many queues to look at, to see past both queues of each topic that may have to wait.
     pub(in crate::outbox) fn reach(&self) -> usize {
         let failing = self.scheduler.topics.values().filter(|state| state.health.is_failing()).count();
         let busy = self.running.keys().filter(|topic| self.allowance(**topic) == 0).count();
-        self.room.max(CHOICE) + 2 * (failing + busy)
+        self.capacity.max(MIN_QUEUES) + 2 * (failing + busy)
     }
 
     /// Takes the queues that hold messages, in turn from the one after `last_served`.
@@ -83,7 +83,7 @@ impl Plan<'_> {
         self.queues = others.into();
     }
 
-    pub(in crate::outbox) fn next_claim(&mut self) -> Option<Claim> {
+    pub(in crate::outbox) fn next_batch(&mut self) -> Option<Batch> {
         // A probe that hangs would keep the only slot from the other topics for a whole timeout.
         let is_overdue = |queue: Queue| self.scheduler.state(queue.topic()).health.next_try + OVERDUE <= self.now;
         if self.scheduler.limits.ceiling > 1 || self.probe.is_some_and(is_overdue) {
@@ -93,47 +93,47 @@ impl Plan<'_> {
         }
     }
 
-    fn next_probe(&mut self) -> Option<Claim> {
+    fn next_probe(&mut self) -> Option<Batch> {
         self.probe.take().map(|queue| self.probe(queue)).filter(|probe| probe.limit > 0)
     }
 
-    fn next_healthy(&mut self) -> Option<Claim> {
+    fn next_healthy(&mut self) -> Option<Batch> {
         while let Some(queue) = self.queues.pop_front() {
-            // Each claim is a statement, so a trusted topic takes all that it can, and the next turn is another's.
+            // Each batch is one statement, so a trusted topic takes all that it can, and the next cycle is another's.
             let takes_all = self.is_trusted(queue.topic()) && !queue.holds_retries();
-            let share = if takes_all { self.room } else { self.room.div_ceil(self.queues.len() + 1) };
+            let share = if takes_all { self.capacity } else { self.capacity.div_ceil(self.queues.len() + 1) };
             let limit = share.min(self.allowance(queue.topic()));
             if limit > 0 {
                 let places = [queue.first_place(), queue.0];
-                return Some(Claim { queue, is_probe: false, places, newest_first: false, limit });
+                return Some(Batch { queue, is_probe: false, places, newest_first: false, limit });
             }
         }
         None
     }
 
-    pub(in crate::outbox) fn note_claimed(&mut self, claim: &Claim, count: usize) {
-        self.room = self.room.saturating_sub(count);
-        self.open_room = self.open_room.saturating_sub(count);
-        *self.running.entry(claim.queue.topic()).or_default() += count;
-        if !claim.is_probe {
-            self.last_served = claim.queue;
-            if count == claim.limit {
-                self.queues.push_back(claim.queue);
+    pub(in crate::outbox) fn note_claimed(&mut self, batch: &Batch, count: usize) {
+        self.capacity = self.capacity.saturating_sub(count);
+        self.open_capacity = self.open_capacity.saturating_sub(count);
+        *self.running.entry(batch.queue.topic()).or_default() += count;
+        if !batch.is_probe {
+            self.last_served = batch.queue;
+            if count == batch.limit {
+                self.queues.push_back(batch.queue);
             }
         }
     }
 
     /// Takes the least tried messages, the oldest and the newest by turns. If only a run of bad messages made the
     /// topic look broken, that finds a good one.
-    fn probe(&self, queue: Queue) -> Claim {
+    fn probe(&self, queue: Queue) -> Batch {
         let Scheduler { limits, running, next_probe, .. } = self.scheduler;
         let topic = queue.topic();
         let probes = running.iter().filter(|slot| slot.is_probe).count();
         let size = if self.now >= *next_probe { limits.probe_size } else { 0 };
-        let limit = size.min(self.room).min(limits.ceiling.div_ceil(2).saturating_sub(probes));
+        let limit = size.min(self.capacity).min(limits.ceiling.div_ceil(2).saturating_sub(probes));
         let newest_first = !queue.holds_retries() && self.scheduler.state(topic).health.pauses % 2 == 1;
         let places = [topic.first_place(), if newest_first { queue.0 } else { topic.last_place() }];
-        Claim { queue, is_probe: true, places, newest_first, limit }
+        Batch { queue, is_probe: true, places, newest_first, limit }
     }
 
     /// How many more publishes a topic that is not failing may start, if there is room.
@@ -142,7 +142,7 @@ impl Plan<'_> {
             return 0;
         }
         let assured = if self.is_trusted(topic) { self.scheduler.limits.concurrency } else { 1 };
-        assured.saturating_sub(self.running(topic)).max(self.open_room)
+        assured.saturating_sub(self.running(topic)).max(self.open_capacity)
     }
 
     fn is_trusted(&self, topic: Topic) -> bool {

@@ -54,25 +54,25 @@ impl Model {
                 self.scheduler.end(slot, signal, self.now);
                 self.accepted += usize::from(signal == Signal::Accepted);
             }
-            self.take_turn();
+            self.poll_cycle();
             self.peak = self.peak.max(self.running.len());
         }
     }
 
-    fn take_turn(&mut self) {
+    fn poll_cycle(&mut self) {
         let (mut plan, mut claimed) = (self.scheduler.plan(self.now), Vec::new());
-        let last = plan.last_served().0;
+        let last = plan.last_served.0;
         let in_turn = self.queues.range(last + 1..).chain(self.queues.range(..=last));
         let found = in_turn.filter(|(_, (left, _))| *left > 0).map(|(queue, _)| Queue(*queue));
         plan.offer(&found.take(plan.reach()).collect::<Vec<_>>());
-        while let Some(claim) = plan.next_claim() {
-            let (queue, (left, answer)) = self.queues.range_mut(claim.places[0]..=claim.places[1]).next().unwrap();
-            let count = claim.limit.min(*left);
+        while let Some(batch) = plan.next_batch() {
+            let (queue, (left, answer)) = self.queues.range_mut(batch.places[0]..=batch.places[1]).next().unwrap();
+            let count = batch.limit.min(*left);
             *left -= count;
             claimed.extend(std::iter::repeat_n((Queue(*queue).topic(), *answer), count));
-            plan.note_claimed(&claim, count);
+            plan.note_claimed(&batch, count);
         }
-        self.scheduler.last_served = plan.last_served();
+        self.scheduler.last_served = plan.last_served;
         self.started += claimed.len();
         for (topic, (signal, takes)) in claimed {
             self.running.push((self.scheduler.start(topic, self.now), signal, self.now + takes));

@@ -20,7 +20,7 @@ pub(crate) fn check_depth(value: &(impl Serialize + ?Sized)) -> Result<(), Unenc
 /// The same for values that serialize alike. `None` if the value cannot be serialized.
 pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
     let mut out = Canonical::new(Form::Exact);
-    value.serialize(&mut out).ok().map(|()| Sha256::digest(out.bytes()).into())
+    value.serialize(&mut out).ok().map(|()| Sha256::digest(out.bytes).into())
 }
 
 /// Whether two values serialize alike, but for the order within sequences.
@@ -31,9 +31,9 @@ pub(crate) fn same_content<T: Serialize>(a: &T, b: &T, with_type_names: bool) ->
     [Order::Kept, Order::Ignored].into_iter().any(|order| {
         let content = |value: &T| {
             let mut out = Canonical::new(Form::Compared { order, with_type_names });
-            value.serialize(&mut out).ok().map(|()| out)
+            value.serialize(&mut out).ok().map(|()| out.bytes)
         };
-        content(a).zip(content(b)).is_some_and(|(a, b)| a.bytes() == b.bytes())
+        content(a).zip(content(b)).is_some_and(|(a, b)| a == b)
     })
 }
 

@@ -1,4 +1,7 @@
 //! Writes a value so that equal values give equal bytes, and different ones different bytes.
+//!
+//! The encoding is tag, length and value, and a compound value ends with an end tag, so none is a prefix of another.
+//! Entries whose order means nothing are sorted by their bytes. [`Form`] says which values count as equal.
 
 use std::any::type_name;
 use std::fmt;
@@ -10,7 +13,7 @@ use sha2::{Digest, Sha256};
 /// A byte in a `Vec` takes twelve here, so the elements so far give way to their digest once they are this long.
 const LONGEST_RUN: usize = 1 << 16;
 
-pub(crate) mod tag {
+pub(super) mod tag {
     pub(crate) const NONE: u8 = b'n';
     pub(crate) const SOME: u8 = b'?';
     pub(crate) const UNIT: u8 = b'u';
@@ -52,6 +55,10 @@ impl ser::Error for Unencodable {
 }
 
 type Done = Result<(), Unencodable>;
+type Opened<'a> = Result<Compound<'a>, Unencodable>;
+
+/// Of a type, a variant or a field.
+type Name = &'static str;
 
 /// Whether the order of a sequence's elements is part of its value. A hash set's never is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,14 +84,15 @@ pub(crate) enum Form {
 
 #[derive(Debug)]
 pub(crate) struct Canonical {
-    bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     form: Form,
     depth: u32,
     /// The `Some`s and newtypes around the value, which take less of the stack than a level does.
     wrappers: u32,
     /// The fields that were left out, for whatever reason.
-    omitted: u64,
-    differs_from_exact: bool,
+    pub(crate) omitted: u64,
+    /// After `Sparse`: whether `Exact` would have given other bytes.
+    pub(crate) differs_from_exact: bool,
 }
 
 impl Canonical {
@@ -96,19 +104,6 @@ impl Canonical {
         self.bytes.clear();
         (self.form, self.omitted, self.differs_from_exact) = (form, 0, false);
         self
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub(crate) fn omitted(&self) -> u64 {
-        self.omitted
-    }
-
-    /// After `Sparse`: whether `Exact` would have given other bytes.
-    pub(crate) fn differs_from_exact(&self) -> bool {
-        self.differs_from_exact
     }
 
     /// In `Sparse`: whether the value that begins at `start` is `None`, `false`, zero or empty.
@@ -336,32 +331,26 @@ impl<'a> Serializer for &'a mut Canonical {
         Ok(())
     }
 
-    fn serialize_unit_struct(self, name: &'static str) -> Done {
+    fn serialize_unit_struct(self, name: Name) -> Done {
         self.name_type(name);
         self.serialize_unit()
     }
 
-    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Done {
+    fn serialize_unit_variant(self, _: Name, _: u32, variant: Name) -> Done {
         self.serialize_newtype_variant("", 0, variant, &())
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Done {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Done {
         self.name_type(name);
         self.wrapped(value)
     }
 
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        value: &T,
-    ) -> Done {
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: Name, _: u32, variant: Name, value: &T) -> Done {
         self.sized(tag::VARIANT, variant.as_bytes());
         self.nested(value)
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_seq(self, _: Option<usize>) -> Opened<'a> {
         Ok(self.compound(tag::SEQUENCE, self.sequence_order(), false))
     }
 
@@ -375,46 +364,34 @@ impl<'a> Serializer for &'a mut Canonical {
         Ok(())
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_tuple(self, _: usize) -> Opened<'a> {
         let is_arguments = self.form == Form::Sparse && self.bytes.is_empty();
         let mut tuple = self.compound(tag::TUPLE, Order::Kept, false);
         tuple.entries.empty_tail = is_arguments.then_some((0, 0));
         Ok(tuple)
     }
 
-    fn serialize_tuple_struct(self, name: &'static str, length: usize) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_tuple_struct(self, name: Name, length: usize) -> Opened<'a> {
         self.name_type(name);
         self.serialize_tuple(length)
     }
 
-    fn serialize_tuple_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        length: usize,
-    ) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_tuple_variant(self, _: Name, _: u32, variant: Name, length: usize) -> Opened<'a> {
         self.sized(tag::VARIANT, variant.as_bytes());
         self.serialize_tuple(length)
     }
 
     /// A struct with a flattened field arrives as a map of unknown length. Real maps keep their `None`s.
-    fn serialize_map(self, length: Option<usize>) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_map(self, length: Option<usize>) -> Opened<'a> {
         Ok(self.compound(tag::MAP, Order::Ignored, length.is_none()))
     }
 
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_struct(self, name: Name, _: usize) -> Opened<'a> {
         self.name_type(name);
         self.serialize_map(None)
     }
 
-    fn serialize_struct_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Compound<'a>, Unencodable> {
+    fn serialize_struct_variant(self, _: Name, _: u32, variant: Name, _: usize) -> Opened<'a> {
         self.sized(tag::VARIANT, variant.as_bytes());
         self.serialize_map(None)
     }
@@ -426,11 +403,11 @@ macro_rules! compound {
             type Ok = ();
             type Error = Unencodable;
 
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Done {
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Done {
                 $write(&mut self.entries, self.out, $($name,)? value)
             })+
 
-            $(fn $skip(&mut self, _: &'static str) -> Done {
+            $(fn $skip(&mut self, _: Name) -> Done {
                 self.out.omitted += 1;
                 Ok(())
             })?

@@ -10,27 +10,27 @@ use tracing::Instrument;
 /// With this many jobs unfinished, a function takes no new claims. No job is ever dropped.
 const MAX_JOBS: usize = 10_000;
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Backlog(watch::Sender<usize>);
+/// Each job holds a receiver, so the channel counts them, and closes when the last one ends.
+#[derive(Debug, Default)]
+pub(crate) struct BackgroundJobs(watch::Sender<()>);
 
-impl Backlog {
+impl BackgroundJobs {
     pub(crate) fn is_full(&self) -> bool {
         self.len() >= MAX_JOBS
     }
 
     pub(crate) fn len(&self) -> usize {
-        *self.0.borrow()
+        self.0.receiver_count()
     }
 
     pub(crate) async fn emptied(&self) {
-        let _ = self.0.subscribe().wait_for(|jobs| *jobs == 0).await;
+        self.0.closed().await;
     }
 
     /// Outside a runtime the work is dropped, as it would be in a crash.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         let Ok(runtime) = Handle::try_current() else { return };
-        self.0.send_modify(|jobs| *jobs += 1);
-        let counted = Counted(self.clone());
+        let counted = self.0.subscribe();
         let job = async move {
             work.await;
             drop(counted);
@@ -39,21 +39,13 @@ impl Backlog {
     }
 
     /// Work that runs while it is awaited, and goes on in the background if it is dropped.
-    pub(crate) fn job(&self, work: impl Future<Output = ()> + Send + 'static) -> Job<'_> {
-        Job { backlog: self, work: Some(Box::pin(work)) }
+    pub(super) fn job(&self, work: impl Future<Output = ()> + Send + 'static) -> Job<'_> {
+        Job { background: self, work: Some(Box::pin(work)) }
     }
 }
 
-struct Counted(Backlog);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.0.send_modify(|jobs| *jobs -= 1);
-    }
-}
-
-pub(crate) struct Job<'a> {
-    backlog: &'a Backlog,
+pub(super) struct Job<'a> {
+    background: &'a BackgroundJobs,
     work: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
@@ -74,7 +66,7 @@ impl Future for Job<'_> {
 impl Drop for Job<'_> {
     fn drop(&mut self) {
         if let Some(work) = self.work.take() {
-            self.backlog.spawn(work);
+            self.background.spawn(work);
         }
     }
 }

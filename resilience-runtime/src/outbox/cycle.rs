@@ -1,4 +1,7 @@
-//! A relay's visit to the database: one short transaction that records outcomes and leases more messages.
+//! A relay's poll cycle: one short transaction that records outcomes and leases more messages.
+//!
+//! Relays take one lock for it, so they change rows one at a time. A lease's token fences its outcomes: one is
+//! recorded only while the row still has that token.
 
 use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
@@ -11,7 +14,7 @@ use uuid::Uuid;
 
 use super::database::Param::{Bytes, Ids, Number, Text};
 use super::database::{Database, Param, Row};
-use super::publish::{Attempt, Failure, Lease};
+use super::publish::{BatchLease, PublishAttempt, PublishError};
 use super::queue::Queue;
 use super::schedule::Plan;
 use super::sort::sort;
@@ -20,21 +23,21 @@ use crate::util::timer::within;
 
 const DATABASE_WAIT: Duration = Duration::from_secs(30);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
-const MAX_REST: Duration = Duration::from_millis(100);
+const MAX_COOLDOWN: Duration = Duration::from_millis(100);
 
-pub(super) type Outcome = (Attempt, Result<(), Failure>);
+pub(super) type Outcome = (PublishAttempt, Result<(), PublishError>);
 
-pub(super) struct Turn {
+pub(super) struct PollCycle {
     pub(super) leased: Vec<Row>,
-    pub(super) lease: Lease,
-    /// Whether another turn could find work that this one did not reach.
+    pub(super) lease: BatchLease,
+    /// Whether another cycle could find work that this one did not reach.
     pub(super) has_more: bool,
     /// Whether messages may be due that the plan could not take.
     pub(super) is_held_back: bool,
     /// How long the database took to sort.
     pub(super) sorting: Duration,
     /// How long to stay away, so that the application's writers get the lock.
-    pub(super) rest: Duration,
+    pub(super) cooldown: Duration,
 }
 
 pub(super) async fn exclusively<DB: Database>(pool: &Pool<DB>) -> sqlx::Result<Session<PoolConnection<DB>, DB>> {
@@ -56,31 +59,31 @@ pub(super) async fn read_rows<DB: Database>(
 }
 
 /// Empties `outcomes` once they are recorded. Recording one twice does no harm, as the lease is gone.
-pub(super) async fn take<DB: Database>(
+pub(super) async fn run<DB: Database>(
     pool: &Pool<DB>,
     outcomes: &mut Vec<Outcome>,
     plan: &mut Plan<'_>,
     sort_batch: usize,
     lease_length: Duration,
-) -> sqlx::Result<Turn> {
+) -> sqlx::Result<PollCycle> {
     // Not from fastrand, which an application may have seeded alike in every process.
     let token = Uuid::new_v4().as_u64_pair().1.cast_signed();
-    let lease = Lease { token, asked_at: Instant::now(), length: lease_length };
-    let (sorting, rest) = Default::default();
-    let turn = Turn { leased: Vec::new(), lease, has_more: false, is_held_back: true, sorting, rest };
+    let lease = BatchLease { token, asked_at: Instant::now(), length: lease_length };
+    let (sorting, cooldown) = Default::default();
+    let cycle = PollCycle { leased: Vec::new(), lease, has_more: false, is_held_back: true, sorting, cooldown };
     // An idle relay takes no lock, and no place among the writers.
     if outcomes.is_empty() {
-        if plan.room() == 0 {
-            return Ok(turn);
+        if plan.capacity == 0 {
+            return Ok(cycle);
         }
         let (queues, has_unsorted) = peek(pool, plan).await?;
         plan.offer(&queues);
-        if !has_unsorted && plan.next_claim().is_none() {
-            return Ok(Turn { is_held_back: !queues.is_empty(), ..turn });
+        if !has_unsorted && plan.next_batch().is_none() {
+            return Ok(PollCycle { is_held_back: !queues.is_empty(), ..cycle });
         }
     }
     let mut session = connect(pool, Session::to_write(pool, DATABASE_WAIT)).await?;
-    bounded(DATABASE_WAIT, transact(&mut session, turn, outcomes, plan, sort_batch)).await
+    bounded(DATABASE_WAIT, transact(&mut session, cycle, outcomes, plan, sort_batch)).await
 }
 
 /// While a server is down, the pool dials it with ever longer pauses, and would be late to see it return. A wait
@@ -97,58 +100,58 @@ async fn connect<DB: Database, T>(pool: &Pool<DB>, session: impl Future<Output =
 /// The queues that hold messages, and whether there are rows to sort.
 async fn peek<DB: Database>(pool: &Pool<DB>, plan: &Plan<'_>) -> sqlx::Result<(Vec<Queue>, bool)> {
     let mut session = connect(pool, Session::pooled(pool)).await?;
-    let found = bounded(DATABASE_WAIT, DB::peek(session.connection(), plan.last_served().0, plan.reach())).await?;
+    let found = bounded(DATABASE_WAIT, DB::peek(session.connection(), plan.last_served.0, plan.reach())).await?;
     Ok((found.iter().copied().filter(|queue| *queue != 0).map(Queue).collect(), found.contains(&0)))
 }
 
 async fn transact<DB: Database>(
     session: &mut Session<PoolConnection<DB>, DB>,
-    mut turn: Turn,
+    mut cycle: PollCycle,
     outcomes: &mut Vec<Outcome>,
     plan: &mut Plan<'_>,
     sort_batch: usize,
-) -> sqlx::Result<Turn> {
-    let token = turn.lease.token;
+) -> sqlx::Result<PollCycle> {
+    let token = cycle.lease.token;
     session.begin(Some(DB::OUTBOX.begin)).await?;
     let locked_at = Instant::now();
     let recorded = record::<DB>(session.connection(), outcomes).await?;
     let sorting_since = Instant::now();
-    turn.has_more = sort::<DB>(session.connection(), sort_batch).await?;
-    turn.sorting = sorting_since.elapsed();
-    let reach = [Number(plan.last_served().0), Param::count(plan.reach())];
+    cycle.has_more = sort::<DB>(session.connection(), sort_batch).await?;
+    cycle.sorting = sorting_since.elapsed();
+    let reach = [Number(plan.last_served.0), Param::count(plan.reach())];
     let queues = DB::numbers(session.connection(), DB::OUTBOX.queues, &reach).await?;
-    turn.is_held_back = !queues.is_empty();
+    cycle.is_held_back = !queues.is_empty();
     plan.offer(&queues.into_iter().map(Queue).collect::<Vec<_>>());
-    turn.lease.asked_at = Instant::now();
-    let ids = claim::<DB>(session.connection(), plan, turn.lease).await?;
+    cycle.lease.asked_at = Instant::now();
+    let ids = claim::<DB>(session.connection(), plan, cycle.lease).await?;
     session.commit().await.map_err(|error| error.cause)?;
 
     if DB::OUTBOX.begin_blocks_writers {
         // SQLite's waiters poll for the lock, so a relay that took it back at once would starve them.
-        turn.rest = locked_at.elapsed().min(MAX_REST);
+        cycle.cooldown = locked_at.elapsed().min(MAX_COOLDOWN);
     }
     for outcome in outcomes.drain(..) {
         report(&outcome, recorded.contains(&(outcome.0.id, outcome.0.lease)));
     }
     if !ids.is_empty() {
         // After the commit: a server that is stuck sending payloads to a stalled relay would keep the lock.
-        turn.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&ids), Number(token)]).await?;
-        turn.has_more |= turn.leased.is_empty();
+        cycle.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&ids), Number(token)]).await?;
+        cycle.has_more |= cycle.leased.is_empty();
     }
-    Ok(turn)
+    Ok(cycle)
 }
 
 async fn claim<DB: Database>(
     connection: &mut DB::Connection,
     plan: &mut Plan<'_>,
-    lease: Lease,
+    lease: BatchLease,
 ) -> sqlx::Result<Vec<Uuid>> {
     let mut ids = Vec::new();
-    while let Some(claim) = plan.next_claim() {
-        let [first, last] = claim.places.map(Number);
-        let params = [Param::count(claim.limit), Number(lease.token), Number(millis(lease.length)), first, last];
-        let claimed = DB::ids(connection, DB::OUTBOX.claim[usize::from(claim.newest_first)], &params).await?;
-        plan.note_claimed(&claim, claimed.len());
+    while let Some(batch) = plan.next_batch() {
+        let [first, last] = batch.places.map(Number);
+        let params = [Param::count(batch.limit), Number(lease.token), Number(millis(lease.length)), first, last];
+        let claimed = DB::ids(connection, DB::OUTBOX.claim[usize::from(batch.newest_first)], &params).await?;
+        plan.note_claimed(&batch, claimed.len());
         ids.extend(claimed);
     }
     Ok(ids)
@@ -161,8 +164,8 @@ async fn record<DB: Database>(
 ) -> sqlx::Result<HashSet<(Uuid, i64)>> {
     let mut recorded = HashSet::new();
     let mut published = BTreeMap::<i64, Vec<Uuid>>::new();
-    for (Attempt { id, lease, .. }, result) in outcomes {
-        let Err(Failure { text, pause, .. }) = result else {
+    for (PublishAttempt { id, lease, .. }, result) in outcomes {
+        let Err(PublishError { text, pause, .. }) = result else {
             published.entry(*lease).or_default().push(*id);
             continue;
         };
@@ -182,18 +185,18 @@ async fn record<DB: Database>(
     Ok(recorded)
 }
 
-fn report((Attempt { id, topic, number, .. }, result): &Outcome, was_recorded: bool) {
+fn report((PublishAttempt { id, topic, number, .. }, result): &Outcome, was_recorded: bool) {
     macro_rules! log {
-        ($level:ident, $event:literal, $($rest:tt)*) => {
-            tracing::$level!(target: "resilience", event = $event, %id, topic, attempt = number, $($rest)*)
+        ($level:ident, $event:literal, $($cooldown:tt)*) => {
+            tracing::$level!(target: "resilience", event = $event, %id, topic, attempt = number, $($cooldown)*)
         };
     }
     match result {
         _ if !was_recorded => log!(warn, "lease_lost", "this relay no longer held the message"),
         Ok(()) => log!(debug, "published", "a message was published"),
-        Err(Failure { cause, pause: Some(pause), .. }) => {
+        Err(PublishError { cause, pause: Some(pause), .. }) => {
             log!(warn, "publish_failed", cause, ?pause, "a message will be tried again");
         }
-        Err(Failure { cause, .. }) => log!(error, "dead_letter", cause, "a message was given up on"),
+        Err(PublishError { cause, .. }) => log!(error, "dead_letter", cause, "a message was given up on"),
     }
 }
