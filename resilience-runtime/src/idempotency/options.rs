@@ -6,6 +6,14 @@ use crate::settings::options;
 
 options! {
     /// The options of `#[idempotent]` and [`Idempotent`](crate::Idempotent).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use resilience::{Idempotent, store::MemoryStore};
+    ///
+    /// let week = Duration::from_secs(7 * 24 * 3600);
+    /// assert!(Idempotent::new("charge", MemoryStore::new(), |options| options.ttl(week)).is_ok());
+    /// ```
     Idempotent: IdempotentOptions, IdempotentSettings, given o {
         /// How long an outcome is replayed. Default: 24 h.
         ttl: Duration = Duration::from_secs(24 * 3600), |v| v.as_millis() >= 1 => "at least 1 ms";

@@ -26,6 +26,23 @@ type ReconcileFuture<'a, T, E> = Pin<Box<dyn Future<Output = Result<Option<T>, E
 type Reconcile<'a, T, E> = Box<dyn FnOnce(Operation<E>) -> ReconcileFuture<'a, T, E> + Send + 'a>;
 
 /// What to do when an earlier attempt may or may not have had its effect.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::{Error, OnUnknown};
+/// # let charges = resilience::Idempotent::new("charge", resilience::store::MemoryStore::new(), |options| options)?;
+///
+/// let lost = charges.call::<std::io::Error>("alice", "order-7", &1250);
+/// let lost = lost.run(OnUnknown::<u64, _>::refuse(), |_| async { Err(std::io::Error::other("no reply")) });
+/// assert!(lost.await.is_err());
+///
+/// // The provider says that the charge went through, so the body does not run again.
+/// let ask_provider = OnUnknown::reconcile(|_| async { Ok(Some(41_u64)) });
+/// let call = charges.call::<Error>("alice", "order-7", &1250);
+/// assert_eq!(call.run(ask_provider, |_| async { Ok(42) }).await?, 41);
+/// # Ok(()) }
+/// ```
 pub struct OnUnknown<'a, T, E>(Mode, Option<Reconcile<'a, T, E>>);
 
 impl<'a, T, E> OnUnknown<'a, T, E> {
@@ -58,6 +75,22 @@ impl<T, E> fmt::Debug for OnUnknown<'_, T, E> {
 }
 
 /// One call of an [`Idempotent`], before it runs.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use std::io::{Error, ErrorKind::ConnectionRefused};
+/// use resilience::OnUnknown;
+/// # let charges = resilience::Idempotent::new("charge", resilience::store::MemoryStore::new(), |options| options)?;
+///
+/// let call = || charges.call::<Error>("alice", "order-7", &1250).release_when(|e| e.kind() == ConnectionRefused);
+/// let refused = call().run(OnUnknown::<u64, _>::refuse(), |_| async { Err(ConnectionRefused.into()) });
+/// assert!(refused.await.is_err());
+///
+/// // That error freed the key.
+/// assert_eq!(call().run(OnUnknown::refuse(), |_| async { Ok(42_u64) }).await?, 42);
+/// # Ok(()) }
+/// ```
 #[must_use = "call `run`"]
 pub struct IdempotentCall<'a, E> {
     policy: &'a Idempotent,

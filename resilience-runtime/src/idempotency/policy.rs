@@ -15,6 +15,21 @@ use crate::policy::{Named, Policy, SettingsOf};
 use crate::telemetry::Reporter;
 
 /// Gives one key one effect: `#[idempotent]` as a plain type. Clones share their store.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use resilience::store::MemoryStore;
+/// use resilience::{Error, Idempotent, OnUnknown};
+///
+/// let charges = Idempotent::new("charge", MemoryStore::new(), |options| options)?;
+/// for receipt in [1, 2] {
+///     let call = charges.call::<Error>("alice", "order-7", &1250);
+///     // The second call is a replay.
+///     assert_eq!(call.run(OnUnknown::refuse(), |_| async { Ok(receipt) }).await?, 1);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Idempotent(pub(crate) Arc<Shared>);
 

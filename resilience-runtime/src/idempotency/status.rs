@@ -1,6 +1,20 @@
 //! What a snapshot says of an idempotent function.
 
 /// An idempotent function's state.
+///
+/// ```
+/// use resilience::{Registry, status::Status};
+///
+/// async fn warn_of_unknown_outcomes(registry: &Registry) {
+///     for policy in registry.snapshot_with_stores().await.policies {
+///         if let Some(Status::Idempotent(status)) = policy.status
+///             && let Some(unknown @ 1..) = status.unknown_records
+///         {
+///             eprintln!("{} has {unknown} records to resolve", policy.name);
+///         }
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

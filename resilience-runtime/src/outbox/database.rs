@@ -36,6 +36,14 @@ pub struct Row {
 }
 
 /// A database that can hold an outbox: `sqlx::Sqlite` or `sqlx::Postgres`.
+///
+/// ```
+/// use resilience::outbox::{Database, Outbox};
+///
+/// async fn open<DB: Database>(url: &str) -> Result<Outbox<DB>, Box<dyn std::error::Error>> {
+///     Ok(Outbox::from_pool(sqlx::Pool::connect(url).await?).await?)
+/// }
+/// ```
 pub trait Database: Dialect {
     #[doc(hidden)]
     const OUTBOX: Statements;

@@ -12,6 +12,14 @@ use crate::backend::sql::span;
 pub(super) const FORMAT: i64 = 1;
 
 /// What to publish.
+///
+/// ```
+/// use resilience::outbox::Message;
+///
+/// // Consumers hear of order 7 in the order of the commits.
+/// let placed = Message::new("orders", r#"{"order":7,"state":"placed"}"#).stream(7);
+/// let paid = Message::new("payments", r#"{"order":7,"cents":1250}"#).stream(7);
+/// ```
 #[derive(Clone)]
 #[must_use = "pass it to `Outbox::enqueue`"]
 pub struct Message {
@@ -61,6 +69,13 @@ fn check_name(what: &str, name: &str) -> Result<(), String> {
 }
 
 /// A message on its way to the publisher.
+///
+/// ```
+/// # async fn send(topic: &str, id: resilience::Uuid, payload: &[u8]) -> std::io::Result<()> { Ok(()) }
+/// async fn publish(delivery: resilience::outbox::Delivery) -> std::io::Result<()> {
+///     send(&delivery.topic, delivery.id, &delivery.payload).await
+/// }
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Delivery {
@@ -79,6 +94,19 @@ pub struct Delivery {
 }
 
 /// A message that a relay gave up on. It holds back the rest of its stream.
+///
+/// ```
+/// use resilience::outbox::{Database, Outbox};
+///
+/// async fn resend_timeouts<DB: Database>(outbox: &Outbox<DB>) -> sqlx::Result<()> {
+///     for letter in outbox.dead_letters(None).await? {
+///         if letter.error.contains("timed out") {
+///             outbox.resend(letter.message.id).await?;
+///         }
+///     }
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeadLetter {

@@ -32,11 +32,31 @@ use crate::backend::sql::{Schema, Session, migrate, span};
 const MAX_PAGE: u32 = 100;
 
 /// The outbox table of one database. Clones share a pool.
+///
+/// ```
+/// use resilience::outbox::{Database, Message, Outbox};
+///
+/// async fn place_order<DB: Database>(pool: &sqlx::Pool<DB>, outbox: &Outbox<DB>) -> sqlx::Result<()> {
+///     let mut tx = pool.begin().await?;
+///     // The order's own writes go here, on `tx`.
+///     outbox.enqueue(&mut *tx, Message::new("orders", "placed")).await?;
+///     tx.commit().await
+/// }
+/// ```
 pub struct Outbox<DB: Database> {
     pool: Pool<DB>,
 }
 
 /// What an outbox holds.
+///
+/// ```
+/// use resilience::outbox::{Database, Outbox};
+///
+/// async fn is_healthy<DB: Database>(outbox: &Outbox<DB>) -> sqlx::Result<bool> {
+///     let backlog = outbox.backlog().await?;
+///     Ok(backlog.dead == 0 && backlog.oldest.is_none_or(|age| age.as_secs() < 60))
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Backlog {

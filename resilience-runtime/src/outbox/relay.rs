@@ -29,6 +29,17 @@ const OUTAGE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), lon
 ///
 /// Any number can run on one outbox, in any processes. Each publish is a task of its own, and holds no
 /// connection.
+///
+/// ```
+/// # async fn publish(_: resilience::outbox::Delivery) -> std::io::Result<()> { Ok(()) }
+/// use std::io::ErrorKind;
+/// use resilience::outbox::{Database, Outbox};
+///
+/// async fn relay<DB: Database>(outbox: Outbox<DB>, shutdown: impl Future) {
+///     let relay = outbox.relay(publish).concurrency(32).dead_when(|error| error.kind() == ErrorKind::InvalidData);
+///     relay.run_until(shutdown).await;
+/// }
+/// ```
 #[must_use = "call `run`, `run_until` or `drain`"]
 pub struct Relay<DB: Database, E> {
     pool: Pool<DB>,

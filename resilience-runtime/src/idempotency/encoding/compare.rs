@@ -15,6 +15,16 @@ pub(crate) type Same<T> = fn(&T, &T, fn(&T, &T) -> bool) -> bool;
 
 /// A value that can be compared with its decoded copy before it is recorded: any `PartialEq` type, and
 /// [`ByDebug`] and [`Lossy`].
+///
+/// ```
+/// use resilience::{Comparable, Operation};
+/// use serde::{Serialize, de::DeserializeOwned};
+///
+/// /// Gives every rerun the first attempt's value.
+/// async fn pin_down<T: Serialize + DeserializeOwned + Comparable, E>(op: &Operation<E>, value: T) -> Result<T, E> {
+///     op.step("pin down", async { Ok(value) }).await
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` must be `PartialEq`, to check that a replay would be the first answer",
     label = "compared with its decoded copy",

@@ -27,6 +27,16 @@ const OVER: Reason = &"this attempt is over, or another call has taken over";
 /// What `operation = op` gives a body: keys for its effects, and steps that a rerun skips.
 ///
 /// `E` is the function's error type.
+///
+/// ```
+/// # async fn charge(key: resilience::Uuid, cents: u64) -> std::io::Result<u64> { Ok(1) }
+/// # async fn ship(key: resilience::Uuid, receipt: u64) -> std::io::Result<()> { Ok(()) }
+/// #[resilience::idempotent(name = "checkout", key = order, scope = (), on_unknown = rerun, operation = op)]
+/// async fn checkout(order: u64, cents: u64) -> std::io::Result<()> {
+///     let receipt = op.step("charge", charge(op.derived_key("charge"), cents)).await?;
+///     op.step("ship", ship(op.derived_key("ship"), receipt)).await
+/// }
+/// ```
 pub struct Operation<E> {
     pub(crate) policy: Idempotent,
     pub(crate) id: RecordId,

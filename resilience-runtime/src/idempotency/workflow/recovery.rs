@@ -35,6 +35,20 @@ type Finish = Box<dyn Fn(&[u8]) -> Option<Finishing> + Send + Sync>;
 /// operations that were left unknown or part done.
 ///
 /// It leaves live leases alone, and any number of processes can run one.
+///
+/// ```
+/// use resilience::{Idempotent, Recovery};
+///
+/// #[resilience::idempotent(name = "ship", key = order, scope = (), on_unknown = rerun, keep_input = order)]
+/// async fn ship(order: u64) -> std::io::Result<()> {
+///     Ok(())
+/// }
+///
+/// // `shipments` is the registry's policy named "ship".
+/// fn start_recovery(shipments: Idempotent) {
+///     tokio::spawn(Recovery::new(shipments, ship).max_attempts(3).run());
+/// }
+/// ```
 #[must_use = "call `run` or `run_once`"]
 pub struct Recovery {
     policy: Idempotent,

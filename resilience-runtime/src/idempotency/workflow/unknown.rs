@@ -71,6 +71,18 @@ impl Idempotent {
 ///
 /// Resolving fails with `InProgress`, and changes nothing, if the record has changed since it was
 /// listed. If it fails with `Store` or is dropped, it may have taken effect: list the record again.
+///
+/// ```
+/// # async fn find_receipt(key: resilience::Uuid) -> Option<u64> { None }
+/// async fn resolve(charges: &resilience::Idempotent) -> Result<(), resilience::Error> {
+///     for record in charges.unknown_records(None, 100).await? {
+///         if let Some(receipt) = find_receipt(record.derived_key("charge")).await {
+///             record.complete(&receipt).await?;
+///         }
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct UnknownRecord {
     record: Unfinished,
     since_last_attempt: Duration,

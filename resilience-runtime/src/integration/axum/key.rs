@@ -15,6 +15,21 @@ use crate::idempotency::{Key, MAX_KEY_BYTES};
 /// Extracts the `Idempotency-Key` header, for `key = ..`. `"abc"` and `abc` are the same key.
 ///
 /// `Option<IdempotencyKey>` is `None` only if there is no such header: a bad one is still rejected.
+///
+/// ```
+/// use axum::{Extension, Json};
+/// use resilience::axum::IdempotencyKey;
+///
+/// // The application's authentication puts the customer's id in the extensions.
+/// #[resilience::idempotent(name = "order", key = key, scope = customer, on_unknown = refuse)]
+/// async fn order(
+///     key: IdempotencyKey,
+///     Extension(customer): Extension<u64>,
+///     Json(item): Json<String>,
+/// ) -> Result<Json<String>, resilience::Error> {
+///     Ok(Json(format!("ordered {item}")))
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct IdempotencyKey(pub String);
@@ -27,6 +42,13 @@ impl Key for IdempotencyKey {
 }
 
 /// Why a request has no usable `Idempotency-Key`. As a response, it is a 400 problem.
+///
+/// ```
+/// use axum::response::IntoResponse;
+/// use resilience::axum::KeyRejection;
+///
+/// assert_eq!(KeyRejection::Missing.into_response().status(), 400);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyRejection {

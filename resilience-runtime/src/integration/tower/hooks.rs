@@ -8,6 +8,21 @@ use axum::response::{IntoResponse, Response};
 use crate::error::{Error, ErrorKind};
 
 /// Says whether a response or an error counts as a failure. Any `Fn(&T) -> bool` is one.
+///
+/// ```
+/// use resilience::tower::{PolicyLayer, Predicate};
+///
+/// #[derive(Clone)]
+/// struct Throttled;
+///
+/// impl<B> Predicate<http::Response<B>> for Throttled {
+///     fn is_failure(&self, response: &http::Response<B>) -> bool {
+///         response.status() == 429
+///     }
+/// }
+///
+/// let layer = PolicyLayer::new().when_ok(Throttled);
+/// ```
 pub trait Predicate<T> {
     /// Whether `value` counts against the breaker.
     fn is_failure(&self, value: &T) -> bool;
@@ -20,6 +35,13 @@ impl<T, F: Fn(&T) -> bool> Predicate<T> for F {
 }
 
 /// The same answer for every value.
+///
+/// ```
+/// use resilience::tower::{Fixed, PolicyLayer, ServerErrors};
+///
+/// // Only responses count against the breaker, and no error does.
+/// let layer = PolicyLayer::new().when(Fixed(false)).when_ok(ServerErrors);
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Fixed(pub bool);
 
@@ -33,6 +55,14 @@ impl<T> Predicate<T> for Fixed {
 ///
 /// One that was made from an [`Error`] counts only if that is a timeout. The others are refusals, or about
 /// one client's key, and that client's retries must not open a breaker for everyone.
+///
+/// ```
+/// use resilience::tower::{Predicate, ServerErrors};
+///
+/// let response = |status: u16| http::Response::builder().status(status).body(()).unwrap();
+/// assert!(ServerErrors.is_failure(&response(502)));
+/// assert!(!ServerErrors.is_failure(&response(404)));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct ServerErrors;
 
@@ -44,6 +74,13 @@ impl<B> Predicate<http::Response<B>> for ServerErrors {
 }
 
 /// How a policy's error reaches the caller of a service whose own results are `Result<T, E>`.
+///
+/// ```
+/// use resilience::tower::{AsError, Refusals};
+///
+/// let error = <AsError as Refusals<(), _>>::pass_on(std::io::Error::other("reset"));
+/// assert!(error.is::<std::io::Error>());
+/// ```
 pub trait Refusals<T, E> {
     /// The error of the layered service.
     type Error;
@@ -59,6 +96,16 @@ pub trait Refusals<T, E> {
 }
 
 /// Errors are boxed, as in tower's own layers. A policy's downcasts to [`Error`].
+///
+/// ```
+/// use resilience::{Error, ErrorKind};
+///
+/// fn timed_out(error: &(dyn std::error::Error + 'static)) -> bool {
+///     error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::Timeout)
+/// }
+///
+/// assert!(!timed_out(&std::io::Error::other("the service's own error")));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct AsError;
 
@@ -75,6 +122,13 @@ impl<T, E: Into<Box<dyn StdError + Send + Sync>>> Refusals<T, E> for AsError {
 }
 
 /// A policy's error becomes a problem+json response, and the service keeps its error type.
+///
+/// ```
+/// use resilience::tower::{AsResponse, Fixed, PolicyLayer, ServerErrors};
+///
+/// let layer: PolicyLayer<Fixed, ServerErrors, AsResponse> = PolicyLayer::for_axum();
+/// let app: axum::Router = axum::Router::new().route("/", axum::routing::get("hello")).layer(layer);
+/// ```
 #[cfg(feature = "axum")]
 #[derive(Clone, Copy, Debug)]
 pub struct AsResponse;

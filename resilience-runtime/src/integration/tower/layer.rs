@@ -18,6 +18,16 @@ use crate::policy::timeout::Timeout;
 ///
 /// Policies from [`Registry::bulkhead`](crate::Registry::bulkhead) and its siblings are the instances
 /// that attributes of that name use. All the services that one layer makes share them.
+///
+/// ```
+/// use std::time::Duration;
+/// use resilience::{Bulkhead, Timeout, tower::PolicyLayer};
+///
+/// let layer = PolicyLayer::new()
+///     .timeout(Timeout::new("api", |options| options.limit(Duration::from_secs(2)))?)
+///     .bulkhead(Bulkhead::new("api", |options| options.max_concurrent(64))?);
+/// # Ok::<(), resilience::ConfigError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct PolicyLayer<When = Fixed, WhenOk = Fixed, Refuse = AsError> {

@@ -16,6 +16,16 @@ use crate::pipeline::{Call, run_once};
 /// It is ready when the inner service is. Readiness reserves no permit, slot or probe: a request is
 /// admitted in its future, and only then is the inner service called.
 ///
+/// ```
+/// use resilience::tower::{PolicyLayer, PolicyService};
+/// use resilience::CircuitBreaker;
+/// use tower_layer::Layer;
+///
+/// fn guarded<S>(client: S, breaker: CircuitBreaker) -> PolicyService<S> {
+///     PolicyLayer::new().circuit_breaker(breaker).layer(client)
+/// }
+/// ```
+///
 /// # Cancellation
 /// Dropping a request's future drops the inner service's, and gives back all that it held.
 #[derive(Clone, Debug)]
