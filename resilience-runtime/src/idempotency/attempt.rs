@@ -22,7 +22,8 @@ use crate::util::timer::Timer;
 /// One attempt under a key: claim, reconcile, run, classify and settle. It is a macro for the reason that
 /// `attempts!` is one.
 ///
-/// `bind` makes the body's `op` from `$claimed`. `reconcile` and `run` are what those methods of [`ClaimedAttempt`] gave.
+/// `bind` makes the body's `op` from `$claimed`. `reconcile` and `run` are what those methods of
+/// [`ClaimedAttempt`] gave.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __resilience_claimed {
@@ -89,10 +90,10 @@ impl<T> Keyed<'_, T> {
         let mut tried_before = false;
         let claimed = attempt.bound(Box::pin(request.claim(policy, self.mode, &mut tried_before)).as_mut()).await;
         attempt.report.may_have_run |= tried_before;
-        match claimed.flatten() {
-            Ok(Claimed::Acquired(claim)) => Ok(ClaimedAttempt { claim, mode: self.mode, values: self.values }),
-            Ok(Claimed::Recorded(outcome)) => Err(Ok(outcome)),
-            Err(error) => Err(Err(attempt.stamp(error))),
+        match claimed {
+            Ok(Ok(Claimed::Acquired(claim))) => Ok(ClaimedAttempt { claim, mode: self.mode, values: self.values }),
+            Ok(Ok(Claimed::Recorded(outcome))) => Err(Ok(outcome)),
+            Ok(Err(error)) | Err(error) => Err(Err(attempt.stamp(error))),
         }
     }
 

@@ -139,13 +139,13 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     ///
     /// # Cancellation
     /// Dropping this drops the body. If that had begun, the outcome is unknown.
+    #[expect(clippy::missing_panics_doc, reason = "with no retry there is one attempt")]
     pub async fn run<T, F>(self, on_unknown: OnUnknown<'_, T, E>, body: impl FnOnce(Operation<E>) -> F) -> Result<T, E>
     where
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
         let policies = Policies::of(self.policy, |policies| &mut policies.idempotent);
-        // With no retry there is one attempt.
         let mut body = Some(body);
         self.run_through(&policies, on_unknown, |operation| body.take().expect("one attempt")(operation)).await
     }

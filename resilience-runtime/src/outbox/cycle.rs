@@ -187,8 +187,8 @@ async fn record<DB: Database>(
 
 fn report((PublishAttempt { id, topic, number, .. }, result): &Outcome, was_recorded: bool) {
     macro_rules! log {
-        ($level:ident, $event:literal, $($cooldown:tt)*) => {
-            tracing::$level!(target: "resilience", event = $event, %id, topic, attempt = number, $($cooldown)*)
+        ($level:ident, $event:literal, $($rest:tt)*) => {
+            tracing::$level!(target: "resilience", event = $event, %id, topic, attempt = number, $($rest)*)
         };
     }
     match result {

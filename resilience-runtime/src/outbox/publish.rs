@@ -58,8 +58,9 @@ impl PublishSettings {
 
     pub(super) fn failure(&self, attempt: u32, cause: &'static str, signal: Signal, text: &str) -> PublishError {
         let pause = (attempt < self.attempts).then(|| self.backoff.jittered(attempt));
+        let end = (0..=MAX_ERROR).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
         // PostgreSQL would refuse a NUL, and with it the outcomes of every other message.
-        PublishError { cause, text: text[..text.floor_char_boundary(MAX_ERROR)].replace('\0', " "), pause, signal }
+        PublishError { cause, text: text[..end].replace('\0', " "), pause, signal }
     }
 }
 

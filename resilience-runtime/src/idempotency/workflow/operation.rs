@@ -31,8 +31,8 @@ const OVER: Reason = &"this attempt is over, or another call has taken over";
 /// ```
 /// # async fn charge(key: resilience::Uuid, cents: u64) -> std::io::Result<u64> { Ok(1) }
 /// # async fn ship(key: resilience::Uuid, receipt: u64) -> std::io::Result<()> { Ok(()) }
-/// #[resilience::idempotent(name = "checkout", key = order, scope = (), on_unknown = rerun, operation = op)]
-/// async fn checkout(order: u64, cents: u64) -> std::io::Result<()> {
+/// #[resilience::idempotent(name = "checkout", key = order, scope = customer, on_unknown = rerun, operation = op)]
+/// async fn checkout(customer: u64, order: u64, cents: u64) -> std::io::Result<()> {
 ///     let receipt = op.step("charge", charge(op.derived_key("charge"), cents)).await?;
 ///     op.step("ship", ship(op.derived_key("ship"), receipt)).await
 /// }

@@ -25,7 +25,7 @@ use crate::policy::timeout::Timeout;
 ///
 /// let layer = PolicyLayer::new()
 ///     .timeout(Timeout::new("api", |options| options.limit(Duration::from_secs(2)))?)
-///     .bulkhead(Bulkhead::new("api", |options| options.max_concurrent(64))?);
+///     .bulkhead(Bulkhead::new("api", |options| options.limit(64))?);
 /// # Ok::<(), resilience::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
