@@ -10,6 +10,7 @@ mod connections;
 mod crowds;
 mod isolation;
 mod named;
+mod pools;
 mod pressure;
 mod purging;
 mod redis_records;

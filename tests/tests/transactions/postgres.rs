@@ -158,7 +158,25 @@ async fn a_call_that_is_dropped_in_a_statement_after_its_own_rollback_does_not_r
     assert_eq!(db.entries().await, ["stray"]);
 }
 
+#[idempotent(name = "nested", key = 1, scope = (), transaction(tx = pool))]
+async fn begins_after_a_failure(pool: &PgPool) -> Result<(), Failed> {
+    tx.execute(FATAL_STATEMENT).await.unwrap_err();
+    sqlx::Connection::begin(&mut *tx).await.unwrap_err();
+    note(tx, "gets the error of the first rollback").await.unwrap_err();
+    note(tx, "stray").await?;
+    drop(sqlx::Connection::begin(tx).await?);
+    Err(Failed::Transient)
+}
+
+/// The body leaves its connection just as one that wrote nothing does: with sqlx's rollback still unsent.
+async fn a_body_that_writes_after_its_own_begin_failed_does_not_run_again(db: Database) {
+    assert_eq!(begins_after_a_failure(&db.pool).await, Err(Failed::Transient));
+    assert_kind(&begins_after_a_failure(&db.pool).await, ErrorKind::OutcomeUnknown);
+    assert_eq!(db.entries().await, ["stray"]);
+}
+
 cases!(
+    a_body_that_writes_after_its_own_begin_failed_does_not_run_again,
     a_deferred_trigger_that_refuses_the_commit_is_a_plain_failure,
     a_call_that_is_dropped_in_a_statement_after_its_own_rollback_does_not_run_again,
     a_duplicate_replays_at_any_isolation_level,

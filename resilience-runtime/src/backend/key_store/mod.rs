@@ -27,6 +27,16 @@ pub(crate) const STORE_WAIT: Duration = Duration::from_secs(5);
 ///
 /// Times are durations since an epoch of the store's choice, the same for all who share the store.
 ///
+/// ```
+/// use resilience::store::{KeyStore, MemoryStore, RecordId};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), resilience::store::StoreError> {
+/// assert_eq!(MemoryStore::new().get(RecordId([7; 32])).await?, None);
+/// # Ok(())
+/// # }
+/// ```
+///
 /// # Cancellation
 /// Any of these futures may be dropped at any await. A dropped or failed `swap` may still take
 /// effect, whole or not at all.
@@ -81,10 +91,22 @@ impl<S: KeyStore> KeyStore for Arc<S> {
 }
 
 /// The SHA-256 digest of a record's name, scope and key.
+///
+/// ```
+/// let id = resilience::store::RecordId([7; 32]);
+/// let shard = id.0[0] % 4;
+/// assert_eq!(shard, 3);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordId(pub [u8; 32]);
 
 /// Names one write. The writer makes it, so that a write that is sent twice recognises itself.
+///
+/// ```
+/// use resilience::store::Version;
+///
+/// assert_ne!(Version::fresh(), Version::fresh());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version(pub [u8; 16]);
 
@@ -99,6 +121,14 @@ impl Version {
 }
 
 /// What to store.
+///
+/// ```
+/// use resilience::store::{Entry, Write};
+///
+/// fn stored(write: Write<'_>, now: std::time::Duration) -> Entry {
+///     Entry { version: write.version, value: write.value.to_vec(), written_at: now, read_at: now }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
     /// The entry's new version.
@@ -109,6 +139,13 @@ pub struct Write<'a> {
     pub keep: Duration,
     /// Whether [`KeyStore::list`] returns the entry. Only unfinished operations are listed.
     pub listed: bool,
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Write<'_> {
+    pub(crate) fn into_owned(self) -> OwnedWrite {
+        OwnedWrite { version: self.version, value: self.value.to_vec(), keep: self.keep, listed: self.listed }
+    }
 }
 
 /// A [`Write`] that outlives its caller.
@@ -129,6 +166,12 @@ impl OwnedWrite {
 }
 
 /// What is stored.
+///
+/// ```
+/// fn age(entry: &resilience::store::Entry) -> std::time::Duration {
+///     entry.read_at.saturating_sub(entry.written_at)
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// The version of the write that made it.
@@ -142,6 +185,20 @@ pub struct Entry {
 }
 
 /// How a [`KeyStore::swap`] went.
+///
+/// ```
+/// use std::time::Duration;
+/// use resilience::store::{KeyStore, MemoryStore, RecordId, Swap, Version, Write};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), resilience::store::StoreError> {
+/// let (store, id) = (MemoryStore::new(), RecordId([7; 32]));
+/// let write = || Write { version: Version::fresh(), value: b"x", keep: Duration::from_secs(60), listed: false };
+/// assert!(matches!(store.swap(id, None, write()).await?, Swap::Written { .. }));
+/// assert!(matches!(store.swap(id, None, write()).await?, Swap::Conflict(Some(_))));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Swap {
     /// The entry was written.
@@ -164,6 +221,13 @@ impl Swap {
 }
 
 /// A store could not do what was asked.
+///
+/// ```
+/// use resilience::store::StoreError;
+///
+/// assert!(StoreError::new("no answer came").may_have_written());
+/// assert!(!StoreError::unwritten("the connection was refused").may_have_written());
+/// ```
 #[derive(Debug)]
 pub struct StoreError {
     /// `None` if the store is full.

@@ -1,3 +1,5 @@
+//! All that the stores and transactions need from a database.
+
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -10,10 +12,9 @@ use crate::backend::key_store::{RecordId, STORE_WAIT, Swap, Version, Write};
 pub(crate) type Reply<'a, T> = Pin<Box<dyn Future<Output = sqlx::Result<T>> + Send + 'a>>;
 
 /// How a write waits for another transaction's lock, where the database lets it choose.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "SQLite has only its busy timeout"))]
-pub struct LockWait {
+pub(crate) struct LockWait {
     pub(crate) limit: Duration,
     /// The caller goes on using the connection, so a wait that is dropped must leave no error on it.
     pub(crate) is_borrowed: bool,
@@ -24,62 +25,71 @@ impl LockWait {
 }
 
 /// A database that the SQL stores support: `sqlx::Sqlite` or `sqlx::Postgres`.
-pub trait Dialect: Database {
+///
+/// It is sealed, and serves as a bound for code that works with either.
+///
+/// ```
+/// use resilience::store::Dialect;
+/// use resilience::{Error, Operation};
+///
+/// async fn reserve<DB: Dialect>(op: &Operation<Error>, pool: &sqlx::Pool<DB>) -> Result<u32, Error> {
+///     op.transaction_step("reserve", pool, async |_tx| Ok(1)).await
+/// }
+/// ```
+///
+/// ```compile_fail
+/// fn is_remote<DB: resilience::store::Dialect>() -> bool {
+///     DB::IS_REMOTE
+/// }
+/// ```
+#[expect(private_bounds, reason = "this seals the trait, and keeps the members private")]
+pub trait Dialect: Database + Adapter {}
+
+/// What each database, and sqlx's driver for it, does its own way.
+pub(crate) trait Adapter: Database {
     /// Begins a transaction that other processes' migrations wait for.
-    #[doc(hidden)]
     const BEGIN_MIGRATION: &'static str;
 
     /// Begins a transaction that deletes expired records.
-    #[doc(hidden)]
     const BEGIN_PURGE: &'static str;
 
     /// Whether a connection is a socket. It is then costly to open, can go silent, and needs the runtime that
     /// opened it.
-    #[doc(hidden)]
     const IS_REMOTE: bool;
 
     /// Whether sqlx's count of open transactions lags behind the requests that it has queued.
-    #[doc(hidden)]
     const DEPTH_LAGS: bool;
 
     /// Runs statements that take no parameters.
-    #[doc(hidden)]
     fn run(connection: &mut Self::Connection, sql: impl SqlSafeStr) -> Reply<'_, ()>;
 
     /// Whether the table is there, where we would make it.
-    #[doc(hidden)]
     fn has_table<'a>(connection: &'a mut Self::Connection, table: &'a str) -> Reply<'a, bool>;
 
     /// `None` if `resilience_schema` has no row for the component.
-    #[doc(hidden)]
     fn schema_version<'a>(connection: &'a mut Self::Connection, component: &'static str) -> Reply<'a, Option<i64>>;
 
     /// Readies a connection that the caller may have a transaction open on. True if that left a spare
     /// savepoint, with the name of the next one.
-    #[doc(hidden)]
     fn prepare_borrowed(connection: &mut Self::Connection) -> Reply<'_, bool>;
 
-    /// Runs the statement that completes a fence, and tells how many rows the connection has ever changed.
-    #[doc(hidden)]
-    fn raise_fence(connection: &mut Self::Connection, release: SqlStr) -> Reply<'_, i64> {
+    /// Runs the statement that completes a guard, and tells how many rows the connection has ever changed.
+    fn add_guard(connection: &mut Self::Connection, release: SqlStr) -> Reply<'_, i64> {
         let release = Self::run(connection, release);
         Box::pin(async move { release.await.map(|()| 0) })
     }
 
     /// Whether the server refuses writes on this connection, as a demoted primary does.
-    #[doc(hidden)]
     fn is_read_only(_connection: &mut Self::Connection) -> Reply<'_, bool> {
         Box::pin(std::future::ready(Ok(false)))
     }
 
     /// The database's file, if it has one writer at a time.
-    #[doc(hidden)]
     fn single_writer_file(_options: &<Self::Connection as sqlx::Connection>::Options) -> Option<&std::path::Path> {
         None
     }
 
     /// [`KeyStore::swap`](crate::backend::store::KeyStore::swap), on this connection.
-    #[doc(hidden)]
     fn swap<'a>(
         connection: &'a mut Self::Connection,
         id: RecordId,
@@ -89,7 +99,6 @@ pub trait Dialect: Database {
     ) -> Reply<'a, Swap>;
 
     /// Writes over `claim`, which this transaction wrote. False if that is no longer there.
-    #[doc(hidden)]
     fn replace_own<'a>(
         connection: &'a mut Self::Connection,
         id: RecordId,
@@ -102,22 +111,17 @@ pub trait Dialect: Database {
 
     /// Writes the claim's `if_lost` if the claim is gone, and tells whether it did. Unless it `is_awaited`,
     /// one poll must send the statement.
-    #[doc(hidden)]
     fn mark_if_lost<'a>(connection: &'a mut Self::Connection, claim: &Claim, is_awaited: bool) -> Reply<'a, bool>;
 
     /// Whether the database said that a write, or a commit, had no effect.
-    #[doc(hidden)]
     fn is_refusal(error: &sqlx::Error) -> bool;
 
     /// Whether a statement gave up waiting for a lock.
-    #[doc(hidden)]
     fn is_lock_timeout(error: &sqlx::Error) -> bool;
 
     /// Whether a purge would find anything. This takes no write lock.
-    #[doc(hidden)]
     fn has_expired(connection: &mut Self::Connection) -> Reply<'_, bool>;
 
     /// Deletes up to `limit` expired records, and tells how many.
-    #[doc(hidden)]
     fn purge(connection: &mut Self::Connection, limit: u32) -> Reply<'_, u64>;
 }

@@ -17,10 +17,10 @@ pub(crate) mod sqlite;
 pub(crate) use self::columns::EntryRow;
 pub(crate) use self::columns::{listed, millis, page, span};
 pub use self::dialect::Dialect;
-pub(crate) use self::dialect::{LockWait, Reply};
+pub(crate) use self::dialect::{Adapter, LockWait, Reply};
 pub(crate) use self::failure::{CommitError, bounded, is_stale};
 pub(crate) use self::queue::Resource;
 pub(crate) use self::schema::{Schema, migrate};
-pub(crate) use self::session::Session;
 #[cfg(feature = "postgres")]
-pub(crate) use self::session::connection_turn;
+pub(crate) use self::session::connection_permit;
+pub(crate) use self::session::{Pooled, Session, write_permit};

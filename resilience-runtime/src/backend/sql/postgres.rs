@@ -1,3 +1,5 @@
+//! PostgreSQL's statements, and what its errors mean.
+
 use std::fmt::Write as _;
 use std::io::ErrorKind;
 
@@ -7,7 +9,7 @@ use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, Postgres, Row, SqlSaf
 use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql};
 
 use super::columns::{EntryRow, millis};
-use super::dialect::{Dialect, LockWait, Reply};
+use super::dialect::{Adapter, Dialect, LockWait, Reply};
 use super::failure::has_code;
 use super::session::Claim;
 use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
@@ -16,7 +18,9 @@ use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
 /// server's own workings, "completion unknown", and those of a transaction that had ended already.
 const INCONCLUSIVE: [&str; 6] = ["08", "58", "XX", "40003", "25P01", "3B001"];
 
-impl Dialect for Postgres {
+impl Dialect for Postgres {}
+
+impl Adapter for Postgres {
     /// Without the lock, two `CREATE TABLE IF NOT EXISTS` at once can both create. The number is ours.
     /// A snapshot from before the wait for it would not show what its holder made.
     const BEGIN_MIGRATION: &'static str =

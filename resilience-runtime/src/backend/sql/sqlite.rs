@@ -1,4 +1,6 @@
-use std::time::{Duration, SystemTime};
+//! SQLite's statements, and what its errors mean.
+
+use std::time::SystemTime;
 
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
@@ -6,8 +8,8 @@ use sqlx::{
     AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection, query, query_as, query_scalar,
 };
 
-use super::columns::{EntryRow, millis};
-use super::dialect::{Dialect, LockWait, Reply};
+use super::columns::{EntryRow, millis, span};
+use super::dialect::{Adapter, Dialect, LockWait, Reply};
 use super::failure::has_code;
 use super::session::Claim;
 use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
@@ -47,7 +49,9 @@ fn writing(sql: &'static str, id: RecordId, write: Write<'_>, now: i64) -> Query
     statement.bind(now).bind(now + millis(write.keep))
 }
 
-impl Dialect for Sqlite {
+impl Dialect for Sqlite {}
+
+impl Adapter for Sqlite {
     const BEGIN_MIGRATION: &'static str = "BEGIN IMMEDIATE";
 
     const BEGIN_PURGE: &'static str = "BEGIN IMMEDIATE";
@@ -96,7 +100,7 @@ impl Dialect for Sqlite {
         })
     }
 
-    fn raise_fence(connection: &mut SqliteConnection, release: SqlStr) -> Reply<'_, i64> {
+    fn add_guard(connection: &mut SqliteConnection, release: SqlStr) -> Reply<'_, i64> {
         let sql = AssertSqlSafe(format!("{}; SELECT total_changes()", release.as_str()));
         Box::pin(query_scalar(sql).fetch_one(connection))
     }
@@ -116,7 +120,7 @@ impl Dialect for Sqlite {
                 statement = statement.bind(&expected.0[..]);
             }
             if statement.execute(&mut *connection).await?.rows_affected() == 1 {
-                return Ok(Swap::Written { at: Duration::from_millis(now.unsigned_abs()) });
+                return Ok(Swap::Written { at: span(now) });
             }
             read(connection, id).await.map(Swap::Conflict)
         })

@@ -1,3 +1,5 @@
+//! `MemoryStore`: a map with lock striping. Every use of an id holds its stripe, and no live entry is evicted.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -27,6 +29,11 @@ const SWEEP_PAUSE_PER_ENTRY: Duration = Duration::from_micros(10);
 ///
 /// Records are gone after a restart, and other processes do not see them. A live record is never
 /// evicted: a full store refuses new keys.
+///
+/// ```
+/// let store = resilience::store::MemoryStore::with_capacity(10_000);
+/// assert!(resilience::Registry::builder().key_store(store).build().is_ok());
+/// ```
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Shared>);
 

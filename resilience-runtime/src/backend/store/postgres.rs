@@ -1,16 +1,17 @@
+//! `PostgresStore`. A request that was sent runs to its end on the stores' thread, whether or not its caller stays.
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool, Postgres, query_as, query_scalar};
 use tokio::sync::oneshot;
 
 use super::pools::LOCK_WAIT;
 use super::table::{PoolOf, Table};
-use crate::backend::key_store::{Entry, KeyStore, OwnedWrite, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
 use crate::backend::sql::{
-    Dialect, EntryRow, LockWait, Reply, Session, bounded, connection_turn, is_stale, listed, page,
+    Adapter, EntryRow, LockWait, Pooled, Reply, Session, bounded, connection_permit, is_stale, listed, page,
 };
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
@@ -31,7 +32,15 @@ const LIST: &str = "SELECT id, version, value, written_at, now FROM resilience_r
 
 /// Keeps records in PostgreSQL, for any number of processes and machines. Clones share their connections.
 ///
-/// For TLS, turn on one of sqlx's `tls-*` features in the application.
+/// For TLS, permit on one of sqlx's `tls-*` features in the application.
+///
+/// ```no_run
+/// # async fn start() -> Result<(), Box<dyn std::error::Error>> {
+/// let store = resilience::store::PostgresStore::connect("postgres://localhost/shop").await?;
+/// resilience::Registry::builder().key_store(store).install()?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct PostgresStore {
     table: Arc<Table<Postgres>>,
@@ -76,8 +85,8 @@ impl PostgresStore {
     }
 
     /// Uses the database of the application's pool, and makes the tables if they are missing. The store opens up
-    /// to ten connections of its own, set up as the pool's are. Expired records are purged until the pool is
-    /// closed, even if this store is dropped.
+    /// to ten connections of its own, set up as the pool's are, and uses the pool's if the server allows no more.
+    /// Expired records are purged until the pool is closed, even if this store is dropped.
     ///
     /// # Errors
     /// As [`connect`](Self::connect).
@@ -90,10 +99,7 @@ impl PostgresStore {
     }
 
     async fn new(pool: PgPool, owner: PoolOf, defaults_to_serializable: bool) -> Result<Self, StoreError> {
-        Ok(Self {
-            table: Arc::new(Table::open(pool, owner, Some(|address| address), Self::SCHEMA).await?),
-            defaults_to_serializable,
-        })
+        Ok(Self { table: Arc::new(Table::open(pool, owner, true, Self::SCHEMA).await?), defaults_to_serializable })
     }
 
     /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.
@@ -117,23 +123,27 @@ impl PostgresStore {
     /// instead would leave the server at work, and cost it another.
     ///
     /// `request` gets the time that it may wait for a lock.
-    async fn ask<T: Send + 'static>(
+    async fn request<T: Send + 'static>(
         &self,
         in_transaction: bool,
         request: impl Fn(&mut PgConnection, Duration) -> Reply<'_, T> + Send + Sync + 'static,
     ) -> Result<T, StoreError> {
-        let asked_at = Timestamp::now();
-        let pool = self.table.pools.current().map_err(StoreError::unwritten)?;
-        let turn = connection_turn(&pool, QUEUE_WAIT).await.map_err(StoreError::unwritten)?;
-        let (queued, (reply, answer)) = (Timestamp::now().since(asked_at), oneshot::channel());
+        let arrived = Timestamp::now();
+        let pools = Arc::clone(&self.table.pools);
+        let permit = connection_permit(&pools.own, QUEUE_WAIT).await.map_err(StoreError::unwritten)?;
+        let (queued, (reply, answer)) = (Timestamp::now().since(arrived), oneshot::channel());
         self.table.runtime.spawn(async move {
             // Reckoned here, as the caller's runtime may have a clock of its own.
-            let locks_until = Timestamp::now() + LOCK_WAIT.saturating_sub(queued);
-            let mut session = match Session::acquire(&pool, Some(turn)).await {
-                Ok(session) if reply.is_closed() => return session.abandon_turn(),
+            let left = LOCK_WAIT.saturating_sub(queued);
+            let locks_until = Timestamp::now() + left;
+            let mut session = match pools.session(left).await {
                 Ok(session) => session,
                 Err(error) => return drop(reply.send(Err(StoreError::unwritten(error)))),
             };
+            session.permit = Some(permit);
+            if reply.is_closed() {
+                return session.abandon_permit();
+            }
             let running = Box::pin(run(&mut session, in_transaction, locks_until, request));
             let Some(answer) = within(STORE_WAIT, running).await else {
                 session.close();
@@ -142,7 +152,7 @@ impl PostgresStore {
             };
             let failed = |error| if Postgres::is_refusal(&error) { StoreError::unwritten(error) } else { error.into() };
             if reply.send(answer.map_err(failed)).is_err() {
-                session.abandon_turn();
+                session.abandon_permit();
             }
         });
         answer.await.map_err(|_| StoreError::new("the store's request was stopped"))?
@@ -152,7 +162,7 @@ impl PostgresStore {
 /// A request by itself takes one round trip, at the database's default level. Above `READ COMMITTED` it fails
 /// if it meets a row that is newer than its snapshot, and then runs again at that level.
 async fn run<T>(
-    session: &mut Session<PoolConnection<Postgres>, Postgres>,
+    session: &mut Pooled<Postgres>,
     in_transaction: bool,
     locks_until: Timestamp,
     request: impl Fn(&mut PgConnection, Duration) -> Reply<'_, T>,
@@ -178,14 +188,13 @@ async fn defaults_to_serializable(connection: &mut PgConnection) -> sqlx::Result
 /// Reads run in a transaction, which is what limits their wait for a locked table.
 impl KeyStore for PostgresStore {
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        let row = self.ask(true, move |on, _| Box::pin(query_as::<_, EntryRow>(GET).bind(id.0).fetch_optional(on)));
+        let row = self.request(true, move |on, _| Box::pin(query_as::<_, EntryRow>(GET).bind(id.0).fetch_optional(on)));
         Ok(row.await?.map(Entry::from_row).transpose()?)
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        let Write { version, value, keep, listed } = write;
-        let write = Arc::new(OwnedWrite { version, value: value.to_vec(), keep, listed });
-        let swap = self.ask(self.defaults_to_serializable, move |on, limit| {
+        let write = Arc::new(write.into_owned());
+        let swap = self.request(self.defaults_to_serializable, move |on, limit| {
             let (write, wait) = (Arc::clone(&write), LockWait { limit, is_borrowed: false });
             Box::pin(async move { Postgres::swap(on, id, expected, write.borrowed(), wait).await })
         });
@@ -193,7 +202,7 @@ impl KeyStore for PostgresStore {
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
-        let rows = self.ask(true, move |on, _| {
+        let rows = self.request(true, move |on, _| {
             Box::pin(async move {
                 let (after, limit) = page(after.as_ref(), limit);
                 query_as(LIST).bind(after).bind(limit).fetch_all(on).await

@@ -8,9 +8,9 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::pools::{Adapt, Pools};
+use super::pools::{LOCK_WAIT, Pools};
 use crate::backend::key_store::{STORE_WAIT, StoreError};
-use crate::backend::sql::{Dialect, Schema, Session, background, bounded, migrate};
+use crate::backend::sql::{Dialect, Schema, background, bounded, migrate, write_permit};
 use crate::util::backoff::Backoff;
 use crate::util::clock::scale;
 
@@ -32,7 +32,7 @@ pub(super) enum PoolOf {
 pub(super) struct Table<DB: Dialect> {
     /// The application's pool, or the one that the store lends it.
     pub(super) lent: Arc<Pool<DB>>,
-    pub(super) pools: Pools<DB>,
+    pub(super) pools: Arc<Pools<DB>>,
     pub(super) runtime: Handle,
 }
 
@@ -40,11 +40,11 @@ impl<DB: Dialect> Table<DB> {
     /// Makes the table if it is missing, and purges it until the pool is closed or gone. That can be long after
     /// the store, because `transaction` needs only the table.
     ///
-    /// `adapt` is `None` if no other pool can reach the same database.
+    /// `takes_more` is false if no other pool can reach the same database.
     pub(super) async fn open(
         pool: Pool<DB>,
         owner: PoolOf,
-        adapt: Option<Adapt<DB>>,
+        takes_more: bool,
         sql: &'static str,
     ) -> Result<Self, StoreError> {
         let runtime = background::runtime()
@@ -52,11 +52,11 @@ impl<DB: Dialect> Table<DB> {
         let (lent, schema) = (Arc::new(pool), Schema { component: "records", version: 1, sql });
         let pools = {
             let _entered = runtime.enter();
-            Pools::beside(&lent, adapt)
+            Arc::new(Pools::beside(&lent, takes_more))
         };
         if owner == PoolOf::Store && DB::IS_REMOTE {
             // A socket that this runtime left in the lent pool would be dead if the runtime ended.
-            let own = pools.current()?;
+            let own = pools.own.clone();
             run_on(&runtime, async move { migrate(&own, &schema).await }).await?;
         } else {
             migrate(&lent, &schema).await?;
@@ -66,36 +66,28 @@ impl<DB: Dialect> Table<DB> {
             let lent = Arc::clone(&lent);
             tokio::spawn(async move { lent.close_event().await });
         }
-        let (mut closed, kept) = (lent.close_event(), pools.clone());
+        let (mut closed, kept) = (lent.close_event(), Arc::clone(&pools));
         runtime.spawn(async move {
-            let _ = closed.do_until(keep_purging(|| async { purge(kept.current()?).await })).await;
-            kept.close_own().await;
+            let _ = closed.do_until(keep_purging(|| purge(Arc::clone(&kept)))).await;
+            kept.own.close().await;
         });
         Ok(Self { lent, pools, runtime })
     }
 
-    /// Runs `work` on the stores' thread, with the store's connections.
-    pub(super) async fn run<T: Send + 'static, F>(&self, work: impl FnOnce(Pool<DB>) -> F) -> Result<T, StoreError>
-    where
-        F: Future<Output = sqlx::Result<T>> + Send + 'static,
-    {
-        let work = work(self.pools.current()?);
-        run_on(&self.runtime, async move { Ok(work.await?) }).await
-    }
-
     pub(super) async fn purge(&self) -> Result<u64, StoreError> {
-        self.run(purge).await
+        run_on(&self.runtime, purge(Arc::clone(&self.pools))).await
     }
 }
 
 /// Dropping this stops the work.
-async fn run_on<T: Send + 'static>(
+pub(super) async fn run_on<T: Send + 'static, E: Into<StoreError> + Send + 'static>(
     runtime: &Handle,
-    work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+    work: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, StoreError> {
     let mut task = JoinSet::new();
     task.spawn_on(work, runtime);
-    task.join_next().await.and_then(Result::ok).ok_or_else(|| StoreError::new("the store's task was stopped"))?
+    let result = task.join_next().await.and_then(Result::ok);
+    result.ok_or_else(|| StoreError::new("the store's task was stopped"))?.map_err(Into::into)
 }
 
 async fn keep_purging<F: Future<Output = sqlx::Result<u64>>>(purge: impl Fn() -> F) {
@@ -114,13 +106,16 @@ async fn keep_purging<F: Future<Output = sqlx::Result<u64>>>(purge: impl Fn() ->
     }
 }
 
-async fn purge<DB: Dialect>(pool: Pool<DB>) -> sqlx::Result<u64> {
-    if !bounded(STORE_WAIT, DB::has_expired(Session::pooled(&pool).await?.connection())).await? {
+async fn purge<DB: Dialect>(pools: Arc<Pools<DB>>) -> sqlx::Result<u64> {
+    let mut session = pools.session(LOCK_WAIT).await?;
+    let has_expired = bounded(STORE_WAIT, DB::has_expired(session.connection())).await?;
+    session.release().await;
+    if !has_expired {
         return Ok(0);
     }
     let mut purged = 0;
     loop {
-        let batch = bounded(BATCH_WAIT, purge_batch(&pool)).await?;
+        let batch = bounded(BATCH_WAIT, purge_batch(&pools)).await?;
         purged += batch;
         if batch < BATCH.into() {
             return Ok(purged);
@@ -129,11 +124,14 @@ async fn purge<DB: Dialect>(pool: Pool<DB>) -> sqlx::Result<u64> {
     }
 }
 
-async fn purge_batch<DB: Dialect>(pool: &Pool<DB>) -> sqlx::Result<u64> {
-    let mut session = Session::to_write(pool, BATCH_WAIT).await?;
+async fn purge_batch<DB: Dialect>(pools: &Pools<DB>) -> sqlx::Result<u64> {
+    let permit = write_permit(&pools.own, BATCH_WAIT).await?;
+    let mut session = pools.session(LOCK_WAIT).await?;
+    session.permit = permit;
     session.begin(Some(DB::BEGIN_PURGE)).await?;
     let purged = DB::purge(session.connection(), BATCH).await?;
     session.commit().await.map_err(|error| error.cause)?;
+    session.release().await;
     Ok(purged)
 }
 

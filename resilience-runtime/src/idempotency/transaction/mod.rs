@@ -1,4 +1,7 @@
 //! A claim, a body's writes and their outcome, in one SQL transaction.
+//!
+//! The outcome is written over the claim just before the commit. If the claim is gone by then, the transaction
+//! ended under the body, and nothing more is committed.
 
 mod attempt;
 mod step;

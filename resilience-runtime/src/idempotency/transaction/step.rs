@@ -26,6 +26,13 @@ use crate::util::canonical::hash_lists;
 /// The connection of [`Operation::transaction_step`]. Run queries on `&mut *tx`.
 ///
 /// It is owned, and not borrowed, so that the step's future stays `Send`.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// async fn place(mut tx: resilience::StepConnection<sqlx::Sqlite>) -> sqlx::Result<i64> {
+///     sqlx::query_scalar("INSERT INTO orders DEFAULT VALUES RETURNING rowid").fetch_one(&mut *tx).await
+/// }
+/// ```
 pub struct StepConnection<DB: Dialect>(OwnedMutexGuard<Session<PoolConnection<DB>, DB>>);
 
 impl<E> Operation<E> {

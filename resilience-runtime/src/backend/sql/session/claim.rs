@@ -11,9 +11,8 @@ use crate::backend::sql::failure::is_aborted;
 /// A body's dropped statements can leave errors, which the next statements get in place of their own answers.
 pub(super) const MAX_UNREAD_ERRORS: usize = 16;
 
-#[doc(hidden)]
 #[derive(Debug)]
-pub struct Claim {
+pub(crate) struct Claim {
     pub(crate) id: RecordId,
     /// The entry that the claim was written over, and that a rollback brings back.
     pub(crate) replaced: Option<Version>,
@@ -31,7 +30,7 @@ impl<H, DB: Dialect> Session<H, DB> {
         replaced: Option<Version>,
         if_lost: OwnedWrite,
     ) -> sqlx::Result<()> {
-        let changes = self.raise_fence().await?;
+        let changes = self.add_guard().await?;
         self.claim = Some(Claim { id, replaced, if_lost, changes });
         Ok(())
     }
@@ -45,7 +44,7 @@ impl<H, DB: Dialect> Session<H, DB> {
     /// and nothing was written since.
     pub(crate) fn body_was_dropped(&mut self) {
         if self.state != State::Closed {
-            self.abandon_turn();
+            self.abandon_permit();
         }
         if !DB::DEPTH_LAGS && self.claim.is_some() && self.current_depth() < self.depth {
             self.stop_watching();

@@ -5,7 +5,7 @@
 //! cleans up exactly once, so this goes to the manager.
 
 mod claim;
-mod fence;
+mod guard;
 mod pooled;
 
 use std::ops::{Deref, DerefMut};
@@ -17,14 +17,14 @@ use sqlx::{Connection, SqlStr};
 use sqlx_core::transaction::{TransactionManager, commit_ansi_transaction_sql};
 use tokio::task::coop::unconstrained;
 
-pub(super) use self::claim::Claim;
-use self::fence::Fence;
-use self::pooled::Loan;
+pub(crate) use self::claim::Claim;
+use self::pooled::Checkout;
 #[cfg(feature = "postgres")]
-pub(crate) use self::pooled::connection_turn;
+pub(crate) use self::pooled::connection_permit;
+pub(crate) use self::pooled::{Pooled, write_permit};
 use super::dialect::{Dialect, Reply};
 use super::failure::CommitError;
-use super::queue::Turn;
+use super::queue::Permit;
 use crate::backend::key_store::STORE_WAIT;
 
 pub(crate) struct Session<H, DB: Dialect> {
@@ -35,14 +35,14 @@ pub(crate) struct Session<H, DB: Dialect> {
     pub(crate) patience: Duration,
     /// A function and not a trait, so that a handle's lifetimes never enter a proof of `Send`.
     link: fn(&mut H) -> &mut DB::Connection,
-    loan: Option<Loan<H, DB>>,
+    checkout: Option<Checkout<H, DB>>,
     state: State,
     /// sqlx's count of open transactions, with this one.
     depth: usize,
     has_spare_savepoint: bool,
-    fence: Option<Fence>,
+    is_guarded: bool,
     claim: Option<Claim>,
-    turn: Option<Turn>,
+    pub(crate) permit: Option<Permit>,
 }
 
 /// Empty only once the session is being dropped.
@@ -63,13 +63,13 @@ impl<H, DB: Dialect> Session<H, DB> {
             is_suspect: false,
             patience: STORE_WAIT,
             link,
-            loan: None,
+            checkout: None,
             state: State::Closed,
             depth: 0,
             has_spare_savepoint: false,
-            fence: None,
+            is_guarded: false,
             claim: None,
-            turn: None,
+            permit: None,
         }
     }
 
@@ -80,8 +80,12 @@ impl<H, DB: Dialect> Session<H, DB> {
     /// Without a `statement`, on SQLite this takes no lock, so a write must come next: one that follows
     /// a read fails at once, whatever the busy timeout.
     pub(crate) async fn begin(&mut self, statement: Option<&'static str>) -> sqlx::Result<()> {
+        self.begin_with(statement.map(SqlStr::from_static)).await
+    }
+
+    pub(crate) async fn begin_with(&mut self, statement: Option<SqlStr>) -> sqlx::Result<()> {
         self.is_suspect = true;
-        DB::TransactionManager::begin(self.connection(), statement.map(SqlStr::from_static)).await?;
+        DB::TransactionManager::begin(self.connection(), statement).await?;
         (self.state, self.depth) = (State::Open, self.current_depth());
         Ok(())
     }
@@ -94,7 +98,7 @@ impl<H, DB: Dialect> Session<H, DB> {
 
     /// sqlx's count while the work has no transaction of its own open.
     fn top(&self) -> usize {
-        self.depth + usize::from(self.fence.is_some())
+        self.depth + usize::from(self.is_guarded)
     }
 
     pub(crate) async fn commit(&mut self) -> Result<(), CommitError> {
@@ -102,13 +106,13 @@ impl<H, DB: Dialect> Session<H, DB> {
             let problem = "a nested transaction was left open, or this one was ended from within";
             return Err(CommitError { cause: sqlx::Error::InvalidArgument(problem.into()), may_have_committed: false });
         }
-        self.lower_fence();
+        self.remove_guard();
         self.state = State::Committing;
         DB::TransactionManager::commit(self.connection()).await.map_err(CommitError::of::<DB>)?;
         (self.state, self.is_suspect) = (State::Closed, false);
         if !DB::IS_REMOTE {
-            // The turn was for the write lock. One for the connection lasts until the pool has that back.
-            self.turn = None;
+            // The permit was for the write lock. One for the connection lasts until the pool has that back.
+            self.permit = None;
         }
         if self.has_spare_savepoint {
             // If this fails, so will the caller's commit.
@@ -124,8 +128,8 @@ impl<H, DB: Dialect> Session<H, DB> {
         let was_ended_by_sqlx = !DB::DEPTH_LAGS && self.current_depth() < self.depth;
         let is_savepoint = self.state == State::Open && self.depth > 1;
         let depth_is_known = !DB::DEPTH_LAGS || self.connection().ping().await.is_ok();
-        let was_fenced = self.fence.is_some();
-        let leaves_savepoint = self.queue_rollback(depth_is_known) && is_savepoint && !was_fenced;
+        let was_guarded = self.is_guarded;
+        let leaves_savepoint = self.queue_rollback(depth_is_known) && is_savepoint && !was_guarded;
         if !leaves_savepoint || self.release_savepoints(1 + usize::from(self.has_spare_savepoint)).await.is_err() {
             let _ = self.connection().ping().await;
         }
@@ -143,8 +147,8 @@ impl<H, DB: Dialect> Session<H, DB> {
     }
 
     /// Tells the queue that the caller did not stay for the answer.
-    pub(crate) fn abandon_turn(&self) {
-        self.turn.iter().for_each(Turn::abandon);
+    pub(crate) fn abandon_permit(&self) {
+        self.permit.iter().for_each(Permit::abandon);
     }
 
     /// Whether the transaction is its own, and no savepoint in the caller's.
@@ -166,10 +170,10 @@ impl<H, DB: Dialect> Session<H, DB> {
         let levels = match std::mem::replace(&mut self.state, State::Closed) {
             State::Closed => 0,
             State::Open if depth_is_known => (self.current_depth() + 1).saturating_sub(self.depth),
-            State::Open | State::Committing => 1 + usize::from(self.fence.is_some()),
+            State::Open | State::Committing => 1 + usize::from(self.is_guarded),
         };
-        if self.fence.take().is_some() {
-            self.roll_back_fenced(levels);
+        if std::mem::take(&mut self.is_guarded) {
+            self.roll_back_guarded(levels);
         } else {
             (0..levels).for_each(|_| DB::TransactionManager::start_rollback(self.connection()));
         }
@@ -186,8 +190,8 @@ impl<H, DB: Dialect> Drop for Session<H, DB> {
         if self.handle.0.is_some() {
             self.body_was_dropped();
         }
-        if let Some(loan) = self.loan.take() {
-            (loan.end)(self, loan);
+        if let Some(checkout) = self.checkout.take() {
+            (checkout.end)(self, checkout);
         }
         if self.handle.0.is_some() {
             self.mark_if_lost_unheard();

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use super::claim::MAX_UNREAD_ERRORS;
 use super::{Session, Slot, State};
 use crate::backend::sql::dialect::Dialect;
-use crate::backend::sql::queue::{Rank, Resource, Turn, address};
+use crate::backend::sql::queue::{Class, Permit, Resource, address};
 use crate::backend::sql::{background, failover};
 use crate::util::timer::within;
 
@@ -21,7 +21,7 @@ const RETURN_WAIT: Duration = Duration::from_secs(2);
 pub(crate) type Pooled<DB> = Session<PoolConnection<DB>, DB>;
 
 /// What a session needs to give its connection back.
-pub(super) struct Loan<H, DB: Dialect> {
+pub(super) struct Checkout<H, DB: Dialect> {
     pool: Pool<DB>,
     pub(super) end: fn(&mut Session<H, DB>, Self),
 }
@@ -30,44 +30,51 @@ impl<DB: Dialect> Pooled<DB> {
     /// For a background task's transaction that writes. If the database has only one writer, this waits for
     /// the one at work, and no longer than `patience`, before it takes a connection.
     pub(crate) async fn to_write(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Self> {
-        Self::acquire(pool, write_turn(pool, Rank::Service, patience).await?).await
+        Self::acquire(pool, write_permit(pool, patience).await?).await
     }
 
     /// For a call's transaction, of which there can be any number. `patience` is as above.
     pub(crate) async fn for_call(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Self> {
-        let turn = match write_turn(pool, Rank::Call, patience).await? {
-            Some(turn) => turn,
-            None => connection_turn(pool, pool.options().get_acquire_timeout()).await?,
+        let permit = match file_permit(pool, Class::Call, patience).await? {
+            Some(permit) => permit,
+            None => connection_permit(pool, pool.options().get_acquire_timeout()).await?,
         };
-        Self::acquire(pool, Some(turn)).await
+        Self::acquire(pool, Some(permit)).await
     }
 
-    /// Takes no turn.
+    /// Takes no permit.
     pub(crate) async fn pooled(pool: &Pool<DB>) -> sqlx::Result<Self> {
         Self::acquire(pool, None).await
     }
 
-    pub(crate) async fn acquire(pool: &Pool<DB>, turn: Option<Turn>) -> sqlx::Result<Self> {
+    async fn acquire(pool: &Pool<DB>, permit: Option<Permit>) -> sqlx::Result<Self> {
         let (acquire, pool) = (pool.acquire(), pool.clone());
         let session = async move {
             let mut session = Self::new(acquire.await?, |connection| connection);
-            (session.turn, session.loan) = (turn, Some(Loan { pool, end: Self::give_back }));
+            (session.permit, session.checkout) = (permit, Some(Checkout { pool, end: Self::give_back }));
             Ok(session)
         };
         if DB::IS_REMOTE { Acquiring(Some(Box::pin(session))).finish().await } else { session.await }
     }
 
+    /// As a drop, but an idle SQLite connection is back in its pool, or closed by it, when this returns.
+    pub(crate) async fn release(mut self) {
+        if !DB::IS_REMOTE && self.state == State::Closed {
+            self.return_to_pool().await;
+        }
+    }
+
     /// For a connection that has gone silent.
     pub(crate) fn close(mut self) {
-        self.loan = None;
+        self.checkout = None;
         drop(self.handle.0.take().map(PoolConnection::detach));
     }
 
-    fn give_back(&mut self, loan: Loan<PoolConnection<DB>, DB>) {
+    fn give_back(&mut self, checkout: Checkout<PoolConnection<DB>, DB>) {
         let runtime = if DB::IS_REMOTE {
             Handle::try_current().ok()
         } else {
-            // All of the file's writers wait for our turn, and the caller's runtime may be about to sit idle.
+            // All of the file's writers wait for our permit, and the caller's runtime may be about to sit idle.
             (self.state != State::Closed).then(background::runtime).and_then(Result::ok)
         };
         let Some(runtime) = runtime else { return };
@@ -75,15 +82,14 @@ impl<DB: Dialect> Pooled<DB> {
         let rest = Self {
             handle: Slot(self.handle.0.take()),
             claim: self.claim.take(),
-            fence: self.fence.take(),
-            turn: self.turn.take(),
-            loan: None,
+            permit: self.permit.take(),
+            checkout: None,
             ..*self
         };
-        runtime.spawn(rest.clean_up(loan.pool, record));
+        runtime.spawn(rest.clean_up(checkout.pool, record));
     }
 
-    async fn clean_up(mut self, pool: Pool<DB>, record: Option<Turn>) {
+    async fn clean_up(mut self, pool: Pool<DB>, record: Option<Permit>) {
         let is_reusable = !self.is_suspect || within(self.patience, Box::pin(self.recover(&pool))).await == Some(true);
         drop(record);
         if !DB::IS_REMOTE {
@@ -92,6 +98,11 @@ impl<DB: Dialect> Pooled<DB> {
         if !is_reusable {
             return self.close();
         }
+        self.return_to_pool().await;
+    }
+
+    async fn return_to_pool(&mut self) {
+        self.checkout = None;
         if let Some(mut connection) = self.handle.0.take() {
             // Hidden, and so exempt from semver: the manifest pins sqlx-core.
             within(RETURN_WAIT, Box::pin(connection.return_to_pool())).await;
@@ -114,17 +125,21 @@ impl<DB: Dialect> Pooled<DB> {
     }
 }
 
-/// A turn at one of the pool's connections.
-pub(crate) async fn connection_turn<DB: Dialect>(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Turn> {
-    let turn = Resource::Pool(address(pool)).wait(pool.options().get_max_connections(), Rank::Call, patience);
-    turn.await.ok_or(sqlx::Error::PoolTimedOut)
+/// A permit for one of the pool's connections.
+pub(crate) async fn connection_permit<DB: Dialect>(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Permit> {
+    let permit = Resource::Pool(address(pool)).wait(pool.options().get_max_connections(), Class::Call, patience);
+    permit.await.ok_or(sqlx::Error::PoolTimedOut)
 }
 
-/// `None` if the database takes many writers at once.
-async fn write_turn<DB: Dialect>(pool: &Pool<DB>, rank: Rank, patience: Duration) -> sqlx::Result<Option<Turn>> {
+/// A background task's permit to write. `None` if the database takes many writers at once.
+pub(crate) async fn write_permit<DB: Dialect>(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Option<Permit>> {
+    file_permit(pool, Class::Service, patience).await
+}
+
+async fn file_permit<DB: Dialect>(pool: &Pool<DB>, class: Class, patience: Duration) -> sqlx::Result<Option<Permit>> {
     let Some(file) = DB::single_writer_file(&pool.connect_options()).map(ToOwned::to_owned) else { return Ok(None) };
     let late = || io::Error::new(io::ErrorKind::ResourceBusy, "other writers kept the database busy");
-    Ok(Some(Resource::File(file).wait(1, rank, patience).await.ok_or_else(late)?))
+    Ok(Some(Resource::File(file).wait(1, class, patience).await.ok_or_else(late)?))
 }
 
 /// Goes on in the background if it is dropped. sqlx would close the connection that it was opening or testing.

@@ -2,6 +2,14 @@ use std::error::Error as StdError;
 use std::fmt;
 
 /// A part of the [`KeyStore`](crate::backend::store::KeyStore) contract.
+///
+/// ```
+/// use resilience::store::conformance::{Rule, Violation};
+///
+/// fn is_about_time(violation: &Violation) -> bool {
+///     matches!(violation.rule(), Rule::Clock | Rule::Expiry)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
@@ -39,6 +47,16 @@ impl fmt::Display for Rule {
 }
 
 /// A rule that a store broke, and how.
+///
+/// ```
+/// use resilience::store::{MemoryStore, conformance};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let violation = conformance::check_full(MemoryStore::new(), 10).await.unwrap_err();
+/// assert_eq!(violation.rule(), conformance::Rule::Capacity);
+/// # }
+/// ```
 pub struct Violation {
     pub(super) rule: Rule,
     pub(super) seen: String,

@@ -1,4 +1,4 @@
-//! Makes one vetted connection.
+//! Makes one checked connection.
 
 use std::error::Error as StdError;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,8 +7,8 @@ use std::time::Duration;
 use redis::aio::{ConnectionManager, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 
+use super::checks::ServerChecks;
 use super::failure::is_from_replica;
-use super::vetting::Vetting;
 use crate::util::clock::Timestamp;
 
 /// Short enough that a silent connection is replaced within 5 s of the server's return.
@@ -17,22 +17,22 @@ const ANSWER_WAIT: Duration = Duration::from_secs(3);
 pub(super) type DialError = Box<dyn StdError + Send + Sync>;
 
 #[derive(Debug)]
-pub(super) enum Source {
+pub(super) enum Endpoint {
     Client(Box<Client>),
-    /// It dials by itself, but would not vet the server that it finds.
+    /// It dials by itself, but would not check the server that it finds.
     Manager(ConnectionManager),
 }
 
 #[derive(Debug)]
 pub(super) struct Dialer {
-    pub(super) source: Source,
-    pub(super) vetting: Vetting,
+    pub(super) endpoint: Endpoint,
+    pub(super) checks: ServerChecks,
 }
 
 impl Dialer {
     pub(super) async fn dial(&self) -> Result<Connection, DialError> {
-        let transport = match &self.source {
-            Source::Client(client) => {
+        let transport = match &self.endpoint {
+            Endpoint::Client(client) => {
                 let config = AsyncConnectionConfig::new()
                     .set_connection_timeout(Some(ANSWER_WAIT))
                     .set_response_timeout(Some(ANSWER_WAIT));
@@ -40,11 +40,11 @@ impl Dialer {
                 let address = client.get_connection_info().addr();
                 let mut connection =
                     dialed.map_err(|error| format!("cannot connect to Redis at {address}: {error}"))?;
-                Box::pin(self.vetting.vet(&mut connection)).await?;
+                Box::pin(self.checks.run(&mut connection)).await?;
                 Transport::Own(connection)
             }
-            Source::Manager(manager) => {
-                Box::pin(self.vetting.vet(&mut manager.clone())).await?;
+            Endpoint::Manager(manager) => {
+                Box::pin(self.checks.run(&mut manager.clone())).await?;
                 Transport::Managed(manager.clone())
             }
         };
@@ -54,7 +54,7 @@ impl Dialer {
     /// As [`dial`](Self::dial), but a manager is made to leave a server that has become a replica.
     pub(super) async fn redial(&self) -> Result<Connection, DialError> {
         let dialed = self.dial().await;
-        let (Source::Manager(manager), Err(error)) = (&self.source, &dialed) else { return dialed };
+        let (Endpoint::Manager(manager), Err(error)) = (&self.endpoint, &dialed) else { return dialed };
         if !error.downcast_ref::<RedisError>().is_some_and(is_from_replica) {
             return dialed;
         }

@@ -31,18 +31,3 @@ pub(super) fn is_worth_resending(error: &RedisError) -> bool {
 pub(super) fn store_error(error: RedisError) -> StoreError {
     if REFUSALS.iter().any(|code| has_code(&error, code)) { StoreError::unwritten(error) } else { error.into() }
 }
-
-/// Whether an earlier copy of a request may have written, or may yet.
-#[derive(Debug, Default)]
-pub(super) struct Doubt(bool);
-
-impl Doubt {
-    pub(super) fn note(&mut self, error: &StoreError) {
-        self.0 |= error.may_have_written();
-    }
-
-    /// The last copy's error, as the whole request's.
-    pub(super) fn cast_on(self, error: StoreError) -> StoreError {
-        if self.0 { StoreError::new(error) } else { error }
-    }
-}

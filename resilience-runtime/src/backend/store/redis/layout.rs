@@ -96,8 +96,8 @@ pub(super) fn entry((version, value, written_at, read_at, _): Row) -> Result<Ent
     Ok(Entry { version, value, written_at: Duration::from_millis(written_at), read_at: Duration::from_millis(read_at) })
 }
 
-pub(super) fn swapped((verdict, now, current): (String, u64, Option<Row>)) -> Result<Swap, StoreError> {
-    match verdict.as_str() {
+pub(super) fn swapped((outcome, now, current): (String, u64, Option<Row>)) -> Result<Swap, StoreError> {
+    match outcome.as_str() {
         "written" => Ok(Swap::Written { at: Duration::from_millis(now) }),
         "full" => Err(StoreError::full()),
         _ => Ok(Swap::Conflict(current.map(entry).transpose()?)),

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep_until, timeout};
 
 use super::dialer::{Connection, Dialer};
-use super::failure::{Doubt, is_worth_resending, needs_new_connection, store_error};
+use super::failure::{is_worth_resending, needs_new_connection, store_error};
 use crate::backend::key_store::{STORE_WAIT, StoreError};
 use crate::util::backoff::Backoff;
 use crate::util::clock::Timestamp;
@@ -49,14 +49,14 @@ impl Link {
 
     /// For a script that changes no record.
     pub(super) async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, StoreError> {
-        self.send(script, &mut Doubt::default()).await
+        self.send(script, &mut false).await
     }
 
-    /// Sends up to two copies. The result is the last one's, and `doubt` tells of the other.
+    /// Sends up to two copies. The result is the last one's, and `may_have_written` tells of the other.
     pub(super) async fn send<T: FromRedisValue>(
         &self,
         script: &ScriptInvocation<'_>,
-        doubt: &mut Doubt,
+        may_have_written: &mut bool,
     ) -> Result<T, StoreError> {
         let mut resent = false;
         loop {
@@ -71,7 +71,7 @@ impl Link {
             if resent || !is_worth_resending(&error) {
                 return Err(store_error(error));
             }
-            doubt.note(&store_error(error));
+            *may_have_written = store_error(error).may_have_written();
             resent = true;
         }
     }

@@ -1,19 +1,18 @@
+mod checks;
 mod dialer;
 mod failure;
 mod layout;
 mod link;
-mod vetting;
 
 use std::sync::Arc;
 
 use redis::aio::ConnectionManager;
 use redis::{Client, RedisError};
 
-use self::dialer::{Dialer, Source};
-use self::failure::Doubt;
+use self::checks::ServerChecks;
+use self::dialer::{Dialer, Endpoint};
 use self::layout::{CLEAN_BATCH, Layout, Row};
 use self::link::Link;
-use self::vetting::Vetting;
 use crate::backend::key_store::{Entry, KeyStore, RecordId, StoreError, Swap, Version, Write};
 
 /// The most records that one script reads, since the server does nothing else meanwhile.
@@ -24,6 +23,14 @@ const PAGE: usize = 128;
 /// A server whose settings can evict or forget records is refused, unless the [builder](Self::builder)
 /// accepts that. For TLS, the application turns on the redis crate's `tokio-rustls-comp` and installs a
 /// rustls provider.
+///
+/// ```
+/// # async fn start() -> Result<(), Box<dyn std::error::Error>> {
+/// let store = resilience::store::RedisStore::connect("redis://localhost").await?;
+/// resilience::Registry::builder().key_store(store).install()?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RedisStore {
     link: Arc<Link>,
@@ -31,14 +38,22 @@ pub struct RedisStore {
 }
 
 /// The options of a [`RedisStore`].
+///
+/// ```
+/// use resilience::store::{RedisStore, StoreError};
+///
+/// async fn hosted(url: &str) -> Result<RedisStore, StoreError> {
+///     RedisStore::builder().prefix("{shop}").accept_weak_persistence().connect(url).await
+/// }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct RedisStoreBuilder(Vetting);
+pub struct RedisStoreBuilder(ServerChecks);
 
 impl RedisStore {
     /// For a key prefix, or to accept a server that can lose records.
     pub fn builder() -> RedisStoreBuilder {
-        RedisStoreBuilder(Vetting {
+        RedisStoreBuilder(ServerChecks {
             layout: Layout::new("{resilience}"),
             accepts_eviction: false,
             accepts_weak_persistence: false,
@@ -103,19 +118,19 @@ impl RedisStore {
 impl RedisStoreBuilder {
     /// What every key starts with. The default is `{resilience}`. Stores with different prefixes share nothing.
     pub fn prefix(self, prefix: &str) -> Self {
-        Self(Vetting { layout: Layout::new(prefix), ..self.0 })
+        Self(ServerChecks { layout: Layout::new(prefix), ..self.0 })
     }
 
     /// Accepts a server that may forget records at a restart or a power failure, or that does not tell.
     /// An operation whose record is forgotten runs again when its key is sent again.
     pub fn accept_weak_persistence(self) -> Self {
-        Self(Vetting { accepts_weak_persistence: true, ..self.0 })
+        Self(ServerChecks { accepts_weak_persistence: true, ..self.0 })
     }
 
     /// Accepts a server that may evict records when its memory is short, or that does not tell. An
     /// operation whose record is evicted runs again when its key is sent again, even while it still runs.
     pub fn accept_eviction(self) -> Self {
-        Self(Vetting { accepts_eviction: true, ..self.0 })
+        Self(ServerChecks { accepts_eviction: true, ..self.0 })
     }
 
     /// Both [`accept_weak_persistence`](Self::accept_weak_persistence) and
@@ -144,7 +159,7 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_client(self, client: Client) -> Result<RedisStore, StoreError> {
-        self.open(Source::Client(Box::new(client))).await
+        self.open(Endpoint::Client(Box::new(client))).await
     }
 
     /// [`RedisStore::from_manager`] with these options.
@@ -155,12 +170,12 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_manager(self, manager: ConnectionManager) -> Result<RedisStore, StoreError> {
-        self.open(Source::Manager(manager)).await
+        self.open(Endpoint::Manager(manager)).await
     }
 
-    async fn open(self, source: Source) -> Result<RedisStore, StoreError> {
+    async fn open(self, endpoint: Endpoint) -> Result<RedisStore, StoreError> {
         let layout = self.0.layout.clone();
-        Ok(RedisStore { layout, link: Arc::new(Link::open(Dialer { source, vetting: self.0 }).await?) })
+        Ok(RedisStore { layout, link: Arc::new(Link::open(Dialer { endpoint, checks: self.0 }).await?) })
     }
 }
 
@@ -171,9 +186,10 @@ impl KeyStore for RedisStore {
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        let mut doubt = Doubt::default();
-        let reply = self.link.send(&self.layout.swap(id, expected, write), &mut doubt).await;
-        reply.and_then(layout::swapped).map(|swap| swap.or_own(write.version)).map_err(|error| doubt.cast_on(error))
+        let mut may_have_written = false;
+        let reply = self.link.send(&self.layout.swap(id, expected, write), &mut may_have_written).await;
+        let swap = reply.and_then(layout::swapped).map(|swap| swap.or_own(write.version));
+        swap.map_err(|error| if may_have_written { StoreError::new(error) } else { error })
     }
 
     async fn list(&self, mut after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {

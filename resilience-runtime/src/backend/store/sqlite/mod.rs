@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{Sqlite, SqlitePool, query_as, query_scalar};
+use sqlx::{Sqlite, SqliteConnection, SqlitePool, query_as, query_scalar};
 use tokio::time::{Instant, sleep};
 
 use self::writer::Writer;
-use super::table::{PoolOf, Table};
+use super::pools::LOCK_WAIT;
+use super::table::{PoolOf, Table, run_on};
 use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
 use crate::backend::sql::sqlite::{BUSY, now_millis, read, result_code};
-use crate::backend::sql::{listed, page};
+use crate::backend::sql::{Reply, listed, page};
 
 const LIST: &str = "SELECT id, version, value, written_at, ?1 FROM resilience_records
     WHERE listed AND id > ?2 AND expires_at > ?1 ORDER BY id LIMIT ?3";
@@ -24,6 +25,14 @@ const TAKES_MORE_CONNECTIONS: &str = "SELECT file <> '' AND locking_mode = 'norm
 /// Keeps records in a SQLite file, for the processes of one machine. Clones share their connections.
 ///
 /// Writes that arrive together share one commit, and none is acknowledged before that.
+///
+/// ```no_run
+/// # async fn start() -> Result<(), Box<dyn std::error::Error>> {
+/// let store = resilience::store::SqliteStore::open("keys.db").await?;
+/// resilience::Registry::builder().key_store(store).install()?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct SqliteStore {
     table: Arc<Table<Sqlite>>,
@@ -47,7 +56,8 @@ impl SqliteStore {
         if path.as_os_str().is_empty() || path == ":memory:" {
             return Err(StoreError::new("`SqliteStore::open` needs a file: for records in memory, use `MemoryStore`"));
         }
-        let options = with_full_sync(SqliteConnectOptions::new())
+        let options = SqliteConnectOptions::new()
+            .pragma("fullfsync", "ON")
             .filename(path)
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
@@ -66,8 +76,8 @@ impl SqliteStore {
         }
     }
 
-    /// Uses the database of the application's pool, and makes the tables if they are missing. The store opens up
-    /// to ten connections of its own, set up as the pool's are. Expired records are purged until the pool is
+    /// Uses the database of the application's pool, and makes the tables if they are missing. While the pool is
+    /// used up, the store opens connections of its own. Expired records are purged until the pool is
     /// closed, even if this store is dropped.
     ///
     /// # Errors
@@ -81,8 +91,8 @@ impl SqliteStore {
 
     async fn new(pool: SqlitePool, owner: PoolOf) -> Result<Self, StoreError> {
         let takes_more: bool = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await?;
-        let table = Table::open(pool, owner, takes_more.then_some(with_full_sync), Self::SCHEMA).await?;
-        let writer = Arc::new(Writer::new(table.pools.clone(), table.runtime.clone()));
+        let table = Table::open(pool, owner, takes_more, Self::SCHEMA).await?;
+        let writer = Arc::new(Writer::new(Arc::clone(&table.pools), table.runtime.clone()));
         Ok(Self { table: Arc::new(table), writer })
     }
 
@@ -102,16 +112,25 @@ impl SqliteStore {
     pub async fn purge(&self) -> Result<u64, StoreError> {
         self.table.purge().await
     }
-}
 
-/// On macOS a plain sync leaves the data in the drive's cache.
-fn with_full_sync(options: SqliteConnectOptions) -> SqliteConnectOptions {
-    options.pragma("fullfsync", "ON")
+    async fn query<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut SqliteConnection) -> Reply<'_, T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let pools = Arc::clone(&self.table.pools);
+        let work = async move {
+            let mut session = pools.session(LOCK_WAIT).await?;
+            let answer = query(session.connection()).await;
+            session.release().await;
+            answer
+        };
+        run_on(&self.table.runtime, work).await
+    }
 }
 
 impl KeyStore for SqliteStore {
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        self.table.run(|pool| async move { read(&mut *pool.acquire().await?, id).await }).await
+        self.query(move |on| Box::pin(read(on, id))).await
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
@@ -119,10 +138,12 @@ impl KeyStore for SqliteStore {
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
-        let list = |pool| async move {
-            let (after, limit) = page(after.as_ref(), limit);
-            listed(query_as(LIST).bind(now_millis()).bind(after).bind(limit).fetch_all(&pool).await?)
-        };
-        self.table.run(list).await
+        let rows = self.query(move |on| {
+            Box::pin(async move {
+                let (after, limit) = page(after.as_ref(), limit);
+                query_as(LIST).bind(now_millis()).bind(after).bind(limit).fetch_all(on).await
+            })
+        });
+        Ok(listed(rows.await?)?)
     }
 }

@@ -1,4 +1,5 @@
-//! Guards a SQLite transaction while a body has its connection.
+//! Guards a SQLite transaction while a body has its connection. The guard is a level of sqlx's whose savepoint is
+//! missing, so that a rollback of it fails and changes nothing.
 //!
 //! The body can end that transaction without knowing. A `begin` of its own that is dropped or fails makes
 //! sqlx roll back one level too many, and some errors make SQLite roll back all of them. A drop cannot
@@ -12,17 +13,14 @@ use sqlx_core::transaction::{
 use super::{Session, hand_over};
 use crate::backend::sql::dialect::Dialect;
 
-/// Each fenced transaction is two levels, and its rollback is up to eight statements. A drop of them all must
+/// Each guarded transaction is two levels, and its rollback is up to eight statements. A drop of them all must
 /// fit in the 50 places of sqlx's queue.
 const MAX_DEPTH: usize = 11;
 
-/// A level of sqlx's whose savepoint is missing, so that a rollback of it fails and changes nothing.
-pub(super) struct Fence;
-
 impl<H, DB: Dialect> Session<H, DB> {
-    /// Before the body. Where the depth is always known, a rollback goes by that and needs no fence.
-    /// Gives what [`Dialect::raise_fence`] does.
-    pub(super) async fn raise_fence(&mut self) -> sqlx::Result<i64> {
+    /// Before the body. Where the depth is always known, a rollback goes by that and needs no guard.
+    /// Gives what the adapter's `add_guard` does.
+    pub(super) async fn add_guard(&mut self) -> sqlx::Result<i64> {
         if !DB::DEPTH_LAGS {
             return Ok(0);
         }
@@ -31,14 +29,14 @@ impl<H, DB: Dialect> Session<H, DB> {
             return Err(sqlx::Error::InvalidArgument(problem.to_owned()));
         }
         DB::TransactionManager::begin(self.connection(), None).await?;
-        self.fence = Some(Fence);
+        self.is_guarded = true;
         let release = commit_ansi_transaction_sql(self.top());
-        DB::raise_fence(self.connection(), release).await
+        DB::add_guard(self.connection(), release).await
     }
 
     /// Puts the missing savepoint back, so that one rollback takes its level away and undoes nothing.
-    pub(super) fn lower_fence(&mut self) {
-        if self.fence.take().is_some() {
+    pub(super) fn remove_guard(&mut self) {
+        if std::mem::take(&mut self.is_guarded) {
             self.send(begin_ansi_transaction_sql(self.depth));
             DB::TransactionManager::start_rollback(self.connection());
         }
@@ -46,7 +44,7 @@ impl<H, DB: Dialect> Session<H, DB> {
 
     /// Rolls back by hand, and then gives sqlx empty levels to count down. If it saw that the transaction
     /// has ended, it would forget the caller's, whose `commit` would then return `Ok`.
-    pub(super) fn roll_back_fenced(&mut self, levels: usize) {
+    pub(super) fn roll_back_guarded(&mut self, levels: usize) {
         self.send(rollback_ansi_transaction_sql(self.depth));
         if self.depth == 1 {
             // There is no caller's, so sqlx may see that, and count from zero.

@@ -36,14 +36,14 @@ const PERSISTENCE: [Setting; 3] = [
 ];
 
 #[derive(Clone, Debug)]
-pub(super) struct Vetting {
+pub(super) struct ServerChecks {
     pub(super) layout: Layout,
     pub(super) accepts_eviction: bool,
     pub(super) accepts_weak_persistence: bool,
 }
 
-impl Vetting {
-    pub(super) async fn vet(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
+impl ServerChecks {
+    pub(super) async fn run(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
         self.check_settings(connection).await?;
         let found: String = self.layout.stamp().invoke_async(connection).await?;
         if found == VERSION {
