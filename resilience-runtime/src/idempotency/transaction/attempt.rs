@@ -4,8 +4,7 @@ use std::ops::DerefMut;
 
 use super::{Begun, Source, Transaction};
 use crate::backend::sql::Dialect;
-use crate::error::Error;
-use crate::error::{Failure, Outcome};
+use crate::error::{Error, Failure, Outcome};
 use crate::idempotency::attempt::Keyed;
 use crate::idempotency::encoding::{Codec, ErrorCodec, Payload};
 use crate::idempotency::workflow::operation::Operation;
@@ -44,7 +43,7 @@ impl<'a, T> Keyed<'a, T> {
             Ok(begun)
         };
         let begun = match attempt.admit_early().await {
-            Ok(()) => attempt.bound(Box::pin(claim).as_mut()).await.flatten(),
+            Ok(()) => attempt.bound(Box::pin(claim).as_mut()).await.and_then(|begun| begun),
             Err(error) => Err(error),
         };
         let found = match begun {

@@ -70,7 +70,7 @@ pub(crate) struct Transaction<'a, H, DB: Dialect> {
     id: RecordId,
     request: Request,
     claim: Version,
-    terms: LeaseSettings,
+    settings: LeaseSettings,
     /// Keeps this process's duplicates from taking a connection each, only to wait for our lock.
     waiter: Option<Waiter<'a>>,
 }
@@ -80,7 +80,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
         policy: &'a Idempotent,
         request: &Request,
         source: Source<'_, H, DB>,
-        terms: LeaseSettings,
+        settings: LeaseSettings,
     ) -> Result<Begun<'a, H, DB>, Error> {
         policy.check_backlog()?;
         let until = Timestamp::now() + policy.0.named.settings().max_wait;
@@ -102,7 +102,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             }
         };
         let mut transaction =
-            Self { session, policy, id, request: request.clone(), claim: Version::fresh(), terms, waiter };
+            Self { session, policy, id, request: request.clone(), claim: Version::fresh(), settings, waiter };
         let mut lock_wait = until.since(Timestamp::now());
         if let (None, Some(left)) = (&transaction.waiter, remaining()) {
             // A wait that outlived the call would end in an error on the caller's next statement.
@@ -134,17 +134,17 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
         self.open_session().await?;
         let (policy, wait) = (self.policy, LockWait { limit: lock_wait, is_borrowed: self.waiter.is_none() });
         let refuse = |kind, reason| Ok(Some(Err(policy.reporter().refuse(kind, reason))));
-        let terms = self.terms;
+        let settings = self.settings;
         let write_of = |version, record: &Record| OwnedWrite {
             version,
             value: record.encode(),
-            keep: machine::keep(record, terms),
+            keep: machine::keep(record, settings),
             listed: record.is_listed(),
         };
         let mut found: Option<Entry> = None;
         for _ in 0..MAX_RACES {
             let standing = found.as_ref().filter(|entry| !step.is_some_and(|mark| mark.supersedes(entry.version)));
-            let earlier = match machine::decide(standing, request, Mode::Refuse, self.terms) {
+            let earlier = match machine::decide(standing, request, Mode::Refuse, self.settings) {
                 Ok(Decision::Claim(earlier, _)) => earlier,
                 Ok(Decision::Replay(outcome)) => return Ok(Some(Ok(outcome))),
                 Ok(Decision::Wait) => break,
@@ -153,7 +153,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
                 Err(reason) => return refuse(ErrorKind::Store, reason),
             };
             // Nobody else sees this, unless the body commits by itself. Then it stops a second run.
-            let open = machine::claim(earlier, request, self.claim, self.terms);
+            let open = machine::claim(earlier, request, self.claim, self.settings);
             let (expected, claim) =
                 (found.map(|entry| entry.version), write_of(self.claim, &Record::Open(open.clone())));
             match DB::swap(self.session.connection(), self.id, expected, claim.borrowed(), wait).await {
@@ -197,7 +197,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
     pub(crate) async fn record(&mut self, outcome: &Payload, undo_body: bool) -> Result<(), Error> {
         outcome.loss().inspect(|reason| self.policy.reporter().emit(Event::RecordTrouble { reason }));
         let value = self.request.completed(outcome.clone()).encode();
-        let write = Write { version: Version::fresh(), value: &value, keep: self.terms.ttl, listed: false };
+        let write = Write { version: Version::fresh(), value: &value, keep: self.settings.ttl, listed: false };
         let (connection, id, claim) = (self.session.connection(), self.id, self.claim);
         let recording = async move {
             if undo_body {

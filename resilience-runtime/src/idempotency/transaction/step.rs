@@ -75,10 +75,10 @@ impl<E> Operation<E> {
             Step::Due(lease) => lease,
         };
         // The row must outlive the operation's record, which may not hear of this step.
-        let terms = LeaseSettings { ttl: KEEP_UNFINISHED.max(lease.settings.ttl) * 2, ..lease.settings };
+        let settings = LeaseSettings { ttl: KEEP_UNFINISHED.max(lease.settings.ttl) * 2, ..lease.settings };
         let request = step_request(lease, label);
         let mark = StepMark::new(request.id, lease.state.lock().open.first_claim);
-        let begun = Transaction::begin(&self.policy, &request, Source::of_step(pool, mark), terms).await;
+        let begun = Transaction::begin(&self.policy, &request, Source::of_step(pool, mark), settings).await;
         let is_unknown = |error: &Error| error.kind() == ErrorKind::OutcomeUnknown;
         lease.state.lock().steps_in_doubt += usize::from(begun.as_ref().is_err_and(is_unknown));
         let value = match begun.map_err(fail)? {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sqlx::Pool;
@@ -54,7 +55,7 @@ impl<DB: Dialect> Pooled<DB> {
             (session.permit, session.checkout) = (permit, Some(Checkout { pool, end: Self::give_back }));
             Ok(session)
         };
-        if DB::IS_REMOTE { Acquiring(Some(Box::pin(session))).finish().await } else { session.await }
+        if DB::IS_REMOTE { Acquiring(Some(Box::pin(session))).await } else { session.await }
     }
 
     /// As a drop, but an idle SQLite connection is back in its pool, or closed by it, when this returns.
@@ -145,15 +146,14 @@ async fn file_permit<DB: Dialect>(pool: &Pool<DB>, class: Class, patience: Durat
 /// Goes on in the background if it is dropped. sqlx would close the connection that it was opening or testing.
 struct Acquiring<T: Send + 'static>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
 
-impl<T: Send> Acquiring<T> {
-    async fn finish(mut self) -> T {
-        std::future::poll_fn(|cx| {
-            let mut work = self.0.take().expect("it is not polled once it is ready");
-            let progress = work.as_mut().poll(cx);
-            self.0 = progress.is_pending().then_some(work);
-            progress
-        })
-        .await
+impl<T: Send> Future for Acquiring<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let mut work = self.0.take().expect("it is not polled once it is ready");
+        let progress = work.as_mut().poll(cx);
+        self.0 = progress.is_pending().then_some(work);
+        progress
     }
 }
 

@@ -135,7 +135,7 @@ impl Serving {
         while let Some((writer, mut batch)) = self.0.as_ref().and_then(|writer| Some((writer, writer.next_batch()?))) {
             match writer.commit(&mut batch).await {
                 Ok(swaps) => {
-                    batch.into_iter().zip(swaps).for_each(|(pending, swap)| drop(pending.reply.send(Ok(swap))))
+                    batch.into_iter().zip(swaps).for_each(|(pending, swap)| drop(pending.reply.send(Ok(swap))));
                 }
                 Err(CommitError { cause, may_have_committed }) => {
                     let (cause, error) =
