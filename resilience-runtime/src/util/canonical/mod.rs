@@ -18,6 +18,7 @@ pub(crate) fn check_depth(value: &(impl Serialize + ?Sized)) -> Result<(), Unenc
 }
 
 /// The same for values that serialize alike. `None` if the value cannot be serialized.
+#[cfg(feature = "last_good")]
 pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
     let mut out = Canonical::new(Form::Exact);
     value.serialize(&mut out).ok().map(|()| Sha256::digest(out.bytes).into())
