@@ -62,7 +62,8 @@ async fn duplicates_over_two_small_pools_have_one_effect(db: Database) {
 }
 
 async fn a_duplicate_runs_if_the_first_call_rolls_back(db: Database) {
-    let results = join(in_pool(&db.pool, "key", 1, Act::Fail), in_pool(&db.pool, "key", 1, Act::Succeed)).await;
+    let results =
+        Box::pin(join(in_pool(&db.pool, "key", 1, Act::Fail), in_pool(&db.pool, "key", 1, Act::Succeed))).await;
     assert_eq!(results, (Err(Failed::Transient), Ok(1)));
     assert_eq!(db.entries().await, ["key"]);
 }
