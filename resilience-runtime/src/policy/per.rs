@@ -1,7 +1,7 @@
 //! One instance of a policy for each `per` value, up to a cap, with CLOCK (second chance) eviction.
 //!
 //! Only an idle instance that no call holds is evicted, so a flood of new values lifts no limit. If there is none, the
-//! new value is refused.
+//! new value is refused. Instances that have seen failures are in a queue of their own, and go last.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,6 +21,11 @@ const FULL_SEARCH_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) trait Instance {
     /// Whether a new instance could replace this one, if no call uses it, and lift no limit.
     fn is_idle(&self, now: Timestamp) -> bool;
+
+    /// Whether it remembers failures that a new instance would have to see again.
+    fn has_seen_failures(&self, _now: Timestamp) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]
@@ -29,8 +34,10 @@ pub(crate) struct PerValue<I>(Mutex<Option<Box<Cache<I>>>>);
 #[derive(Debug)]
 struct Cache<I> {
     slots: HashMap<Digest, Slot<I>>,
-    /// The order in which eviction looks at the slots.
+    /// The order in which eviction looks at the slots. Each is in one of these two queues.
     hand: VecDeque<Digest>,
+    failing: VecDeque<Digest>,
+    next_full_healthy_search: Timestamp,
     next_full_search: Timestamp,
 }
 
@@ -52,8 +59,15 @@ impl<I: Instance> PerValue<I> {
         reporter: &Reporter,
         create: impl FnOnce() -> I,
     ) -> Result<Arc<I>, Error> {
-        let empty =
-            || Box::new(Cache { slots: HashMap::new(), hand: VecDeque::new(), next_full_search: Timestamp::MIN });
+        let empty = || {
+            Box::new(Cache {
+                slots: HashMap::new(),
+                hand: VecDeque::new(),
+                failing: VecDeque::new(),
+                next_full_healthy_search: Timestamp::MIN,
+                next_full_search: Timestamp::MIN,
+            })
+        };
         let found = self.0.lock().get_or_insert_with(empty).get(key, limit, create);
         found.ok_or_else(|| reporter.refuse(ErrorKind::Overloaded, &"`per_limit` values are in use, and none is idle"))
     }
@@ -86,24 +100,74 @@ impl<I: Instance> Cache<I> {
         Some(instance)
     }
 
-    /// Second chance: a value that came back since the hand last passed is spared for one lap.
     fn evict(&mut self, now: Timestamp) -> Option<()> {
+        self.review_one_failing(now);
+        if self.evict_healthy(now) {
+            return Some(());
+        }
         let full_search = now >= self.next_full_search;
-        let steps = if full_search { 2 * self.hand.len() } else { SHORT_SEARCH };
-        for _ in 0..steps {
-            let key = self.hand.pop_front()?;
-            let slot = self.slots.get_mut(&key)?;
-            let spared = std::mem::take(&mut slot.referenced);
-            // `get_mut` proves that no call holds the instance, and orders us after the last one.
-            if !spared && Arc::get_mut(&mut slot.instance).is_some_and(|instance| instance.is_idle(now)) {
-                self.slots.remove(&key);
-                return Some(());
+        for hand in [&mut self.failing, &mut self.hand] {
+            for _ in 0..steps(hand, full_search) {
+                let key = hand.pop_front()?;
+                if self.slots.get_mut(&key)?.can_go(now) {
+                    self.slots.remove(&key);
+                    return Some(());
+                }
+                hand.push_back(key);
             }
-            self.hand.push_back(key);
         }
         if full_search {
             self.next_full_search = now + FULL_SEARCH_PAUSE;
         }
         None
     }
+
+    /// Sets aside the instances with failures that it meets, so that no later search pays for them.
+    fn evict_healthy(&mut self, now: Timestamp) -> bool {
+        let full_search = now >= self.next_full_healthy_search;
+        for _ in 0..steps(&self.hand, full_search) {
+            let Some(key) = self.hand.pop_front() else { return false };
+            let Some(slot) = self.slots.get_mut(&key) else { continue };
+            let referenced = slot.referenced;
+            // First, so that a failure which its last call has just recorded is seen.
+            let can_go = slot.can_go(now);
+            if slot.instance.has_seen_failures(now) {
+                slot.referenced = referenced;
+                self.failing.push_back(key);
+            } else if can_go {
+                self.slots.remove(&key);
+                return true;
+            } else {
+                self.hand.push_back(key);
+            }
+        }
+        if full_search {
+            self.next_full_healthy_search = now + FULL_SEARCH_PAUSE;
+        }
+        false
+    }
+
+    /// Brings an instance back among the healthy once its failures have left its window.
+    fn review_one_failing(&mut self, now: Timestamp) {
+        let Some(key) = self.failing.pop_front() else { return };
+        if self.slots.get(&key).is_some_and(|slot| slot.instance.has_seen_failures(now)) {
+            self.failing.push_back(key);
+        } else {
+            self.hand.push_back(key);
+        }
+    }
+}
+
+impl<I: Instance> Slot<I> {
+    /// Second chance: a value that came back since the hand last passed is spared for one lap.
+    fn can_go(&mut self, now: Timestamp) -> bool {
+        let spared = std::mem::take(&mut self.referenced);
+        // `get_mut` proves that no call holds the instance, and orders us after the last one.
+        !spared && Arc::get_mut(&mut self.instance).is_some_and(|instance| instance.is_idle(now))
+    }
+}
+
+fn steps(hand: &VecDeque<Digest>, full_search: bool) -> usize {
+    let two_laps = 2 * hand.len();
+    if full_search { two_laps } else { two_laps.min(SHORT_SEARCH) }
 }

@@ -23,7 +23,7 @@ impl From<Error> for Failed {
     }
 }
 
-#[circuit_breaker(name = "hosts", per = host)]
+#[circuit_breaker(name = "hosts", cooldown = "30s", per = host)]
 async fn call_dead(host: u32) -> Result<(), Failed> {
     Err(Failed::AtTheHost)
 }

@@ -49,7 +49,7 @@ async fn a_success_allocates_nothing_whether_or_not_the_body_waits() {
 async fn a_breakers_refusal_allocates_nothing() {
     #[retry(attempts = 1)]
     #[timeout("1s")]
-    #[circuit_breaker(window = 1)]
+    #[circuit_breaker(window = 1, cooldown = "30s")]
     async fn call() -> Answer {
         Err(AppError::Transient)
     }

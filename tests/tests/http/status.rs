@@ -101,7 +101,8 @@ async fn the_page_has_counts_and_settings_with_their_layers() {
     for part in [
         "<b>1</b> refused",
         "<td>probes</td><td>7</td><td>builder</td>",
-        "<td>cooldown</td><td>30s</td><td>default</td>",
+        "<td>min_calls</td><td>20</td><td>default</td>",
+        "<td>cooldown</td><td>none</td><td>default</td>",
     ] {
         assert!(page.contains(part), "{part}");
     }

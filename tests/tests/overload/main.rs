@@ -2,6 +2,7 @@
 
 mod budget;
 mod bulkhead;
+mod eviction;
 mod per;
 mod plain;
 mod priority;

@@ -18,7 +18,7 @@ async fn metered(tenant: u32) -> Answer {
     Ok(())
 }
 
-#[circuit_breaker(window = 1, jitter = 0.0, per = host, per_limit = 3)]
+#[circuit_breaker(window = 1, cooldown = "30s", jitter = 0.0, per = host, per_limit = 3)]
 async fn guarded(host: u32, answer: Answer) -> Answer {
     answer
 }

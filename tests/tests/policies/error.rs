@@ -23,7 +23,7 @@ async fn a_timeout_names_its_function_and_may_have_run() {
 #[tokio::test(start_paused = true)]
 async fn a_refusal_names_its_policy_tells_when_to_return_and_has_not_run() {
     guarded!(
-        #[circuit_breaker(name = "tripped", window = 1, jitter = 0.0)]
+        #[circuit_breaker(name = "tripped", window = 1, cooldown = "30s", jitter = 0.0)]
         tripped
     );
     guarded!(

@@ -118,9 +118,7 @@ impl Breaker {
         let settings = &self.named.settings();
         let mut machine = self.machine.lock();
         let summary = self.summary.fetch_and(!(TALLYING | PENDING), AcqRel);
-        if let Some(window) = machine.window() {
-            window.add_good(pending_of(summary));
-        }
+        machine.add_good(pending_of(summary), now);
         let mut states = [machine.state(); 4];
         // Twice, because a probe can have timed out and the next cooldown ended since the last call.
         for state in &mut states[1..3] {
@@ -158,6 +156,15 @@ impl Instance for Breaker {
         let machine = self.machine.lock();
         // A new instance would be forced from above too, but would lose what was forced on this one alone.
         self.forced.lock().is_none() && (machine.is_forced() || machine.is_idle(now, &self.named.settings()))
+    }
+
+    fn has_seen_failures(&self, now: Timestamp) -> bool {
+        let mut machine = self.machine.lock();
+        let forced = machine.is_forced();
+        let Some(window) = machine.window() else { return !forced };
+        window.forget_old(now);
+        // Not through `update`, which would call subscribers under the table's lock.
+        !window.total().is_clean() && pending_of(self.summary.load(Acquire)) < window.saturation()
     }
 }
 

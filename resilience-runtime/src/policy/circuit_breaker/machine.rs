@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::lasting::Lasting;
 use super::options::BreakerSettings;
 use super::window::{SlidingWindow, Tally};
 use crate::telemetry::BreakerState;
@@ -35,15 +36,23 @@ pub(super) enum Forced {
 
 #[derive(Debug)]
 enum Phase {
-    Closed(SlidingWindow),
+    Closed(SlidingWindow, Lasting),
     Open { until: Timestamp },
     HalfOpen { since: Timestamp, running: Vec<Timestamp>, succeeded: u32 },
+}
+
+impl Phase {
+    fn closed(succeeded_by: Timestamp, settings: &BreakerSettings) -> Self {
+        Self::Closed(SlidingWindow::new(settings.window_or_default()), Lasting::new(succeeded_by))
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Machine {
     phase: Phase,
     epoch: u32,
+    /// When the breaker opened from closed, or a probe last succeeded.
+    outage_since: Timestamp,
     /// An operator holds the breaker in its state.
     forced: bool,
     jitter: fastrand::Rng,
@@ -52,8 +61,9 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(settings: &BreakerSettings) -> Self {
         Self {
-            phase: Phase::Closed(SlidingWindow::new(settings.window)),
+            phase: Phase::closed(Timestamp::MIN, settings),
             epoch: 0,
+            outage_since: Timestamp::MIN,
             forced: false,
             jitter: fastrand::Rng::new(),
         }
@@ -61,7 +71,7 @@ impl Machine {
 
     pub(super) fn state(&self) -> BreakerState {
         match self.phase {
-            Phase::Closed(_) => BreakerState::Closed,
+            Phase::Closed(..) => BreakerState::Closed,
             Phase::Open { .. } => BreakerState::Open,
             Phase::HalfOpen { .. } => BreakerState::HalfOpen,
         }
@@ -80,7 +90,7 @@ impl Machine {
         self.forced = state.is_some();
         match state {
             Some(Forced::Open) => self.enter(Phase::Open { until: Timestamp::NEVER }),
-            Some(Forced::Closed) | None => self.close(settings),
+            Some(Forced::Closed) | None => self.enter(Phase::closed(Timestamp::MIN, settings)),
         }
     }
 
@@ -94,16 +104,24 @@ impl Machine {
 
     pub(super) fn window(&mut self) -> Option<&mut SlidingWindow> {
         match &mut self.phase {
-            Phase::Closed(window) => Some(window),
+            Phase::Closed(window, _) => Some(window),
             _ => None,
+        }
+    }
+
+    /// Takes the good results that were counted without the machine, up to `now`.
+    pub(super) fn add_good(&mut self, calls: u32, now: Timestamp) {
+        if let (Phase::Closed(window, lasting), 1..) = (&mut self.phase, calls) {
+            window.add_good(calls);
+            lasting.add_good(calls, now);
         }
     }
 
     /// Makes the next change that time or new settings alone have brought about, if there is one.
     pub(super) fn catch_up(&mut self, now: Timestamp, settings: &BreakerSettings) {
         match &mut self.phase {
-            Phase::Closed(window) => {
-                window.reshape(settings.window);
+            Phase::Closed(window, _) => {
+                window.reshape(settings.window_or_default());
                 window.forget_old(now);
             }
             Phase::Open { until } if *until <= now => {
@@ -115,7 +133,7 @@ impl Machine {
                 Some(&oldest) if oldest + settings.probe_timeout <= now => {
                     self.open(oldest + settings.probe_timeout, settings);
                 }
-                None if *succeeded >= settings.probes => self.close(settings),
+                None if *succeeded >= settings.probes => self.enter(Phase::closed(now, settings)),
                 _ => {}
             },
         }
@@ -129,7 +147,7 @@ impl Machine {
         inside_probe: bool,
     ) -> Result<BreakerPermit, Option<Duration>> {
         let role = match &mut self.phase {
-            Phase::Closed(_) => Role::Ordinary,
+            Phase::Closed(..) => Role::Ordinary,
             Phase::Open { .. } => return Err(self.open_for(now)),
             Phase::HalfOpen { .. } if inside_probe => Role::InsideProbe,
             Phase::HalfOpen { running, succeeded, .. } => {
@@ -155,10 +173,19 @@ impl Machine {
             return;
         }
         match (&mut self.phase, result) {
-            (Phase::Closed(window), Some(result)) => {
+            (Phase::Closed(window, lasting), Some(result)) => {
                 window.add(result, now);
                 let total = window.total();
-                if !self.forced && total.calls >= u64::from(settings.min_calls) && reaches_a_rate(total, settings) {
+                let reached = total.calls >= u64::from(settings.min_calls) && total.reaches_a_rate(settings);
+                let lasted = if result.is_clean() {
+                    lasting.add_good(1, now);
+                    false
+                } else {
+                    lasting.add_bad(result, reached, now, settings)
+                };
+                let opens = if settings.window.is_some() { reached } else { lasted };
+                if opens && !self.forced {
+                    self.outage_since = now;
                     self.open(now, settings);
                 }
             }
@@ -166,10 +193,13 @@ impl Machine {
             (Phase::HalfOpen { running, succeeded, .. }, _) => {
                 if let Some(slot) = running.iter().position(|&since| permit.role == Role::Probe { since }) {
                     running.remove(slot);
-                    *succeeded += u32::from(result.is_some());
+                    if result.is_some() {
+                        *succeeded += 1;
+                        self.outage_since = now;
+                    }
                 }
                 if running.is_empty() && *succeeded >= settings.probes {
-                    self.close(settings);
+                    self.enter(Phase::closed(now, settings));
                 }
             }
             _ => {}
@@ -178,37 +208,29 @@ impl Machine {
 
     /// Whether good results alone could open the breaker, so that each must be looked at.
     pub(super) fn good_results_can_open(&self, settings: &BreakerSettings) -> bool {
-        let Phase::Closed(window) = &self.phase else { return false };
+        let (Phase::Closed(window, _), Some(_)) = (&self.phase, settings.window) else { return false };
         let total = window.total();
-        !self.forced && reaches_a_rate(Tally { calls: total.calls.max(settings.min_calls.into()), ..total }, settings)
+        !self.forced && Tally { calls: total.calls.max(settings.min_calls.into()), ..total }.reaches_a_rate(settings)
     }
 
-    /// A tripped breaker is idle once nobody has come to probe it for a further cooldown.
+    /// A tripped breaker is idle once nobody has come to probe it for a further cooldown, at its longest.
     pub(super) fn is_idle(&self, now: Timestamp, settings: &BreakerSettings) -> bool {
         match self.phase {
-            Phase::Closed(_) => true,
-            Phase::Open { until: since } | Phase::HalfOpen { since, .. } => since + settings.cooldown <= now,
+            Phase::Closed(..) => true,
+            Phase::Open { until: since } | Phase::HalfOpen { since, .. } => {
+                since + settings.cooldown_after(Duration::MAX) <= now
+            }
         }
     }
 
     fn open(&mut self, at: Timestamp, settings: &BreakerSettings) {
-        let cooldown = settings.cooldown;
+        let cooldown = settings.cooldown_after(at.since(self.outage_since));
         let until = at + cooldown + scale(cooldown, settings.jitter * self.jitter.f64());
         self.enter(Phase::Open { until });
-    }
-
-    fn close(&mut self, settings: &BreakerSettings) {
-        self.enter(Phase::Closed(SlidingWindow::new(settings.window)));
     }
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
         self.epoch = (self.epoch + 1) & EPOCH_MASK;
     }
-}
-
-#[expect(clippy::cast_precision_loss, reason = "no window holds 2^53 calls")]
-fn reaches_a_rate(tally: Tally, settings: &BreakerSettings) -> bool {
-    let share = |count: u64| count as f64 / tally.calls as f64;
-    share(tally.failed) >= settings.failure_rate || share(tally.slow) >= settings.slow_rate
 }

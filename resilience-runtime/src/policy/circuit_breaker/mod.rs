@@ -2,6 +2,7 @@
 
 mod control;
 mod instance;
+mod lasting;
 mod machine;
 #[cfg(all(test, resilience_model))]
 mod models;

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use super::{BreakerPermit, CircuitBreaker};
+use super::{BreakerPermit, CircuitBreaker, Tally};
 use crate::policy::{Completion, Limiter};
 use crate::telemetry::BreakerState;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::model::{check, join, race, spawn};
 
 fn breaker(min_calls: u32, failure_rate: f64) -> CircuitBreaker {
-    CircuitBreaker::new("model", |b| b.min_calls(min_calls).failure_rate(failure_rate).probes(2)).unwrap()
+    let cooldown = Duration::from_secs(30);
+    CircuitBreaker::new("model", |b| {
+        b.window(100).cooldown(cooldown).min_calls(min_calls).failure_rate(failure_rate).probes(2)
+    })
+    .unwrap()
 }
 
 fn release(breaker: &CircuitBreaker, permit: BreakerPermit, failed: Option<bool>) {
@@ -102,6 +106,19 @@ fn whichever_result_brings_the_window_to_min_calls_opens_the_breaker() {
         let breaker = breaker(3, 0.3);
         race(&breaker, [succeed, succeed, fail]);
         assert!(admit(&breaker, Timestamp::now()).is_none());
+    });
+}
+
+#[test]
+fn with_no_window_set_a_success_that_races_a_failure_keeps_the_next_from_opening_it() {
+    check(|| {
+        let breaker = CircuitBreaker::new("model", |b| b.min_calls(3)).unwrap();
+        let (permit, now) = (breaker.0.permit_if_closed().unwrap(), Timestamp::now());
+        race(&breaker, [succeed, fail]);
+        // At a time taken before the race, so that a slow machine cannot make the success old.
+        let failure = Some(Tally { calls: 1, failed: 1, slow: 0 });
+        breaker.0.update(now, |machine| machine.record(permit, failure, now, &breaker.0.named.settings()));
+        assert_eq!(breaker.state(), BreakerState::Closed);
     });
 }
 

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use super::options::BreakerSettings;
 use crate::settings::Window;
 use crate::util::clock::{Timestamp, nanos};
 
@@ -17,7 +18,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, other: Self) {
+    pub(super) fn add(&mut self, other: Self) {
         self.calls += other.calls;
         self.failed += other.failed;
         self.slow += other.slow;
@@ -32,6 +33,12 @@ impl Tally {
     #[inline]
     pub(super) fn is_clean(self) -> bool {
         self.failed == 0 && self.slow == 0
+    }
+
+    #[expect(clippy::cast_precision_loss, reason = "no window holds 2^53 calls")]
+    pub(super) fn reaches_a_rate(self, settings: &BreakerSettings) -> bool {
+        let share = |count: u64| count as f64 / self.calls as f64;
+        share(self.failed) >= settings.failure_rate || share(self.slow) >= settings.slow_rate
     }
 }
 
@@ -66,10 +73,8 @@ impl SlidingWindow {
 
     /// Adds results that came before `self.good_until()`, and were neither failed nor slow.
     pub(super) fn add_good(&mut self, calls: u32) {
-        if calls > 0 {
-            let bucket = self.groups.back().map_or(0, |(bucket, _)| *bucket);
-            self.push(bucket, Tally { calls: calls.into(), ..Tally::default() });
-        }
+        let bucket = self.groups.back().map_or(0, |(bucket, _)| *bucket);
+        self.push(bucket, Tally { calls: calls.into(), ..Tally::default() });
     }
 
     pub(super) fn add(&mut self, result: Tally, now: Timestamp) {

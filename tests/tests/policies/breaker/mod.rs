@@ -6,3 +6,4 @@ mod nesting;
 mod opening;
 mod probes;
 mod retuning;
+mod unset;

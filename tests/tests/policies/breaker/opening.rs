@@ -22,16 +22,19 @@ async fn by_default_it_needs_twenty_calls() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_half_of_the_last_hundred_calls_open_it() {
-    let _registry = isolated();
-    play(by_default, &"s".repeat(500)).await;
-    assert_eq!(play(by_default, &"f".repeat(51)).await, "f".repeat(50) + "x");
+async fn by_default_half_of_the_windows_calls_open_it() {
+    guarded!(
+        #[circuit_breaker(window = 100)]
+        call
+    );
+    play(call, &"s".repeat(500)).await;
+    assert_eq!(play(call, &"f".repeat(51)).await, "f".repeat(50) + "x");
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_rate_is_checked_after_a_success_too() {
     guarded!(
-        #[circuit_breaker(min_calls = 4)]
+        #[circuit_breaker(window = 100, min_calls = 4)]
         call
     );
     assert_eq!(play(call, "ffsss").await, "ffssx");
@@ -130,9 +133,9 @@ async fn it_refuses_without_running_the_body_until_the_cooldown_ends() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_each_cooldown_is_thirty_seconds_and_up_to_a_fifth_more() {
+async fn by_default_jitter_adds_up_to_a_fifth_to_each_cooldown() {
     guarded!(
-        #[circuit_breaker(window = 1)]
+        #[circuit_breaker(window = 1, cooldown = "30s")]
         call
     );
     fastrand::seed(3);
