@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, sleep_until};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::machine::{self, Ending, InDoubtAttempt, LeaseSettings};
 use super::record::{Open, Record};
@@ -57,6 +58,8 @@ pub(crate) struct State {
     pub(crate) labels_used: HashSet<String>,
     /// Steps that began and never returned, or whose commit got no answer. Each may have had its effect.
     pub(crate) steps_in_doubt: usize,
+    /// One for each transaction step. It gets a message once the step is known to have committed or rolled back.
+    pub(crate) step_transactions: Vec<oneshot::Receiver<()>>,
     ownership: Ownership,
 }
 
@@ -83,7 +86,13 @@ impl Lease {
     ) -> Self {
         let (owner, settings) = (Version::fresh(), policy.lease_settings());
         let open = machine::claim(earlier, request, owner, settings);
-        let state = State { open, labels_used: HashSet::new(), steps_in_doubt: 0, ownership: Ownership::Unconfirmed };
+        let state = State {
+            open,
+            labels_used: HashSet::new(),
+            steps_in_doubt: 0,
+            step_transactions: Vec::new(),
+            ownership: Ownership::Unconfirmed,
+        };
         Self {
             policy: policy.clone(),
             id: request.id,
@@ -158,22 +167,22 @@ impl Lease {
     /// Leaves the record as `ending` says, trying for as long as the record matters.
     pub(super) fn end(self: Arc<Self>, ending: Ending) -> impl Future<Output = ()> + Send + 'static {
         // Before the first poll, so that no step can start from here on.
-        let (record, ownership) = {
-            let mut state = self.state.lock();
+        let ownership = std::mem::replace(&mut self.state.lock().ownership, Ownership::Ended);
+        let (mut open, began_no_step, is_in_doubt, transactions) = {
+            let state = &mut *self.state.lock();
+            let transactions = std::mem::take(&mut state.step_transactions);
+            (state.open.clone(), state.labels_used.is_empty(), state.steps_in_doubt > 0, transactions)
+        };
+        async move {
             let ending = match ending {
-                Ending::Release if state.steps_in_doubt > 0 => Ending::Unknown,
+                Ending::Release if is_in_doubt || !all_settle(transactions).await => Ending::Unknown,
                 ending => ending,
             };
             // A takeover that did nothing has replaced nobody.
-            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, state.labels_used.is_empty()) {
-                state.open.owner = in_doubt.owner;
+            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, began_no_step) {
+                open.owner = in_doubt.owner;
             }
-            (
-                machine::end(&state.open, self.in_doubt, ending),
-                std::mem::replace(&mut state.ownership, Ownership::Ended),
-            )
-        };
-        async move {
+            let record = machine::end(&open, self.in_doubt, ending);
             let unconfirmed = ownership == Ownership::Unconfirmed;
             match self.write_with_retries(&record, ownership).await {
                 Ok(None) if !unconfirmed => self.report(&"another call took over, so this attempt was not recorded"),
@@ -254,4 +263,14 @@ fn owners_ticket(lease_end: Timestamp, failures: u32, until: Timestamp) -> Ticke
         0 => Ticket { rank: Rank::Owner, order: lease_end.0, until },
         _ => Ticket { rank: Rank::OwnerRetry, order: failures.into(), until },
     }
+}
+
+/// A step that was dropped rolls back in the background, and only that shows whether its writes are all undone.
+async fn all_settle(transactions: Vec<oneshot::Receiver<()>>) -> bool {
+    for settled in transactions {
+        if !matches!(timeout(STORE_WAIT, settled).await, Ok(Ok(()))) {
+            return false;
+        }
+    }
+    true
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::Pool;
 use sqlx::pool::PoolConnection;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::step_mark::StepMark;
 use super::{Begun, Source, Transaction};
@@ -89,8 +89,9 @@ impl<E> Operation<E> {
             }
             Begun::Claimed(mut transaction) => {
                 // Until we have seen how the transaction ended. A released operation would forget this step's row.
-                lease.state.lock().steps_in_doubt += 1;
-                let is_settled = || lease.state.lock().steps_in_doubt -= 1;
+                let (settled, pending) = oneshot::channel();
+                lease.state.lock().step_transactions.push(pending);
+                transaction.session.settled = Some(settled);
                 let session = Arc::new(Mutex::new(transaction.session));
                 let result = work(StepConnection(Arc::clone(&session).lock_owned().await)).await;
                 let Some(session) = Arc::into_inner(session) else {
@@ -106,7 +107,7 @@ impl<E> Operation<E> {
                         if transaction.roll_back().await {
                             return Err(error);
                         }
-                        is_settled();
+                        transaction.session.settle();
                         // On SQLite the checkpoint would wait for this transaction's turn.
                         drop(transaction);
                         return Err(self.fail_step(lease, label, error).await);
@@ -122,7 +123,7 @@ impl<E> Operation<E> {
                     lease.add_step(label, recorded);
                 }
                 if !committed.as_ref().is_err_and(is_unknown) {
-                    is_settled();
+                    transaction.session.settle();
                 }
                 committed.map_err(fail)?;
                 value

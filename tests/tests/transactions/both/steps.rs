@@ -65,7 +65,35 @@ async fn a_step_that_keeps_its_connection_commits_nothing(db: Database) {
     assert_eq!(db.entries().await, [""; 0]);
 }
 
+#[resilience::idempotent(name = named!("gives_up"), key = 1, scope = (), skip(pool), on_unknown = rerun,
+                         operation = op, release_when = |_| true)]
+async fn gives_up(pool: &Pool<Db>, hangs: bool) -> Result<(), Failed> {
+    let hung = &tokio::sync::Notify::new();
+    let step = op.transaction_step("step", pool, |mut tx| async move {
+        note(&mut tx, "step").await?;
+        if hangs {
+            hung.notify_one();
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    });
+    tokio::select! {
+        result = Box::pin(step) => result,
+        () = hung.notified() => Err(Failed::Transient),
+    }
+}
+
+async fn a_step_that_is_given_up_and_rolls_back_lets_its_operation_be_released(db: Database) {
+    assert_eq!(gives_up(&db.pool, true).await, Err(Failed::Transient));
+    Registry::current().flush().await;
+    let policy = Registry::current().idempotent(named!("gives_up")).unwrap();
+    assert!(policy.unknown_records(None, 10).await.unwrap().is_empty());
+    assert_eq!(gives_up(&db.pool, false).await, Ok(()));
+    assert_eq!(db.entries().await, ["step"]);
+}
+
 cases!(
+    a_step_that_is_given_up_and_rolls_back_lets_its_operation_be_released,
     steps_run_exactly_once_with_the_key_store_elsewhere,
     steps_run_exactly_once_with_the_key_store_on_the_same_single_connection,
     a_failed_step_rolls_back_and_the_next_call_resumes_there,

@@ -51,13 +51,20 @@ impl<H, DB: Dialect> Session<H, DB> {
         }
     }
 
+    /// The body's writes have all committed, or none of them will.
+    pub(crate) fn settle(&mut self) {
+        let _ = self.settled.take().map(|settled| settled.send(()));
+    }
+
     /// Gives the claim if it was lost.
     pub(super) async fn mark_if_lost(&mut self) -> Option<Claim> {
         let mut was_lost = false;
         for _ in 0..MAX_UNREAD_ERRORS {
             match DB::mark_if_lost((self.link)(&mut self.handle), self.claim.as_ref()?, true).await {
                 Err(error) if DB::IS_REMOTE && error.as_database_error().is_some() && !is_aborted(&error) => continue,
-                marked => was_lost = marked.unwrap_or(false),
+                Ok(true) => was_lost = true,
+                Err(error) if !is_aborted(&error) => {}
+                _ => self.settle(),
             }
             break;
         }

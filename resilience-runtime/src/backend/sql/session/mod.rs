@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use sqlx::{Connection, SqlStr};
 use sqlx_core::transaction::{TransactionManager, commit_ansi_transaction_sql};
+use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
 
 pub(crate) use self::claim::Claim;
@@ -42,6 +43,8 @@ pub(crate) struct Session<H, DB: Dialect> {
     has_spare_savepoint: bool,
     is_guarded: bool,
     claim: Option<Claim>,
+    /// Gets a message if a rollback finds that the body had not ended the transaction.
+    pub(crate) settled: Option<oneshot::Sender<()>>,
     pub(crate) permit: Option<Permit>,
 }
 
@@ -69,6 +72,7 @@ impl<H, DB: Dialect> Session<H, DB> {
             has_spare_savepoint: false,
             is_guarded: false,
             claim: None,
+            settled: None,
             permit: None,
         }
     }

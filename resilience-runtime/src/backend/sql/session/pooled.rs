@@ -83,6 +83,7 @@ impl<DB: Dialect> Pooled<DB> {
         let rest = Self {
             handle: Slot(self.handle.0.take()),
             claim: self.claim.take(),
+            settled: self.settled.take(),
             permit: self.permit.take(),
             checkout: None,
             ..*self
