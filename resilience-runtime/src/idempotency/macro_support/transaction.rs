@@ -4,7 +4,7 @@ use sqlx::Pool;
 use sqlx::pool::PoolConnection;
 
 use crate::backend::sql::Dialect;
-use crate::idempotency::transaction::Source;
+use crate::idempotency::transaction::ConnectionSource;
 
 #[diagnostic::on_unimplemented(
     message = "`transaction(conn)` needs a connection, and `{Self}` is not one",
@@ -41,11 +41,11 @@ connected! {
 
 /// `transaction(tx = pool)`.
 #[must_use]
-pub fn on_pool<DB: Dialect>(pool: &Pool<DB>) -> Source<'_, PoolConnection<DB>, DB> {
-    Source::pool(pool)
+pub fn on_pool<DB: Dialect>(pool: &Pool<DB>) -> ConnectionSource<'_, PoolConnection<DB>, DB> {
+    ConnectionSource::pool(pool)
 }
 
 /// `transaction(conn)`.
-pub fn on_connection<C: Connected>(connection: &mut C) -> Source<'static, &mut C, C::Database> {
-    Source::borrowed(connection, |connection| connection.connection())
+pub fn on_connection<C: Connected>(connection: &mut C) -> ConnectionSource<'static, &mut C, C::Database> {
+    ConnectionSource::borrowed(connection, |connection| connection.connection())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::DerefMut;
 
-use super::{Begun, Source, Transaction};
+use super::{Begun, ConnectionSource, Transaction};
 use crate::backend::sql::Dialect;
 use crate::error::{Error, Failure, Outcome};
 use crate::idempotency::attempt::Keyed;
@@ -30,7 +30,7 @@ impl<'a, T> Keyed<'a, T> {
     pub async fn begin<H, DB: Dialect>(
         &self,
         attempt: &mut Attempt<&Policies>,
-        source: Source<'_, H, DB>,
+        source: ConnectionSource<'_, H, DB>,
         records_errors: bool,
     ) -> Result<Transacted<'a, T, H, DB>, Result<Payload, Error>> {
         attempt.cooperate().await;

@@ -34,14 +34,14 @@ use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
 /// Where a transaction gets its connection.
-pub struct Source<'p, H, DB: Dialect>(Origin<'p, H, DB>, Option<StepMark>);
+pub struct ConnectionSource<'p, H, DB: Dialect>(Origin<'p, H, DB>, Option<StepMark>);
 
 enum Origin<'p, H, DB: Dialect> {
     Pool(&'p Pool<DB>, fn(Session<PoolConnection<DB>, DB>) -> Session<H, DB>),
     Borrowed(H, fn(&mut H) -> &mut DB::Connection),
 }
 
-impl<'p, DB: Dialect> Source<'p, PoolConnection<DB>, DB> {
+impl<'p, DB: Dialect> ConnectionSource<'p, PoolConnection<DB>, DB> {
     pub(crate) fn pool(pool: &'p Pool<DB>) -> Self {
         Self(Origin::Pool(pool, |session| session), None)
     }
@@ -51,7 +51,7 @@ impl<'p, DB: Dialect> Source<'p, PoolConnection<DB>, DB> {
     }
 }
 
-impl<H, DB: Dialect> Source<'_, H, DB> {
+impl<H, DB: Dialect> ConnectionSource<'_, H, DB> {
     pub(crate) fn borrowed(handle: H, link: fn(&mut H) -> &mut DB::Connection) -> Self {
         Self(Origin::Borrowed(handle, link), None)
     }
@@ -79,7 +79,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
     pub(crate) async fn begin(
         policy: &'a Idempotent,
         request: &Request,
-        source: Source<'_, H, DB>,
+        source: ConnectionSource<'_, H, DB>,
         settings: LeaseSettings,
     ) -> Result<Begun<'a, H, DB>, Error> {
         policy.check_backlog()?;

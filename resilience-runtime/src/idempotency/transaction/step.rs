@@ -11,7 +11,7 @@ use sqlx::pool::PoolConnection;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::step_mark::StepMark;
-use super::{Begun, Source, Transaction};
+use super::{Begun, ConnectionSource, Transaction};
 use crate::backend::key_store::RecordId;
 use crate::backend::sql::{Dialect, Session};
 use crate::error::{Error, ErrorKind};
@@ -78,7 +78,7 @@ impl<E> Operation<E> {
         let settings = LeaseSettings { ttl: KEEP_UNFINISHED.max(lease.settings.ttl) * 2, ..lease.settings };
         let request = step_request(lease, label);
         let mark = StepMark::new(request.id, lease.state.lock().open.first_claim);
-        let begun = Transaction::begin(&self.policy, &request, Source::of_step(pool, mark), settings).await;
+        let begun = Transaction::begin(&self.policy, &request, ConnectionSource::of_step(pool, mark), settings).await;
         let is_unknown = |error: &Error| error.kind() == ErrorKind::OutcomeUnknown;
         lease.state.lock().steps_in_doubt += usize::from(begun.as_ref().is_err_and(is_unknown));
         let value = match begun.map_err(fail)? {
