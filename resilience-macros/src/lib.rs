@@ -4,6 +4,7 @@
 
 mod attr;
 mod collect;
+mod derive_classify;
 mod derive_key;
 mod diagnose;
 mod expand;
@@ -36,6 +37,12 @@ attr::policies!(attribute_functions);
 #[proc_macro_derive(Key, attributes(key))]
 pub fn key(item: TokenStream) -> TokenStream {
     derive_key::expand(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+#[doc = include_str!("../docs/classify.md")]
+#[proc_macro_derive(Classify, attributes(classify))]
+pub fn classify(item: TokenStream) -> TokenStream {
+    derive_classify::expand(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 #[doc(hidden)]

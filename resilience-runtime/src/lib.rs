@@ -20,6 +20,7 @@
 //! [`macro@fallback`], the `total` of [`macro@timeout`], [`macro@retry`], the attempt's timeout,
 //! [`macro@idempotent`], [`macro@circuit_breaker`], [`macro@rate_limit`] and [`macro@bulkhead`].
 //!
+//! Errors and responses tell the policies what kind of failure they are through [`Classify`](trait@Classify).
 //! [`Registry`] sets options by name and holds the key stores. Each policy is also a plain type,
 //! such as [`CircuitBreaker`], and a [`Pipeline`] puts those together at run time.
 //!
@@ -37,7 +38,8 @@
 //! | `redis` | `store::RedisStore` |
 //! | `config` | settings from a TOML file or the environment, and reloading |
 //! | `metrics` | counters, gauges and a histogram, through the `metrics` facade |
-//! | `http` | the `http` module: `Retry-After` as a retry hint |
+//! | `http` | classes for statuses and responses, and the `http` module, which reads `Retry-After` |
+//! | `reqwest` | classes for reqwest's errors and responses; also `http` |
 //! | `tower` | the `tower` module: a layer for timeouts, breakers, rate limits and bulkheads; also `http` |
 //! | `axum` | the `axum` module: idempotent handlers, errors as responses and a status page; also `http` |
 
@@ -67,14 +69,14 @@ mod util;
 pub use metrics;
 #[cfg(feature = "idempotent")]
 pub use resilience_macros::Key;
-pub use resilience_macros::{bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
+pub use resilience_macros::{Classify, bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
 #[cfg(feature = "idempotent")]
 pub use uuid::Uuid;
 
 #[cfg(feature = "idempotent")]
 pub use crate::backend::store;
 pub use crate::context::{Priority, Scoped, remaining, with_deadline, with_priority};
-pub use crate::error::{ConfigError, Error, ErrorKind, Failure};
+pub use crate::error::{Class, ClassKind, Classify, ConfigError, Error, ErrorKind, Failure};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::idempotency::StepConnection;
 #[cfg(feature = "idempotent")]
@@ -87,7 +89,7 @@ pub use crate::integration::axum;
 pub use crate::integration::http;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
-pub use crate::pipeline::Pipeline;
+pub use crate::pipeline::{ByCause, ByClass, Classifier, Pipeline, Unclassified};
 #[cfg(feature = "config")]
 pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};

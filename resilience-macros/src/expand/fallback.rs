@@ -37,7 +37,7 @@ impl Expansion<'_> {
 
     pub(super) fn with_fallback(&self, fallback: &Fallback, call: &TokenStream) -> TokenStream {
         let (on, convert) = (self.fallback_on(), self.convert());
-        let when = self.hook(fallback.when.as_deref(), &quote!(true));
+        let when = self.hook_or_class("when", fallback.when.as_deref());
         let memory = if fallback.last_good.is_some() { self.last_good(fallback) } else { hygienic!(()) };
         let concluded = hygienic!(call.conclude(outcome, #on, #when, &memory));
         let Some(answer) = fallback.answer.as_deref() else {

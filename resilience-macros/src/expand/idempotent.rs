@@ -165,7 +165,7 @@ impl Expansion<'_> {
             hygienic!(at connection.span() => #private::on_connection(&mut *#connection))
         };
         let records_errors = idempotent.record_err.is_some();
-        let (operation, predicates) = (self.operation(idempotent), self.breaker_hooks());
+        let (operation, classification) = (self.operation(idempotent), self.classification());
         let ran = body.run(&hygienic!(#lend let #connection = owned.connection();), &hygienic!(attempt.run(body)));
         let attempt = hygienic!('attempt: {
             let mut owned = match keyed.begin(&mut attempt, #source, #records_errors).await {
@@ -176,7 +176,7 @@ impl Expansion<'_> {
             let outcome = shape.split(#ran);
             let recorded = owned.encode(&outcome, &errors);
             let outcome = owned.finish(&mut attempt, recorded, outcome).await;
-            attempt.classify(&outcome, #predicates);
+            attempt.classify(&outcome, #classification);
             outcome
         });
         let missing = "`transaction` needs a database: turn on the `sqlite` or `postgres` feature of `resilience`";
@@ -184,7 +184,7 @@ impl Expansion<'_> {
     }
 
     fn claimed_attempt(&self, idempotent: &Idempotent, body: &Body, lend: &TokenStream) -> TokenStream {
-        let (private, operation, predicates) = (self.private(), self.operation(idempotent), self.breaker_hooks());
+        let (private, operation, classification) = (self.private(), self.operation(idempotent), self.classification());
         let serving = |work: TokenStream| {
             if !records_step_errors(idempotent) {
                 return work;
@@ -199,11 +199,12 @@ impl Expansion<'_> {
         };
         let reconcile = asking.map(|asking| hygienic!(reconcile: { #asking.await },));
         let ran = body.run(lend, &serving(hygienic!(owned.run(&mut attempt, body))));
-        let release_when = self.hook(idempotent.release_when.as_deref(), &quote!(false));
+        let release_when =
+            idempotent.release_when.as_deref().map_or_else(|| hygienic!(|_| false), |hook| self.hook(hook));
         hygienic!({
             #private::claimed!(
                 attempt, keyed, errors, |owned| bind: { #operation }, #reconcile run: { shape.split(#ran) },
-                breaker(#predicates), release_when(#release_when)
+                classify(#classification), release_when(#release_when)
             )
         })
     }

@@ -2,6 +2,7 @@
 
 mod body;
 mod call_site;
+mod class;
 mod fallback;
 mod idempotent;
 mod options;
@@ -12,6 +13,7 @@ use syn::Expr;
 use syn::spanned::Spanned;
 
 use self::body::Body;
+pub(crate) use self::class::Lookup;
 use crate::attr::{Attributes, Idempotent, Retry};
 use crate::expr::ungrouped;
 use crate::function::Function;
@@ -26,7 +28,7 @@ macro_rules! hygienic {
         ::quote::quote_spanned!(::proc_macro2::Span::mixed_site()=> $($tokens)*)
     };
 }
-use hygienic;
+pub(crate) use hygienic;
 
 pub(crate) struct Expansion<'a> {
     pub(crate) runtime: &'a TokenStream,
@@ -44,10 +46,10 @@ impl Expansion<'_> {
             None => {
                 let body = Body::of_function(self, &TokenStream::new());
                 let ran = body.run(&TokenStream::new(), &hygienic!(attempt.run(body)));
-                let predicates = self.breaker_hooks();
+                let classification = self.classification();
                 let attempt = hygienic!({
                     let outcome = shape.split(#ran);
-                    attempt.classify(&outcome, #predicates);
+                    attempt.classify(&outcome, #classification);
                     outcome
                 });
                 (body.setup, self.call(&self.fallback_on(), &attempt))
@@ -137,21 +139,23 @@ impl Expansion<'_> {
         hygienic!(let shape = #shape;)
     }
 
-    fn breaker_hooks(&self) -> TokenStream {
-        let breaker = self.attributes.circuit_breaker();
-        let when = self.hook(breaker.and_then(|it| it.when.as_deref()), &quote!(true));
-        let when_ok = self.hook(breaker.and_then(|it| it.when_ok.as_deref()), &quote!(false));
-        hygienic!(#when, #when_ok)
+    /// The arguments of `Attempt::classify`, after the outcome.
+    fn classification(&self) -> TokenStream {
+        let (classifiers, breaker) = (self.classifiers(), self.attributes.circuit_breaker());
+        let when = self.hook_or_class("when", breaker.and_then(|it| it.when.as_deref()));
+        let when_ok = self.hook_or_class("when_ok", breaker.and_then(|it| it.when_ok.as_deref()));
+        hygienic!(#classifiers, #when, #when_ok)
     }
 
     /// The last argument of `attempts!`.
     fn retry(&self) -> Option<TokenStream> {
         let Retry { on, when, when_ok, retry_after, retry_after_ok, .. } = self.attributes.retry()?;
         let on = on.as_ref().map_or_else(|| self.on(&[], &quote!(RETRY)), |kinds| self.on(kinds, &quote!(NOTHING)));
-        let none = quote!(::core::option::Option::None);
-        let hooks = [(when, &quote!(true)), (when_ok, &quote!(false)), (retry_after, &none), (retry_after_ok, &none)];
-        let hooks = hooks.map(|(hook, default)| self.hook(hook.as_deref(), default));
-        Some(hygienic!(, retry(#on, #(#hooks),*)))
+        let hooks =
+            [("when", when), ("when_ok", when_ok), ("retry_after", retry_after), ("retry_after_ok", retry_after_ok)];
+        let hooks = hooks.map(|(name, hook)| self.hook_or_class(name, hook.as_deref()));
+        let text = self.error_text();
+        Some(hygienic!(, retry(#on, #(#hooks,)* #text)))
     }
 }
 

@@ -31,8 +31,15 @@ impl Expansion<'_> {
         self.attributes.map_errs().next().map(|given| &given.value)
     }
 
-    pub(super) fn hook(&self, hook: Option<&Expr>, default: &TokenStream) -> TokenStream {
-        let Some(hook) = hook else { return hygienic!(|_| #default) };
+    /// An `Option` of the hook `name`.
+    pub(super) fn hook_or_class(&self, name: &str, hook: Option<&Expr>) -> TokenStream {
+        let private = self.private();
+        let Some(hook) = hook else { return hygienic!(#private::no_hook()) };
+        let (name, hook) = (Ident::new(name, Span::mixed_site()), self.hook(hook));
+        hygienic!(shape.#name(#hook))
+    }
+
+    pub(super) fn hook(&self, hook: &Expr) -> TokenStream {
         // Each attempt calls it, so one that is kept in an argument or a field must not be moved.
         let is_argument = |word: &Ident| self.function.arguments.iter().any(|argument| argument.ident == *word);
         let is_place =

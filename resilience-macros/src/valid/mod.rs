@@ -64,10 +64,6 @@ fn check_options(attribute: &Attribute, errors: &mut Errors) {
         Options::Fallback(fallback) => check_fallback(fallback, errors),
         Options::Retry(retry) => {
             check_when(retry.on.as_ref(), retry.when.as_ref(), errors);
-            if retry.when_ok.is_none() {
-                let message = "`retry_after_ok` reads an `Ok` that `when_ok` accepts: add `when_ok`";
-                errors.refuse(retry.retry_after_ok.as_ref(), message);
-            }
         }
         Options::Idempotent(idempotent) if idempotent.fingerprint.is_some() => {
             errors.refuse(idempotent.skip.as_ref(), "`fingerprint` replaces all the arguments: remove `skip`");

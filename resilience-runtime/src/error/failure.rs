@@ -121,11 +121,15 @@ impl On {
         self.0 & 1 << kind as u16 != 0
     }
 
+    pub(crate) const fn has_body(self) -> bool {
+        self.0 & Self::BODY != 0
+    }
+
     /// `when` narrows the body's errors only.
     pub(crate) fn takes<E>(self, failure: &Failure<E>, when: impl FnOnce(&E) -> bool) -> bool {
         match failure {
             Failure::Policy(error) => self.has(error.kind()),
-            Failure::Body(error) => self.0 & Self::BODY != 0 && when(error),
+            Failure::Body(error) => self.has_body() && when(error),
         }
     }
 }

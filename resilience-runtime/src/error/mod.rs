@@ -1,5 +1,6 @@
 //! What a policy answers when it ends a call.
 
+mod class;
 mod config;
 mod failure;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+pub use self::class::{CauseType, Class, ClassKind, Classify, NoError, TypeOf};
 pub use self::config::ConfigError;
 pub(crate) use self::failure::Outcome;
 pub use self::failure::{Failure, On};
@@ -77,7 +79,7 @@ impl fmt::Display for ErrorKind {
     }
 }
 
-/// A policy's refusal or timeout. It never holds arguments, outcomes or keys.
+/// A policy's refusal or timeout. Its message never holds arguments, outcomes or keys.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -106,12 +108,32 @@ pub struct Error {
 /// A thin pointer keeps [`Error`], and so every user's `Result`, small.
 pub(crate) type Reason = &'static &'static str;
 
-#[derive(Debug)]
-enum Detail {
-    Text(String),
-    #[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "only stores have errors of their own"))]
-    Source(Box<dyn StdError + Send + Sync>),
+#[derive(Clone, Debug, Default)]
+struct Detail {
+    text: Option<String>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+    last_failure: Option<LastFailure>,
 }
+
+/// What the body's latest error displayed. The error itself need not be `Send` or `'static`, so it is not kept.
+#[derive(Clone, Debug)]
+pub(crate) struct LastFailure(String);
+
+impl LastFailure {
+    const MOST_CHARS: usize = 1000;
+
+    pub(crate) fn new(text: &str) -> Self {
+        Self(text.chars().take(Self::MOST_CHARS).collect())
+    }
+}
+
+impl fmt::Display for LastFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the attempt before failed: {}", self.0)
+    }
+}
+
+impl StdError for LastFailure {}
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, policy: &'static str, reason: Reason) -> Self {
@@ -125,14 +147,22 @@ impl Error {
     }
 
     pub(crate) fn with_text(mut self, text: impl fmt::Display) -> Self {
-        self.detail = Some(Arc::new(Detail::Text(text.to_string())));
+        self.detail_mut().text = Some(text.to_string());
         self
     }
 
     #[cfg(feature = "idempotent")]
     pub(crate) fn with_source(mut self, source: impl StdError + Send + Sync + 'static) -> Self {
-        self.detail = Some(Arc::new(Detail::Source(Box::new(source))));
+        self.detail_mut().source = Some(Arc::new(source));
         self
+    }
+
+    pub(crate) fn set_last_failure(&mut self, failure: LastFailure) {
+        self.detail_mut().last_failure = Some(failure);
+    }
+
+    fn detail_mut(&mut self) -> &mut Detail {
+        Arc::make_mut(self.detail.get_or_insert_default())
     }
 
     pub(crate) fn after_running(mut self, ran: bool) -> Self {
@@ -170,15 +200,21 @@ impl Error {
     pub fn may_have_run(&self) -> bool {
         self.may_have_run != 0
     }
+
+    /// For a refusal that ended a call's retries: what the body's latest failure displayed, up to 1,000 characters.
+    ///
+    /// It is also the error's `source`, unless a store's error is. It is not part of the error's own message, which a
+    /// service may show to its clients.
+    #[must_use]
+    pub fn last_failure(&self) -> Option<&str> {
+        Some(&self.detail.as_ref()?.last_failure.as_ref()?.0)
+    }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`: {}", self.policy, self.reason)?;
-        match self.detail.as_deref() {
-            Some(Detail::Text(text)) => write!(f, ": {text}"),
-            _ => Ok(()),
-        }
+        self.detail.as_ref().and_then(|detail| detail.text.as_ref()).map_or(Ok(()), |text| write!(f, ": {text}"))
     }
 }
 
@@ -207,9 +243,10 @@ impl Eq for Error {}
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        match self.detail.as_deref()? {
-            Detail::Source(source) => Some(&**source),
-            Detail::Text(_) => None,
+        let Detail { source, last_failure, .. } = self.detail.as_deref()?;
+        match source {
+            Some(source) => Some(&**source),
+            None => Some(last_failure.as_ref()?),
         }
     }
 }

@@ -30,7 +30,7 @@ macro_rules! __resilience_claimed {
     (
         $attempt:ident, $keyed:ident, $errors:tt, |$claimed:ident|
         bind: { $($bind:tt)* }, $(reconcile: $reconcile:tt,)? run: $run:tt,
-        breaker($($predicates:tt)*), release_when($($release_when:tt)*)
+        classify($($classification:tt)*), release_when($($release_when:tt)*)
     ) => {
         'attempt: {
             let mut $claimed = match $keyed.claim(&mut $attempt).await {
@@ -44,7 +44,7 @@ macro_rules! __resilience_claimed {
                 break 'attempt outcome;
             })?
             let mut outcome = $run;
-            $attempt.classify(&outcome, $($predicates)*);
+            $attempt.classify(&outcome, $($classification)*);
             $claimed.classify(&mut $attempt, &mut outcome, &$errors, $($release_when)*);
             $claimed.settle(&$attempt).await;
             outcome

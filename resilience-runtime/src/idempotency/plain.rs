@@ -16,7 +16,7 @@ use super::protocol::request::Request;
 use super::workflow::operation::Operation;
 use super::workflow::step_errors::StepErrors;
 use crate::error::{Error, ErrorKind, Failure, On, Reason};
-use crate::pipeline::{Call, Pipeline, Policies};
+use crate::pipeline::{Call, Classifier, Finality, Pipeline, Policies, Unclassified, no_hook};
 use crate::policy::Policy;
 use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
 
@@ -147,12 +147,16 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     {
         let policies = Policies::of(self.policy, |policies| &mut policies.idempotent);
         let mut body = Some(body);
-        self.run_through(&policies, on_unknown, |operation| body.take().expect("one attempt")(operation)).await
+        self.run_through(&policies, (&Unclassified, &Unclassified), on_unknown, |operation| {
+            body.take().expect("one attempt")(operation)
+        })
+        .await
     }
 
     async fn run_through<T, F>(
         mut self,
         policies: &Policies,
+        (errors, values): (&impl Classifier<E>, &impl Classifier<T>),
         OnUnknown(mode, mut ask): OnUnknown<'_, T, E>,
         mut body: impl FnMut(Operation<E>) -> F,
     ) -> Result<T, E>
@@ -166,7 +170,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         let outcome = attempts!(
             call,
             |attempt| {
-                claimed!(attempt, keyed, (*self.errors), |claimed|
+                let outcome = claimed!(attempt, keyed, (*self.errors), |claimed|
                     bind: { let (operation, mut step_errors) = StepErrors::of(claimed.operation(E::from)); },
                     reconcile: {
                         let asked = || self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, ALREADY_RECONCILED);
@@ -181,18 +185,30 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
                         let run = pin!(claimed.run(&mut attempt, body));
                         Failure::flatten(step_errors.serve(&mut *self.errors, run).await)
                     },
-                    breaker(|_| true, |_| false), release_when(&self.release_when)
-                )
+                    classify(|error| errors.class_of(error), |value| values.class_of(value), no_hook(), no_hook()),
+                    release_when(&self.release_when)
+                );
+                let is_in_doubt = match &outcome {
+                    Ok(_) => false,
+                    Err(Failure::Body(error)) => !(self.release_when)(error),
+                    Err(Failure::Policy(error)) => error.kind() == ErrorKind::Timeout && error.may_have_run(),
+                };
+                // With nobody left to ask, a retry would only put `OutcomeUnknown` in place of this error.
+                if is_in_doubt && mode != Mode::Rerun && ask.is_none() {
+                    attempt.report.finality = Finality::Final;
+                }
+                outcome
             },
-            retry(On::RETRY, |_| true, |_| false, |_| None, |_| None)
+            retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook(), |_| None)
         );
         outcome.map_err(Failure::into_error)
     }
 }
 
-impl Pipeline {
+impl<Errors, Values> Pipeline<Errors, Values> {
     /// As [`call`](Self::call), under the key that [`Idempotent::call`] prepared. A replay passes no limiter, and each
-    /// retry is one more caller with that key. [`OnUnknown::reconcile`] asks once in a call.
+    /// retry is one more caller with that key. [`OnUnknown::reconcile`] asks once in a call. A failure that leaves
+    /// the outcome unknown is not retried after that, or under [`OnUnknown::refuse`].
     ///
     /// # Errors
     /// As [`IdempotentCall::run`], and a policy's refusal or timeout.
@@ -208,8 +224,10 @@ impl Pipeline {
     where
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
+        Errors: Classifier<E>,
+        Values: Classifier<T>,
     {
-        keyed.run_through(&self.0, on_unknown, body).await
+        keyed.run_through(&self.policies, (&self.errors, &self.values), on_unknown, body).await
     }
 }
 

@@ -1,9 +1,42 @@
-//! Reading HTTP responses, for `retry_after`, `retry_after_ok` and `when_ok`.
+//! Reading HTTP responses: their classes, and `Retry-After`.
 
 use std::time::{Duration, SystemTime};
 
 use http::header::{DATE, RETRY_AFTER};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Response, StatusCode};
+
+use crate::error::{Class, Classify, Error};
+
+impl Classify for StatusCode {
+    #[inline]
+    fn classify(&self) -> Class {
+        match self.as_u16() {
+            429 => Class::THROTTLED.with_no_effect(true),
+            408 => Class::TRANSIENT,
+            // A 409 can be about an earlier copy of the same request.
+            409 | 501 => Class::PERMANENT,
+            400..500 => Class::PERMANENT.with_no_effect(true),
+            500..600 => Class::TRANSIENT,
+            _ => Class::NONE,
+        }
+    }
+}
+
+/// By its status. One that was made from an [`Error`] has that error's class, so that one client's refusal never opens a
+/// breaker or pauses a rate limit for everyone.
+impl<B> Classify for Response<B> {
+    #[inline]
+    fn classify(&self) -> Class {
+        let class = class_of_response(self.status(), self.headers());
+        class.kind().and_then(|_| self.extensions().get::<Error>()).map_or(class, Classify::classify)
+    }
+}
+
+#[inline]
+pub(super) fn class_of_response(status: StatusCode, headers: &HeaderMap) -> Class {
+    let class = status.classify();
+    class.with_retry_after(class.kind().and_then(|_| retry_after(headers)))
+}
 
 /// The wait that a response's `Retry-After` header asks for, or `None` if it is absent or malformed.
 ///
@@ -16,14 +49,15 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     parse_retry_after(text(RETRY_AFTER)?, sent.unwrap_or_else(SystemTime::now))
 }
 
-/// A `Retry-After` value, whole seconds or an HTTP date, as a wait from `now`. `None` if it is neither.
+/// A `Retry-After` value, seconds or an HTTP date, as a wait from `now`. `None` if it is neither.
 ///
-/// A date in the past is no wait, and a huge number saturates.
+/// The seconds may have a fraction, as some servers send them. A date in the past is no wait,
+/// and a huge number saturates.
 #[must_use]
 pub fn parse_retry_after(value: &str, now: SystemTime) -> Option<Duration> {
     let value = value.trim();
-    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX)));
+    if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        return Some(Duration::try_from_secs_f64(value.parse().ok()?).unwrap_or(Duration::from_secs(u64::MAX)));
     }
     Some(httpdate::parse_http_date(value).ok()?.duration_since(now).unwrap_or_default())
 }

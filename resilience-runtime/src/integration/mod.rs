@@ -4,5 +4,11 @@
 pub mod axum;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "reqwest")]
+mod reqwest;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sqlx;
 #[cfg(feature = "tower")]
 pub mod tower;

@@ -131,6 +131,10 @@ impl<T> Memory<T> for Kept<T> {
     fn recall(&self, fallback: &Fallback) -> Option<T> {
         (self.as_memory)(&self.key).recall(fallback)
     }
+
+    fn forget(&self, fallback: &Fallback) {
+        (self.as_memory)(&self.key).forget(fallback);
+    }
 }
 
 impl<T, E> super::Fallible<T, E> {

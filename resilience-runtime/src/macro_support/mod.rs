@@ -7,6 +7,7 @@ mod bounds;
 mod features;
 #[cfg(feature = "last_good")]
 mod last_good;
+pub mod lookup;
 mod reuse;
 mod shape;
 mod window;
@@ -23,9 +24,10 @@ pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
 pub use self::window::WindowArgument;
 pub use crate::__resilience_attempts as attempts;
-pub use crate::error::On;
-pub use crate::pipeline::{Attempt, Call};
+pub use crate::error::{CauseType, NoError, On, TypeOf};
+pub use crate::pipeline::{Attempt, Call, no_hook};
 pub use crate::registry::{CallSite, Declaration, Registered, StoreChoice};
+pub use crate::{__resilience_class_of as class_of, __resilience_text_of as text_of};
 
 /// The identity of a closure's type, which has every type parameter of the function around it.
 #[inline]

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::time::Duration;
 
 use crate::error::Error;
 use crate::error::{Failure, Outcome};
@@ -102,6 +103,25 @@ impl<T, E> Fallible<T, E> {
     pub fn converting(&self, convert: fn(Error) -> E) -> fn(Error) -> E {
         convert
     }
+}
+
+macro_rules! hooks {
+    ($($name:ident: $Of:ident -> $Answer:ty,)*) => {
+        impl<T, E> Fallible<T, E> {$(
+            /// Gives the hook its types, which a bare `Some` would hide from inference.
+            #[inline]
+            pub fn $name<F: FnOnce(&$Of) -> $Answer>(&self, hook: F) -> Option<F> {
+                Some(hook)
+            }
+        )*}
+    };
+}
+
+hooks! {
+    when: E -> bool,
+    when_ok: T -> bool,
+    retry_after: E -> Option<Duration>,
+    retry_after_ok: T -> Option<Duration>,
 }
 
 impl<T> Plain<T> {

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use super::permits::Permits;
 use super::policies::Policies;
 use crate::context::{Deadline, Priority};
-use crate::error::{Error, ErrorKind, Failure, Outcome};
+use crate::error::{Class, Error, ErrorKind, Failure, Outcome};
 use crate::policy::{Completion, Demand};
 use crate::telemetry::{Ended, Reporter};
 use crate::util::clock::{LazyNow, Timestamp};
@@ -50,6 +50,8 @@ pub(crate) enum Stage {
 /// What an attempt tells its call, beyond its outcome.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Report {
+    /// Of the body's error or value.
+    pub(super) class: Class,
     /// This attempt's body began, or an earlier one's.
     pub(crate) may_have_run: bool,
     pub(crate) finality: Finality,
@@ -158,20 +160,24 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         Poll::Ready(Ok(()))
     }
 
-    /// Ends the attempt, once its body has been dropped. The predicates are the breaker's.
+    /// Ends the attempt, once its body has been dropped. The predicates are the breaker's, and go before the class.
     #[inline]
     pub fn classify<T, E>(
         &mut self,
         outcome: &Outcome<T, E>,
-        when: impl FnOnce(&E) -> bool,
-        when_ok: impl FnOnce(&T) -> bool,
+        of_error: impl FnOnce(&E) -> Class,
+        of_value: impl FnOnce(&T) -> Class,
+        when: Option<impl FnOnce(&E) -> bool>,
+        when_ok: Option<impl FnOnce(&T) -> bool>,
     ) {
-        let failed = match outcome {
-            Ok(value) => self.report.is_false_ok(value, when_ok),
-            Err(Failure::Body(error)) => when(error),
-            Err(Failure::Policy(_)) => true,
+        let (class, failed) = match outcome {
+            Ok(value) => (of_value(value), when_ok.map(|when_ok| self.report.is_false_ok(value, when_ok))),
+            Err(Failure::Body(error)) => (of_error(error).or(Class::TRANSIENT), when.map(|when| when(error))),
+            // `on` lists decide about a policy's own errors.
+            Err(Failure::Policy(_)) => (Class::NONE, Some(true)),
         };
-        self.end(failed);
+        self.report.class = class;
+        self.end(failed.or(class.failed()));
     }
 
     /// The outcome of a detached call that ran as this attempt's body.
@@ -179,29 +185,31 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     /// # Errors
     /// Those of that call, or the caller's deadline.
     pub fn rejoin<T, E>(&mut self, ran: Result<Outcome<T, E>, Error>) -> Outcome<T, E> {
-        self.end(false);
+        self.end(Some(false));
         ran?
     }
 
-    /// Tells the limiters how the attempt went, and gives their permits back. `failed` is about a body that returned.
+    /// Tells the limiters how the attempt went, and gives their permits back. `failed` is about a body that returned,
+    /// and is `None` if its answer says nothing of the dependency's health.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn end(&mut self, failed: bool) {
+    pub(crate) fn end(&mut self, failed: Option<bool>) {
         self.now.forget();
         if Reporter::TIMES_BODIES && self.body_began() && !self.policies.waits_for_detached {
             let how = match self.stage {
                 Stage::Suspended => Ended::CutOff,
-                _ if failed => Ended::Failure,
-                _ => Ended::Success,
+                _ if failed == Some(false) => Ended::Success,
+                _ => Ended::Failure,
             };
             self.policies.function.body_ended(how, self.now.get().since(self.began_at));
         }
-        let succeeded = self.stage == Stage::Returned && !failed;
-        let (failed, cut_off) = if succeeded { (Some(false), false) } else { self.wind_up() };
+        let succeeded = self.stage == Stage::Returned && failed == Some(false);
+        let (counted, cut_off) = if succeeded { (failed, false) } else { self.wind_up() };
         self.stage = Stage::Ended;
+        let (failed, throttled_for) = (failed.and(counted), self.report.class.throttled_for());
         let (began_at, deadline) = (self.began_at, self.deadline().at);
         self.permits.release::<HAS>(
             &self.policies,
-            &mut Completion { failed, cut_off, began_at, deadline, now: &mut self.now },
+            &mut Completion { failed, throttled_for, cut_off, began_at, deadline, now: &mut self.now },
         );
     }
 
@@ -222,7 +230,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
 
     #[cold]
     pub(super) fn abandon(&mut self) {
-        self.end(true);
+        self.end(Some(true));
     }
 }
 

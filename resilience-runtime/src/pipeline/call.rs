@@ -1,5 +1,6 @@
 //! What lasts over all of a call's attempts: its total time, its retries and its fallback.
 
+use std::any::type_name;
 use std::ops::Deref;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokio::time::{Sleep, sleep_until};
 use super::attempt::{Attempt, Finality, Report};
 use super::policies::{Policies, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
-use crate::error::{ErrorKind, Failure, On, Outcome};
+use crate::error::{Class, ErrorKind, Failure, LastFailure, On, Outcome};
 use crate::policy::fallback::Memory;
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
@@ -26,6 +27,8 @@ pub struct Call<S, const HAS: u16 = { u16::MAX }> {
     answers_timeouts: bool,
     /// Of the latest attempt.
     latest: Report,
+    /// Of the latest body that was retried.
+    last_failure: Option<Box<LastFailure>>,
 }
 
 impl<'a> Call<&'a Policies> {
@@ -59,7 +62,16 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let end = timeout.map_or(Timestamp::NEVER, |timeout| timeout.call_end(&mut now));
         let (priority, answers_timeouts) =
             (priority.unwrap_or_else(context::priority), fallback.has(ErrorKind::Timeout));
-        Self { policies, end, now, attempts: 0, priority, answers_timeouts, latest: Report::default() }
+        Self {
+            policies,
+            end,
+            now,
+            attempts: 0,
+            priority,
+            answers_timeouts,
+            latest: Report::default(),
+            last_failure: None,
+        }
     }
 
     /// Starts an attempt and its clock. It does not borrow the call, so several can run at once.
@@ -78,29 +90,43 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         self.latest = Report { may_have_run: self.latest.may_have_run | attempt.report.may_have_run, ..attempt.report };
     }
 
-    /// The pause before another attempt, or `None` if `outcome` stands.
+    /// The pause before another attempt, or `None` if `outcome` stands. A hook that is there goes before the class.
     #[inline]
+    #[expect(clippy::too_many_arguments, reason = "a struct of closures would hide their types from inference")]
     pub fn retry<T, E>(
         &mut self,
-        outcome: &Outcome<T, E>,
+        outcome: &mut Outcome<T, E>,
         on: On,
-        when: impl FnOnce(&E) -> bool,
-        when_ok: impl FnOnce(&T) -> bool,
-        hint: impl FnOnce(&E) -> Option<Duration>,
-        hint_ok: impl FnOnce(&T) -> Option<Duration>,
+        when: Option<impl FnOnce(&E) -> bool>,
+        when_ok: Option<impl FnOnce(&T) -> bool>,
+        hint: Option<impl FnOnce(&E) -> Option<Duration>>,
+        hint_ok: Option<impl FnOnce(&T) -> Option<Duration>>,
+        text: impl FnOnce(&E) -> Option<String>,
     ) -> Option<Sleep> {
-        let failure = match outcome {
-            _ if self.latest.finality == Finality::Final => return None,
-            Ok(value) if self.latest.is_false_ok(value, when_ok) => {
-                RetryableFailure { cause: None, hint: hint_ok(value) }
+        let is_open = self.latest.finality != Finality::Final;
+        let class = self.class_of(outcome);
+        let (is_retried, hint) = match &*outcome {
+            Ok(_) if !is_open => return None,
+            Ok(value) => {
+                let by_class = class.is_retried() && on.has_body();
+                if !when_ok.map_or(by_class, |when_ok| self.latest.is_false_ok(value, when_ok)) {
+                    return None;
+                }
+                (true, hint_in(value, hint_ok, class))
             }
-            Err(failure) if self.takes(on, failure, when) => match failure {
-                Failure::Policy(error) => RetryableFailure { cause: Some(error.kind()), hint: error.retry_after() },
-                Failure::Body(error) => RetryableFailure { cause: None, hint: hint(error) },
-            },
-            _ => return None,
+            Err(failure) => {
+                let when = |error: &E| when.map_or(class.is_retried(), |when| when(error));
+                match (is_open && self.takes(on, failure, when), failure) {
+                    (false, _) => (false, None),
+                    (true, Failure::Policy(error)) => (true, error.retry_after()),
+                    (true, Failure::Body(error)) => (true, hint_in(error, hint, class)),
+                }
+            }
         };
-        self.pause(failure)
+        let cause = outcome.as_ref().err().and_then(Failure::kind);
+        let pause = is_retried.then(|| self.pause(RetryableFailure { cause, hint })).flatten();
+        self.keep_last_failure(outcome, pause.is_some(), text);
+        pause
     }
 
     #[cold]
@@ -109,6 +135,28 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let deadline = self.end.min(context::deadline().0.at);
         let resume = self.policies.retry.as_ref()?.next_attempt(self.attempts, failure, deadline)?;
         Some(sleep_until(resume.instant()))
+    }
+
+    /// Notes how a body failed before its retry, so that a refusal which ends the retries can tell it.
+    #[cold]
+    fn keep_last_failure<T, E>(
+        &mut self,
+        outcome: &mut Outcome<T, E>,
+        goes_on: bool,
+        text: impl FnOnce(&E) -> Option<String>,
+    ) {
+        let text = match (outcome, goes_on) {
+            (Ok(_), true) => format!("an answer of type `{}`", type_name::<T>()),
+            (Err(Failure::Body(error)), true) => {
+                text(error).unwrap_or_else(|| format!("an error of type `{}`", type_name::<E>()))
+            }
+            (Err(Failure::Policy(error)), true) if error.kind() == ErrorKind::Timeout => error.to_string(),
+            (Err(Failure::Policy(error)), false) if error.kind() != ErrorKind::Timeout => {
+                return self.last_failure.take().into_iter().for_each(|failure| error.set_last_failure(*failure));
+            }
+            _ => return,
+        };
+        self.last_failure = Some(Box::new(LastFailure::new(&text)));
     }
 
     /// The call's answer, after its last attempt.
@@ -120,24 +168,31 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         &self,
         outcome: Outcome<T, E>,
         on: On,
-        when: impl FnOnce(&E) -> bool,
+        when: Option<impl FnOnce(&E) -> bool>,
         memory: &impl Memory<T>,
     ) -> Result<Outcome<T, E>, Failure<E>> {
-        match (outcome, &self.policies.fallback) {
-            (Ok(value), fallback) => {
-                if let (Some(fallback), false) = (fallback, self.latest.finality == Finality::FalseOk) {
-                    memory.remember(fallback, &value);
+        let Some(fallback) = &self.policies.fallback else { return Ok(outcome) };
+        let (class, has_when) = (self.latest.class, when.is_some());
+        let is_taken = match &outcome {
+            Ok(value) if class.kind().is_none() => {
+                if self.latest.finality != Finality::FalseOk {
+                    memory.remember(fallback, value);
                 }
-                Ok(Ok(value))
+                return Ok(outcome);
             }
-            (Err(cause), Some(fallback)) if self.takes(on, &cause, when) => match memory.recall(fallback) {
-                Some(value) => {
-                    fallback.report(cause.kind(), true);
-                    Ok(Ok(value))
-                }
-                None => Err(cause),
-            },
-            (Err(failure), _) => Ok(Err(failure)),
+            Ok(_) => on.has_body(),
+            Err(cause) => self.takes(on, cause, |error| when.is_none_or(|when| when(error))),
+        };
+        // The dependency has said no, so its earlier yes no longer holds.
+        if class.is_permanent() && !(is_taken && has_when && outcome.is_err()) {
+            memory.forget(fallback);
+        } else if let Some(value) = is_taken.then(|| memory.recall(fallback)).flatten() {
+            fallback.report(outcome.as_ref().err().and_then(Failure::kind), true);
+            return Ok(Ok(value));
+        }
+        match outcome {
+            Err(cause) if is_taken => Err(cause),
+            outcome => Ok(outcome),
         }
     }
 
@@ -159,9 +214,19 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         cause
     }
 
+    /// An error that no body returned, such as that of `reconcile`, was not classified.
+    #[inline]
+    fn class_of<T, E>(&self, outcome: &Outcome<T, E>) -> Class {
+        if outcome.is_ok() { self.latest.class } else { self.latest.class.or(Class::TRANSIENT) }
+    }
+
     /// Whether `on` takes `failure`. If the deadline reached an inner call first, it comes as the body's error.
     fn takes<E>(&self, on: On, failure: &Failure<E>, when: impl FnOnce(&E) -> bool) -> bool {
         let is_the_deadline = self.latest.inner_call_was_late && matches!(failure, Failure::Body(_));
         (is_the_deadline && on.has(ErrorKind::Timeout)) || on.takes(failure, when)
     }
+}
+
+fn hint_in<V>(value: &V, hook: Option<impl FnOnce(&V) -> Option<Duration>>, class: Class) -> Option<Duration> {
+    hook.map_or(class.retry_after(), |hook| hook(value))
 }

@@ -3,12 +3,12 @@
 use std::hash::Hash;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::call::Call;
+use super::classifier::{Classifier, Unclassified, no_hook};
 use super::policies::Policies;
 use crate::__resilience_attempts as attempts;
-use crate::error::{Error, Failure, On, Outcome};
+use crate::error::{Class, Error, Failure, On, Outcome};
 use crate::policy::fallback::{Fallback, Memory, memory_of};
 use crate::table::policies;
 use crate::telemetry::{Reporter, Subscribers};
@@ -37,13 +37,17 @@ use crate::telemetry::{Reporter, Subscribers};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a pipeline does nothing until it is called"]
-pub struct Pipeline(pub(crate) Arc<Policies>);
+pub struct Pipeline<Errors = Unclassified, Values = Unclassified> {
+    pub(crate) policies: Arc<Policies>,
+    pub(crate) errors: Errors,
+    pub(crate) values: Values,
+}
 
 macro_rules! setters {
     ($($Kind:ident $name:ident)*) => {$(
         #[doc = concat!("Adds what `#[", stringify!($name), "]` does, in place of any earlier one.")]
         pub fn $name(mut self, policy: crate::policy::$name::$Kind) -> Self {
-            let policies = Arc::make_mut(&mut self.0);
+            let policies = Arc::make_mut(&mut self.policies);
             policies.$name = Some(policy);
             policies.function = policies.outermost().clone();
             self
@@ -59,13 +63,27 @@ impl Pipeline {
 
     /// `name` stands in errors until there is a policy.
     pub(crate) fn named(name: &'static str) -> Self {
-        Self(Arc::new(Policies::new(Reporter::new(name, None, &Subscribers::default()))))
+        let policies = Arc::new(Policies::new(Reporter::new(name, None, &Subscribers::default())));
+        Self { policies, errors: Unclassified, values: Unclassified }
     }
+}
 
+impl<Errors, Values> Pipeline<Errors, Values> {
     setters!(Timeout timeout Retry retry);
     policies!(limiters, setters);
 
-    /// Runs the future that `work` makes, and another for each retry. Every error is a failure.
+    /// Reads the classes of errors with `errors`: [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause) or a
+    /// closure. Without it, every error is transient.
+    pub fn errors<C>(self, errors: C) -> Pipeline<C, Values> {
+        Pipeline { policies: self.policies, errors, values: self.values }
+    }
+
+    /// Reads the classes of `Ok` values, such as responses, with `values`. Without it, every `Ok` is a success.
+    pub fn values<C>(self, values: C) -> Pipeline<Errors, C> {
+        Pipeline { policies: self.policies, errors: self.errors, values }
+    }
+
+    /// Runs the future that `work` makes, and another for each retry.
     ///
     /// # Errors
     /// The last attempt's error, or a policy's refusal or timeout.
@@ -75,28 +93,10 @@ impl Pipeline {
     pub async fn call<T, E, F>(&self, work: impl FnMut() -> F) -> Result<T, Failure<E>>
     where
         F: IntoFuture<Output = Result<T, E>>,
+        Errors: Classifier<E>,
+        Values: Classifier<T>,
     {
-        self.call_when(|_| true, |_| None, work).await
-    }
-
-    /// As [`call`](Self::call), but only errors that `when` accepts are retried, and count against the breaker. A
-    /// retry pauses for at least what `retry_after` reads from the error.
-    ///
-    /// # Errors
-    /// As [`call`](Self::call).
-    ///
-    /// # Cancellation
-    /// As [`call`](Self::call).
-    pub async fn call_when<T, E, F>(
-        &self,
-        when: impl Fn(&E) -> bool,
-        retry_after: impl Fn(&E) -> Option<Duration>,
-        work: impl FnMut() -> F,
-    ) -> Result<T, Failure<E>>
-    where
-        F: IntoFuture<Output = Result<T, E>>,
-    {
-        run_with_retries(&mut Call::new(&self.0, On::NOTHING, None), when, retry_after, work).await
+        self.run(&mut Call::new(&self.policies, On::NOTHING, None), work).await
     }
 
     /// As [`call`](Self::call), with `fallback` around it. See [`Fallback::call`] for `input` and `degrade`.
@@ -113,19 +113,30 @@ impl Pipeline {
     where
         T: Clone + Send + Sync + 'static,
         F: IntoFuture<Output = Result<T, E>>,
+        Errors: Classifier<E>,
+        Values: Classifier<T>,
         D: IntoFuture<Output = T>,
     {
         let (policies, memory) =
-            (Policies { fallback: Some(fallback.clone()), ..Policies::clone(&self.0) }, memory_of(input));
+            (Policies { fallback: Some(fallback.clone()), ..Policies::clone(&self.policies) }, memory_of(input));
         let mut call = Call::new(&policies, On::FALLBACK, None);
         let degraded = {
-            let outcome = run_with_retries(&mut call, |_| true, |_| None, work).await;
+            let outcome = self.run(&mut call, work).await;
             match answer(&call, outcome, &memory) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }
         };
         degraded.await
+    }
+
+    async fn run<T, E, F>(&self, call: &mut Call<&Policies>, work: impl FnMut() -> F) -> Outcome<T, E>
+    where
+        F: IntoFuture<Output = Result<T, E>>,
+        Errors: Classifier<E>,
+        Values: Classifier<T>,
+    {
+        run_with_retries(call, |error| self.errors.class_of(error), |value| self.values.class_of(value), work).await
     }
 }
 
@@ -140,38 +151,39 @@ pub(crate) async fn run_once<F: IntoFuture, T, E>(
     call: &mut Call<&Policies>,
     work: F,
     split: fn(Result<F::Output, Error>) -> Outcome<T, E>,
-    when: impl FnOnce(&E) -> bool,
-    when_ok: impl FnOnce(&T) -> bool,
+    of_error: impl FnOnce(&E) -> Class,
+    of_value: impl FnOnce(&T) -> Class,
 ) -> Outcome<T, E> {
     attempts!(call, |attempt| {
         let ran = attempt.run(pin!(work.into_future())).await;
         let outcome = split(ran);
-        attempt.classify(&outcome, when, when_ok);
+        attempt.classify(&outcome, of_error, of_value, no_hook(), no_hook());
         outcome
     })
 }
 
 pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>(
     call: &mut Call<&Policies>,
-    when: impl Fn(&E) -> bool,
-    retry_after: impl Fn(&E) -> Option<Duration>,
+    of_error: impl Fn(&E) -> Class,
+    of_value: impl Fn(&T) -> Class,
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
     attempts!(
         call,
         |attempt| {
-            let ran = attempt.run(pin!(work().into_future())).await;
+            // `work` may start its request at once, so it is called only when the attempt is admitted.
+            let ran = attempt.run(pin!(async { work().await })).await;
             let outcome = Failure::flatten(ran);
-            attempt.classify(&outcome, &when, |_| false);
+            attempt.classify(&outcome, &of_error, &of_value, no_hook(), no_hook());
             outcome
         },
-        retry(On::RETRY, &when, |_| false, &retry_after, |_| None)
+        retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook(), |_| None)
     )
 }
 
 /// The value or the latest success, or else the cause to degrade with.
 pub(super) fn answer<T, E>(call: &Call<&Policies>, outcome: Outcome<T, E>, memory: &impl Memory<T>) -> Outcome<T, E> {
-    call.conclude(outcome, On::FALLBACK, |_| true, memory)
+    call.conclude(outcome, On::FALLBACK, no_hook(), memory)
         .and_then(|outcome| outcome)
         .map_err(|cause| call.fall_back(cause))
 }

@@ -7,6 +7,7 @@
 
 mod attempt;
 mod call;
+mod classifier;
 mod compose;
 mod deadline;
 pub(crate) mod injection;
@@ -23,6 +24,9 @@ pub(crate) use self::attempt::Finality;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use self::attempt::Stage;
 pub use self::call::Call;
+#[cfg(feature = "tower")]
+pub(crate) use self::classifier::class_when;
+pub use self::classifier::{ByCause, ByClass, Classifier, Unclassified, no_hook};
 pub use self::compose::Pipeline;
 #[cfg(feature = "tower")]
 pub(crate) use self::compose::run_once;
@@ -44,8 +48,8 @@ macro_rules! __resilience_attempts {
     ($call:ident, |$attempt:ident| $run:tt, retry($($argument:tt)*)) => {
         loop {
             let pause = {
-                let outcome = $crate::__resilience_attempts!($call, |$attempt| $run);
-                match $call.retry(&outcome, $($argument)*) {
+                let mut outcome = $crate::__resilience_attempts!($call, |$attempt| $run);
+                match $call.retry(&mut outcome, $($argument)*) {
                     ::core::option::Option::Some(pause) => pause,
                     ::core::option::Option::None => break outcome,
                 }

@@ -5,9 +5,10 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use super::call::Call;
+use super::classifier::class_when;
 use super::compose::{answer, run_once, run_with_retries};
 use super::policies::Policies;
-use crate::error::{Error, Failure, On};
+use crate::error::{Class, Error, Failure, On};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
 use crate::policy::fallback::{Fallback, memory_of};
@@ -18,7 +19,8 @@ use crate::policy::timeout::Timeout;
 /// Runs `work` as a body whose output says nothing about failure.
 async fn run<F: IntoFuture>(policies: Policies, work: F) -> Result<F::Output, Error> {
     let outcome =
-        run_once(&mut Call::new(&policies, On::NOTHING, None), work, |ran| Ok(ran?), |_| true, |_| false).await;
+        run_once(&mut Call::new(&policies, On::NOTHING, None), work, |ran| Ok(ran?), |_| Class::NONE, |_| Class::NONE)
+            .await;
     outcome.map_err(|Failure::<Infallible>::Policy(error)| error)
 }
 
@@ -86,7 +88,14 @@ impl CircuitBreaker {
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, Failure<E>> {
         let policies = Policies::of(self, |policies| &mut policies.circuit_breaker);
-        run_once(&mut Call::new(&policies, On::NOTHING, None), work, Failure::flatten, when, |_| false).await
+        run_once(
+            &mut Call::new(&policies, On::NOTHING, None),
+            work,
+            Failure::flatten,
+            |error| class_when(when(error)),
+            |_| Class::NONE,
+        )
+        .await
     }
 }
 
@@ -123,7 +132,10 @@ impl Retry {
         F: IntoFuture<Output = Result<T, E>>,
     {
         let policies = Policies::of(self, |policies| &mut policies.retry);
-        run_with_retries(&mut Call::new(&policies, On::NOTHING, None), when, retry_after, work).await
+        let of_error = move |error: &E| {
+            if when(error) { Class::TRANSIENT.with_retry_after(retry_after(error)) } else { Class::PERMANENT }
+        };
+        run_with_retries(&mut Call::new(&policies, On::NOTHING, None), of_error, |_| Class::NONE, work).await
     }
 }
 
@@ -149,7 +161,7 @@ impl Fallback {
         let (policies, memory) = (Policies::of(self, |policies| &mut policies.fallback), memory_of(input));
         let mut call = Call::new(&policies, On::FALLBACK, None);
         let degraded = {
-            let outcome = run_once(&mut call, work, Failure::flatten, |_| true, |_| false).await;
+            let outcome = run_once(&mut call, work, Failure::flatten, |_| Class::NONE, |_| Class::NONE).await;
             match answer(&call, outcome, &memory) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),

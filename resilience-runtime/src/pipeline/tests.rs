@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::{Call, Pipeline, Policies};
+use crate::error::Class;
 use crate::error::{ErrorKind, On, Outcome};
+use crate::pipeline::no_hook;
 use crate::policy::bulkhead::Bulkhead;
 
 fn call_through(bulkhead: &Bulkhead) -> Call<Arc<Policies>> {
@@ -40,6 +42,8 @@ async fn an_attempt_keeps_its_permit_after_its_call_is_gone() {
     attempt.run(pin!(ready(()))).await.unwrap();
     assert_eq!(bulkhead.running(), 1);
     let outcome: Outcome<(), Infallible> = Ok(());
-    tokio::spawn(async move { attempt.classify(&outcome, |_| true, |()| false) }).await.unwrap();
+    tokio::spawn(async move { attempt.classify(&outcome, |_| Class::NONE, |()| Class::NONE, no_hook(), no_hook()) })
+        .await
+        .unwrap();
     assert_eq!(bulkhead.running(), 0);
 }

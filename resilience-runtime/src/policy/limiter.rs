@@ -1,6 +1,7 @@
 //! What an attempt passes on its way to the body: one way in, and one way out.
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use super::Policy;
 use crate::context::Priority;
@@ -53,8 +54,10 @@ pub(crate) trait Wait: Send + Sync {
 
 /// How an attempt ended.
 pub(crate) struct Completion<'a> {
-    /// `None` if it says nothing of the dependency: its body never began, or its client left.
+    /// `None` if it says nothing of the dependency: its body never began, its client left, or its class says so.
     pub(crate) failed: Option<bool>,
+    /// The wait that a throttled answer asked for.
+    pub(crate) throttled_for: Option<Duration>,
     /// Whether the body was stopped, or gave up, before it had its answer.
     pub(crate) cut_off: bool,
     /// `NEVER` if the body never began, or no limiter wanted to know.

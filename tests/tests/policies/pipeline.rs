@@ -49,11 +49,19 @@ async fn history(seed: u64, is_composed: bool) -> Vec<(Result<u32, AppError>, Du
         (&composed(), &parking_lot::Mutex::new(fastrand::Rng::with_seed(seed)), Instant::now());
     let call = async |number: u64| {
         sleep(ms(number * 23)).await;
-        let result = if is_composed {
-            pipeline.call_when(AppError::is_transient, |_| None, || dependency(dice)).await.map_err(Failure::into_error)
-        } else {
-            annotated(dice).await
-        };
+        let result =
+            if is_composed {
+                pipeline
+                    .clone()
+                    .errors(|error: &AppError| {
+                        if error.is_transient() { resilience::Class::TRANSIENT } else { resilience::Class::PERMANENT }
+                    })
+                    .call(|| dependency(dice))
+                    .await
+                    .map_err(Failure::into_error)
+            } else {
+                annotated(dice).await
+            };
         (result, start.elapsed())
     };
     futures_util::future::join_all((0..30).map(call)).await
@@ -104,7 +112,7 @@ async fn a_retry_never_runs_a_body_without_asking_what_became_of_the_last() {
     let body = |_| async { Err::<u32, _>(AppError::Transient).inspect_err(|_| _ = runs.fetch_add(1, Relaxed)) };
     let failed =
         composed().call_keyed(charges.call(&(), &1, &()), OnUnknown::reconcile(|_| async { Ok(None) }), body).await;
-    assert_eq!((kind_of(&failed), runs.load(Relaxed)), (Some(ErrorKind::OutcomeUnknown), 2));
+    assert_eq!((failed, runs.load(Relaxed)), (Err(AppError::Transient), 2));
 }
 
 #[test]
@@ -116,4 +124,31 @@ fn its_futures_are_send() {
     is_send(async { pipeline.call(work).await });
     is_send(async { pipeline.call_or(&fallback, "input", work, |_| async { 0 }).await });
     is_send(async { pipeline.call_keyed(charges.call(&(), &1, &()), OnUnknown::refuse(), |_| work()).await });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_call_makes_no_future() {
+    let breaker = resilience::CircuitBreaker::new("eager", |breaker| breaker).unwrap();
+    breaker.force_open();
+    let mut started = 0;
+    let work = || {
+        started += 1;
+        std::future::ready(Ok::<_, AppError>(()))
+    };
+    let refused = Pipeline::new().circuit_breaker(breaker).call(work).await;
+    assert_eq!((refused.unwrap_err().kind(), started), (Some(resilience::ErrorKind::CircuitOpen), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_keyed_call_that_cannot_go_on_keeps_its_error() {
+    use resilience::OnUnknown;
+
+    let policy = resilience::Idempotent::new("kept", resilience::store::MemoryStore::new(), |it| it).unwrap();
+    let pipeline = Pipeline::new().retry(resilience::Retry::new("kept", |retry| retry.attempts(5)).unwrap());
+    let body = |_| async { Err::<u32, _>(AppError::Rejected) };
+    let refused = pipeline.call_keyed(policy.call(&(), "key", &()), OnUnknown::refuse(), body).await;
+    assert_eq!(refused, Err(AppError::Rejected));
+
+    let ask = OnUnknown::reconcile(|_| async { Err(AppError::Transient) });
+    assert_eq!(pipeline.call_keyed(policy.call(&(), "key", &()), ask, body).await, Err(AppError::Transient));
 }

@@ -117,7 +117,7 @@ async fn refusals_are_not_retried_by_default() {
 #[tokio::test(start_paused = true)]
 async fn a_listed_refusal_is_retried_when_the_policy_says() {
     guarded!(
-        #[retry(on = [error, circuit_open])]
+        #[retry(on = [error, circuit_open], jitter = 0.0)]
         #[circuit_breaker(window = 1, cooldown = "5s", jitter = 0.0)]
         call
     );
@@ -145,7 +145,9 @@ async fn jitter_never_shortens_a_hint() {
         call
     );
     fastrand::seed(2);
-    assert_eq!(timed(call(FAIL)).await.1, 2000);
+    let script = Script::new([FAIL; 21]);
+    call(&script).await.unwrap_err();
+    assert!(script.starts().windows(2).all(|pair| (100..=201).contains(&(pair[1] - pair[0]))), "{:?}", script.starts());
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,7 +163,7 @@ async fn when_ok_retries_an_ok_and_returns_the_last() {
 #[tokio::test(start_paused = true)]
 async fn retry_after_ok_reads_the_hint_from_an_ok() {
     guarded!(
-        #[retry(when_ok = |wait| *wait > 1, retry_after_ok = |wait| Some(ms((*wait).into())))]
+        #[retry(jitter = 0.0, when_ok = |wait| *wait > 1, retry_after_ok = |wait| Some(ms((*wait).into())))]
         call
     );
     assert_eq!(timed(call(&Script::new([value(700), OK]))).await, (Ok(1), 700));

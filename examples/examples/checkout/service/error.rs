@@ -2,46 +2,35 @@
 
 use std::time::Duration;
 
-use resilience::ErrorKind;
+use resilience::Classify;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("the card was declined")]
 pub(crate) struct Declined;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Classify)]
 pub(crate) enum CheckoutError {
     #[error(transparent)]
+    #[classify(permanent)]
     Declined(#[from] Declined),
     /// With the wait that the gateway asked for.
     #[error("the payment gateway is down")]
-    GatewayDown(Option<Duration>),
+    #[classify(transient)]
+    GatewayDown(#[classify(retry_after)] Option<Duration>),
     /// The request may have had its effect.
     #[error("a call to another service failed")]
     Http(#[from] reqwest::Error),
     #[error("the database failed")]
     Database(#[from] sqlx::Error),
     #[error("an order could not be encoded or decoded")]
+    #[classify(permanent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Policy(#[from] resilience::Error),
 }
 
 impl CheckoutError {
-    /// Whether another try could go better.
-    pub(crate) fn is_transient(&self) -> bool {
-        match self {
-            Self::GatewayDown(_) => true,
-            Self::Http(error) => error.status().is_none_or(|status| status.is_server_error()),
-            Self::Policy(error) => error.kind() == ErrorKind::Timeout,
-            Self::Declined(_) | Self::Database(_) | Self::Json(_) => false,
-        }
-    }
-
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
-        if let Self::GatewayDown(wait) = self { *wait } else { None }
-    }
-
     /// Whether it is certain that nobody was charged.
     pub(crate) fn had_no_effect(&self) -> bool {
         match self {

@@ -14,7 +14,7 @@ pub(crate) struct Protected {
 
 impl Protected {
     // Apart from `place_order`, so that a slow database neither opens this breaker nor holds these permits.
-    #[circuit_breaker(name = "gateway", when = CheckoutError::is_transient)]
+    #[circuit_breaker(name = "gateway")]
     // The provider of payments and recommendations serves ten of our calls at a time. Payments go first.
     #[bulkhead(name = "provider", limit = 10, reserve = 0.3, queue = 50, max_wait = "400ms", priority = critical)]
     #[timeout("1s")]
@@ -28,7 +28,7 @@ impl Checkout for Protected {
     #[idempotent(name = "place_order", key = key, scope = customer, skip(self), operation = op,
                  on_unknown = rerun, keep_input = (customer, key, basket),
                  release_when = CheckoutError::had_no_effect, record_err = CheckoutError::as_decline)]
-    #[retry(attempts = 3, delay = "50ms", when = CheckoutError::is_transient, retry_after = CheckoutError::retry_after)]
+    #[retry(attempts = 3, delay = "50ms")]
     #[timeout(total = "1500ms")]
     async fn place_order(&self, customer: CustomerId, key: &str, basket: &Basket) -> Result<Order, CheckoutError> {
         let receipt = self.charge(op.derived_key("charge"), customer, basket.cents()).await?;

@@ -52,7 +52,7 @@ impl<'a, T> Keyed<'a, T> {
             Err(error) => Err(attempt.stamp(error)),
         };
         attempt.report.may_have_run |= found.as_ref().map_or_else(Error::may_have_run, |_| true);
-        attempt.end(false);
+        attempt.end(Some(false));
         Err(found)
     }
 }

@@ -5,7 +5,8 @@ use std::error::Error as StdError;
 #[cfg(feature = "axum")]
 use axum::response::{IntoResponse, Response};
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Class, Error, ErrorKind};
+use crate::pipeline::{ByCause, ByClass, Classifier};
 
 /// Says whether a response or an error counts as a failure. Any `Fn(&T) -> bool` is one.
 ///
@@ -26,7 +27,31 @@ use crate::error::{Error, ErrorKind};
 pub trait Predicate<T> {
     /// Whether `value` counts against the breaker.
     fn is_failure(&self, value: &T) -> bool;
+
+    /// The class of `value`, if this reads classes. Then `is_failure` is not asked.
+    fn class_of(&self, _value: &T) -> Option<Class> {
+        None
+    }
 }
+
+macro_rules! by_class {
+    ($($Classifier:ty)*) => {$(
+        impl<T> Predicate<T> for $Classifier
+        where
+            Self: Classifier<T>,
+        {
+            fn is_failure(&self, value: &T) -> bool {
+                Classifier::class_of(self, value).failed() == Some(true)
+            }
+
+            fn class_of(&self, value: &T) -> Option<Class> {
+                Some(Classifier::class_of(self, value))
+            }
+        }
+    )*};
+}
+
+by_class!(ByClass ByCause);
 
 impl<T, F: Fn(&T) -> bool> Predicate<T> for F {
     fn is_failure(&self, value: &T) -> bool {

@@ -82,12 +82,13 @@ impl<When, WhenOk, Refuse> PolicyLayer<When, WhenOk, Refuse> {
         Self { pipeline: self.pipeline.bulkhead(bulkhead), ..self }
     }
 
-    /// Which of the service's errors count against the breaker: a `Fn(&Error) -> bool`.
+    /// Which of the service's errors count against the breaker: [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause)
+    /// or a `Fn(&Error) -> bool`.
     pub fn when<P>(self, when: P) -> PolicyLayer<P, WhenOk, Refuse> {
         PolicyLayer { pipeline: self.pipeline, when, when_ok: self.when_ok, refuse: PhantomData }
     }
 
-    /// Which responses count against the breaker: [`ServerErrors`](super::ServerErrors), or a
+    /// Which responses count against the breaker: [`ByClass`](crate::ByClass), [`ServerErrors`](super::ServerErrors) or a
     /// `Fn(&Response) -> bool`. They still reach the caller unchanged.
     pub fn when_ok<P>(self, when_ok: P) -> PolicyLayer<When, P, Refuse> {
         PolicyLayer { pipeline: self.pipeline, when: self.when, when_ok, refuse: PhantomData }

@@ -8,8 +8,8 @@ use tower_service::Service;
 
 use super::hooks::{AsError, Fixed, Predicate, Refusals};
 use super::layer::PolicyLayer;
-use crate::error::{Failure, On};
-use crate::pipeline::{Call, run_once};
+use crate::error::{Class, Failure, On};
+use crate::pipeline::{Call, class_when, run_once};
 
 /// The service that a [`PolicyLayer`] makes.
 ///
@@ -57,10 +57,14 @@ where
         let policies = Arc::clone(&self.policies);
         Box::pin(async move {
             let PolicyLayer { pipeline, when, when_ok, .. } = &*policies;
-            let mut call = Call::new(&pipeline.0, On::NOTHING, None);
+            let mut call = Call::new(&pipeline.policies, On::NOTHING, None);
             let work = async move { ready.call(request).await };
-            let (when, when_ok) = (|error: &_| when.is_failure(error), |response: &_| when_ok.is_failure(response));
-            match run_once(&mut call, work, Failure::flatten, when, when_ok).await {
+            let of_error = |error: &_| when.class_of(error).unwrap_or_else(|| class_when(when.is_failure(error)));
+            let of_response = |response: &_| {
+                let by_predicate = || if when_ok.is_failure(response) { Class::TRANSIENT } else { Class::NONE };
+                when_ok.class_of(response).unwrap_or_else(by_predicate)
+            };
+            match run_once(&mut call, work, Failure::flatten, of_error, of_response).await {
                 Ok(response) => Ok(response),
                 Err(Failure::Policy(error)) => Refuse::refuse(error),
                 Err(Failure::Body(error)) => Err(Refuse::pass_on(error)),

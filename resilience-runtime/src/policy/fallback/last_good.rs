@@ -106,6 +106,11 @@ impl<T: Clone + Send + Sync + 'static> Memory<T> for LastGood {
         let young = Timestamp::now().since(at) <= fallback.0.named.settings().last_good?;
         value.downcast_ref::<T>().filter(|_| young).cloned()
     }
+
+    fn forget(&self, fallback: &Fallback) {
+        let forgotten = fallback.0.successes.0.lock().by_arguments.remove_entry(self);
+        drop(forgotten);
+    }
 }
 
 /// Until the cache is empty or gone.

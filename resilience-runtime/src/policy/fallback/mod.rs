@@ -41,6 +41,8 @@ pub trait Memory<T> {
     fn remember(&self, fallback: &Fallback, value: &T);
     /// The latest success, if it is young enough.
     fn recall(&self, fallback: &Fallback) -> Option<T>;
+    /// Drops the latest success.
+    fn forget(&self, fallback: &Fallback);
 }
 
 /// For a fallback without `last_good`.
@@ -52,6 +54,9 @@ impl<T> Memory<T> for () {
     fn recall(&self, _: &Fallback) -> Option<T> {
         None
     }
+
+    #[inline]
+    fn forget(&self, _: &Fallback) {}
 }
 
 /// Where a plain call keeps its latest success.

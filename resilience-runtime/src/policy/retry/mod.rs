@@ -13,7 +13,7 @@ use crate::error::ErrorKind;
 use crate::policy::{Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{Event, Reporter};
 use crate::util::backoff::{Backoff, jitter};
-use crate::util::clock::{LazyNow, Timestamp};
+use crate::util::clock::{LazyNow, Timestamp, scale};
 
 /// Tries a failed call again: `#[retry]` as a plain type. Clones share one budget.
 ///
@@ -65,7 +65,9 @@ impl Retry {
     ) -> Option<Timestamp> {
         let Shared { named, budget } = &*self.0;
         let (settings, now, hint) = (named.settings(), Timestamp::now(), failure.hint.unwrap_or_default());
-        let pause = || jitter(self.backoff(attempt), settings.jitter).max(hint);
+        // Those who got one hint must not all come back at once. The jitter leaves the body half of the spare time.
+        let spread = scale(hint, settings.jitter).min(deadline.since(now + hint) / 2);
+        let pause = || jitter(self.backoff(attempt), settings.jitter).max(hint.saturating_add(jitter(spread, 1.0)));
         let reason = match (attempt < settings.attempts).then(pause) {
             None => "no attempts are left",
             Some(_) if hint > settings.max_delay => "the server's hint is above `max_delay`",

@@ -1,0 +1,199 @@
+//! What kind of failure an error or an answer is. Every policy asks, so a type says it once.
+
+mod causes;
+
+use std::convert::Infallible;
+use std::io;
+use std::time::Duration;
+
+pub use self::causes::{CauseType, NoError, TypeOf};
+use super::{Error, ErrorKind, Failure};
+use crate::util::clock::nanos;
+
+/// A type whose values tell the policies what kind of failure they are.
+///
+/// It is usually [derived](derive@crate::Classify). To be found inside an `anyhow::Error` or a boxed error, a type
+/// that implements it by hand needs [`register_class!`](crate::register_class) too.
+///
+/// ```
+/// use resilience::{Class, Classify};
+///
+/// struct Reply {
+///     is_busy: bool,
+/// }
+///
+/// impl Classify for Reply {
+///     fn classify(&self) -> Class {
+///         if self.is_busy { Class::THROTTLED } else { Class::NONE }
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(note = "add `#[derive(resilience::Classify)]` to `{Self}`")]
+pub trait Classify {
+    /// The class of this value. It may be asked more than once, and should be cheap.
+    fn classify(&self) -> Class;
+}
+
+/// The five kinds of failure.
+///
+/// ```
+/// use resilience::{Class, ClassKind};
+///
+/// assert_eq!(Class::CONFLICT.kind(), Some(ClassKind::Conflict));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ClassKind {
+    /// The dependency is unwell. It is retried, and counts against the breaker.
+    Transient,
+    /// The dependency asks for fewer calls. It is retried, and the breaker counts nothing.
+    Throttled,
+    /// The call collided with another. It is retried, and the breaker counts nothing.
+    Conflict,
+    /// The dependency is well, and its answer is no. It is not retried, and the breaker counts a success.
+    Permanent,
+    /// The call was turned down on our side. It is not retried, and the breaker counts nothing.
+    Refused,
+}
+
+/// A kind of failure, with the wait that it asks for and what is known of its effect.
+///
+/// ```
+/// use std::time::Duration;
+/// use resilience::Class;
+///
+/// let class = Class::THROTTLED.with_retry_after(Some(Duration::from_secs(2))).with_no_effect(true);
+/// assert!(class.no_effect());
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Class {
+    kind: Option<ClassKind>,
+    no_effect: bool,
+    /// Zero when unknown.
+    retry_after_nanos: u64,
+}
+
+impl Class {
+    /// No class. Such an error is taken as transient, and such an `Ok` value as a success.
+    pub const NONE: Self = Self { kind: None, no_effect: false, retry_after_nanos: 0 };
+    /// See [`ClassKind::Transient`].
+    pub const TRANSIENT: Self = Self::of(ClassKind::Transient);
+    /// See [`ClassKind::Throttled`].
+    pub const THROTTLED: Self = Self::of(ClassKind::Throttled);
+    /// See [`ClassKind::Conflict`].
+    pub const CONFLICT: Self = Self::of(ClassKind::Conflict);
+    /// See [`ClassKind::Permanent`].
+    pub const PERMANENT: Self = Self::of(ClassKind::Permanent);
+    /// See [`ClassKind::Refused`].
+    pub const REFUSED: Self = Self::of(ClassKind::Refused);
+
+    const fn of(kind: ClassKind) -> Self {
+        Self { kind: Some(kind), ..Self::NONE }
+    }
+
+    /// Sets the least wait before another try.
+    pub fn with_retry_after(self, wait: Option<Duration>) -> Self {
+        Self { retry_after_nanos: wait.map_or(0, nanos), ..self }
+    }
+
+    /// Sets whether the request is known to have had no effect.
+    pub const fn with_no_effect(self, no_effect: bool) -> Self {
+        Self { no_effect, ..self }
+    }
+
+    /// This class, with the kind of `other` if it has none.
+    #[inline]
+    pub fn or(self, other: Self) -> Self {
+        if self.kind.is_some() {
+            return self;
+        }
+        let retry_after_nanos = self.retry_after_nanos.max(other.retry_after_nanos);
+        Self { kind: other.kind, no_effect: self.no_effect | other.no_effect, retry_after_nanos }
+    }
+
+    /// The kind of failure, if there is one.
+    #[must_use]
+    pub const fn kind(self) -> Option<ClassKind> {
+        self.kind
+    }
+
+    /// The least wait before another try, if one was asked for.
+    #[must_use]
+    pub fn retry_after(self) -> Option<Duration> {
+        (self.retry_after_nanos > 0).then(|| Duration::from_nanos(self.retry_after_nanos))
+    }
+
+    /// Whether the request is known to have had no effect.
+    #[must_use]
+    pub const fn no_effect(self) -> bool {
+        self.no_effect
+    }
+
+    #[inline]
+    pub(crate) fn is_retried(self) -> bool {
+        matches!(self.kind, Some(ClassKind::Transient | ClassKind::Throttled | ClassKind::Conflict))
+    }
+
+    #[inline]
+    pub(crate) fn is_permanent(self) -> bool {
+        self.kind == Some(ClassKind::Permanent)
+    }
+
+    /// Whether the dependency failed, or `None` if this says nothing of its health.
+    #[inline]
+    pub(crate) fn failed(self) -> Option<bool> {
+        match self.kind {
+            None | Some(ClassKind::Permanent) => Some(false),
+            Some(ClassKind::Transient) => Some(true),
+            Some(ClassKind::Throttled | ClassKind::Conflict | ClassKind::Refused) => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn throttled_for(self) -> Option<Duration> {
+        if self.kind == Some(ClassKind::Throttled) { self.retry_after() } else { None }
+    }
+}
+
+impl Classify for Error {
+    fn classify(&self) -> Class {
+        let class = match self.kind() {
+            ErrorKind::Timeout | ErrorKind::Store => Class::TRANSIENT,
+            ErrorKind::InProgress => Class::CONFLICT,
+            _ => Class::REFUSED,
+        };
+        class.with_retry_after(self.retry_after()).with_no_effect(!self.may_have_run())
+    }
+}
+
+impl<E: Classify> Classify for Failure<E> {
+    fn classify(&self) -> Class {
+        match self {
+            Self::Policy(error) => error.classify(),
+            Self::Body(error) => error.classify(),
+        }
+    }
+}
+
+/// As the error that it wraps, or else transient for a connection that broke or was never made. Other kinds have no
+/// class: `NotFound` can be a socket whose server is restarting.
+impl Classify for io::Error {
+    fn classify(&self) -> Class {
+        use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionRefused, ConnectionReset, TimedOut};
+        self.get_ref().map_or(Class::NONE, Classify::classify).or(match self.kind() {
+            ConnectionRefused => Class::TRANSIENT.with_no_effect(true),
+            BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut => Class::TRANSIENT,
+            _ => Class::NONE,
+        })
+    }
+}
+
+impl Classify for Infallible {
+    fn classify(&self) -> Class {
+        match *self {}
+    }
+}
+
+crate::register_class!(Error);
+crate::register_class!(io::Error);

@@ -1,0 +1,19 @@
+//! The classes of the Redis client's errors.
+
+use redis::{ErrorKind, RedisError};
+
+use crate::error::{Class, Classify};
+
+/// Permanent where the command or its data is wrong. A server that is loading, full or read-only is transient.
+impl Classify for RedisError {
+    fn classify(&self) -> Class {
+        let is_full = self.detail().is_some_and(|detail| detail.starts_with("max number of clients"));
+        match (self.kind(), self.code()) {
+            (ErrorKind::UnexpectedReturnType, _) | (_, Some("WRONGTYPE" | "CROSSSLOT")) => Class::PERMANENT,
+            (_, Some("ERR")) if !is_full => Class::PERMANENT,
+            _ => Class::TRANSIENT.with_no_effect(self.is_connection_refusal()),
+        }
+    }
+}
+
+crate::register_class!(RedisError);

@@ -1,0 +1,80 @@
+//! How a pipeline or a layer reads classes. Unlike an attribute, generic code cannot see whether a type has them.
+
+use std::ops::Deref;
+
+use crate::error::{Class, Classify};
+
+/// Gives errors or `Ok` values their classes. [`ByClass`] and [`ByCause`] do, and so does any `Fn(&T) -> Class`.
+///
+/// ```
+/// use resilience::{Class, Pipeline};
+///
+/// let pipeline = Pipeline::new().values(|stock: &u32| if *stock == 0 { Class::PERMANENT } else { Class::NONE });
+/// ```
+pub trait Classifier<T> {
+    /// The class of `value`.
+    fn class_of(&self, value: &T) -> Class;
+}
+
+impl<T, F: Fn(&T) -> Class> Classifier<T> for F {
+    fn class_of(&self, value: &T) -> Class {
+        self(value)
+    }
+}
+
+/// Asks the value's own [`Classify`].
+///
+/// ```
+/// let pipeline = resilience::Pipeline::new().errors(resilience::ByClass);
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct ByClass;
+
+impl<T: Classify> Classifier<T> for ByClass {
+    fn class_of(&self, value: &T) -> Class {
+        value.classify()
+    }
+}
+
+/// For an `anyhow::Error` or a boxed error: asks the first cause that has a class.
+///
+/// ```
+/// let pipeline = resilience::Pipeline::new().errors(resilience::ByCause);
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct ByCause;
+
+impl<T: Deref<Target: Classify>> Classifier<T> for ByCause {
+    fn class_of(&self, value: &T) -> Class {
+        (**value).classify()
+    }
+}
+
+/// Gives nothing a class: every error is transient, and every `Ok` a success.
+///
+/// ```
+/// use resilience::{Pipeline, Unclassified};
+///
+/// let pipeline: Pipeline<Unclassified, Unclassified> = Pipeline::new();
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Unclassified;
+
+impl<T> Classifier<T> for Unclassified {
+    #[inline]
+    fn class_of(&self, _: &T) -> Class {
+        Class::NONE
+    }
+}
+
+/// The class of an error that a `when` accepts or rejects.
+pub(crate) fn class_when(accepted: bool) -> Class {
+    if accepted { Class::TRANSIENT } else { Class::PERMANENT }
+}
+
+/// A hook that is not given, so that the class decides.
+#[inline]
+#[must_use]
+pub fn no_hook<T, R>() -> Option<fn(&T) -> R> {
+    None
+}

@@ -1,0 +1,107 @@
+//! The classes of our own errors, and of the other libraries' types.
+
+use std::io;
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use resilience::testing::TestError;
+use resilience::{Class, Classify, Error, ErrorKind};
+use resilience_tests::servers::{fresh_postgres, fresh_redis};
+use resilience_tests::{ms, secs};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{Connection, PgConnection, SqliteConnection};
+
+#[test]
+fn our_errors() {
+    let class = |kind| Error::from(TestError::new(kind)).classify();
+    assert_eq!(class(ErrorKind::Timeout).kind(), Class::TRANSIENT.kind());
+    assert_eq!(class(ErrorKind::Store).kind(), Class::TRANSIENT.kind());
+    assert_eq!(class(ErrorKind::InProgress), Class::CONFLICT);
+    assert_eq!(class(ErrorKind::OutcomeUnknown), Class::REFUSED);
+    for kind in [ErrorKind::CircuitOpen, ErrorKind::Overloaded, ErrorKind::RateLimited, ErrorKind::Config] {
+        assert_eq!(class(kind), Class::REFUSED.with_no_effect(true));
+    }
+    let limited = Error::from(TestError::new(ErrorKind::RateLimited).retry_after(secs(3)));
+    assert_eq!(limited.classify().retry_after(), Some(secs(3)));
+    assert_eq!(io::Error::from(limited.clone()).classify(), limited.classify());
+    assert_eq!(limited.clone().into_response().classify(), limited.classify());
+}
+
+#[test]
+fn io_errors() {
+    assert_eq!(io::Error::from(io::ErrorKind::NotFound).classify(), Class::NONE);
+    assert_eq!(io::Error::from(io::ErrorKind::ConnectionReset).classify(), Class::TRANSIENT);
+    assert_eq!(io::Error::from(io::ErrorKind::ConnectionRefused).classify(), Class::TRANSIENT.with_no_effect(true));
+}
+
+#[test]
+fn statuses() {
+    let class = |status| StatusCode::from_u16(status).unwrap().classify();
+    assert!((100..400).all(|status| class(status) == Class::NONE));
+    let with_effect: Vec<_> = (400..500).filter(|&status| !class(status).no_effect()).collect();
+    assert_eq!(with_effect, [408, 409]);
+    assert!((500..600).all(|status| class(status) == if status == 501 { Class::PERMANENT } else { Class::TRANSIENT }));
+}
+
+macro_rules! class {
+    ($connection:ident, $sql:literal) => {
+        sqlx::query($sql).fetch_one(&mut $connection).await.err().expect($sql).classify()
+    };
+}
+
+macro_rules! run {
+    ($connection:ident, $sql:literal) => {
+        sqlx::raw_sql($sql).execute(&mut $connection).await.unwrap()
+    };
+}
+
+#[tokio::test]
+async fn sqlite_errors() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = SqliteConnectOptions::new().filename(folder.path().join("db")).create_if_missing(true);
+    let mut first = SqliteConnection::connect_with(&options).await.unwrap();
+    let mut second = SqliteConnection::connect_with(&options.busy_timeout(ms(1))).await.unwrap();
+    run!(first, "CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)");
+    assert_eq!(class!(first, "INSERT INTO t VALUES (1)"), Class::PERMANENT);
+    assert_eq!(class!(first, "INSERT INTO t VALUES ('text')"), Class::PERMANENT);
+    assert_eq!(class!(first, "SELECT id FROM t WHERE id = 2"), Class::PERMANENT);
+    run!(first, "BEGIN IMMEDIATE");
+    assert_eq!(class!(second, "INSERT INTO t VALUES (2)"), Class::CONFLICT);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn postgres_errors() {
+    let url = fresh_postgres().await;
+    let (mut first, mut second) =
+        (PgConnection::connect(&url).await.unwrap(), PgConnection::connect(&url).await.unwrap());
+    run!(first, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)");
+    assert_eq!(class!(first, "INSERT INTO t VALUES (1, 0)"), Class::PERMANENT);
+    assert_eq!(class!(first, "SELECT 1 / n FROM t"), Class::PERMANENT);
+    assert_eq!(class!(first, "DO 'BEGIN RAISE deadlock_detected; END'"), Class::CONFLICT);
+    run!(first, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM t");
+    run!(second, "UPDATE t SET n = 1");
+    assert_eq!(class!(first, "UPDATE t SET n = 2"), Class::CONFLICT);
+    assert_eq!(class!(second, "SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(1)"), Class::TRANSIENT);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn redis_errors() {
+    let client = redis::Client::open(fresh_redis().await).unwrap();
+    let connection = client.get_multiplexed_async_connection().await.unwrap();
+    let class = async |words: &[&str]| {
+        let answer = redis::cmd(words[0]).arg(&words[1..]).query_async::<String>(&mut connection.clone()).await;
+        answer.err().map(|error| error.classify())
+    };
+    assert_eq!(class(&["SET", "classes", "text"]).await, None);
+    assert_eq!(class(&["LPOP", "classes"]).await, Some(Class::PERMANENT));
+    assert_eq!(class(&["INCR", "classes"]).await, Some(Class::PERMANENT));
+    assert_eq!(class(&["GET", "nothing"]).await, Some(Class::PERMANENT));
+    for reply in ["LOADING not yet", "READONLY a replica", "OOM full", "ERR max number of clients reached"] {
+        let script = "return redis.error_reply(ARGV[1])";
+        assert_eq!(class(&["EVAL", script, "0", reply]).await, Some(Class::TRANSIENT), "{reply}");
+    }
+    let refused = redis::RedisError::from(io::Error::from(io::ErrorKind::ConnectionRefused));
+    assert_eq!(refused.classify(), Class::TRANSIENT.with_no_effect(true));
+}
