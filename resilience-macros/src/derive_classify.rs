@@ -54,13 +54,13 @@ fn arm(runtime: &Path, path: &TokenStream, fields: &Fields, own: &Marks, around:
     let (mut cause, mut hint) = (Vec::new(), Vec::new());
     for (field, member) in fields.iter().zip(fields.members()) {
         match Role::of(field)? {
-            Role::RetryAfter => hint.push(member),
+            Role::RetryAfter => hint.push((member, &field.ty)),
             Role::Source => cause.insert(0, (member, field)),
             Role::Other if fields.len() == 1 || is_source(field) => cause.push((member, field)),
             Role::Other => {}
         }
     }
-    if let [_, second, ..] = &hint[..] {
+    if let [_, (second, _), ..] = &hint[..] {
         return Err(Error::new(second.span(), "only one field can be the `retry_after`"));
     }
     let (mut bindings, mut class) = (TokenStream::new(), own.class(runtime));
@@ -76,9 +76,9 @@ fn arm(runtime: &Path, path: &TokenStream, fields: &Fields, own: &Marks, around:
         let around = around.class(runtime);
         class.extend(quote!(.or(#around)));
     }
-    if let Some(member) = hint.first() {
-        bindings.extend(hygienic!(#member: wait,));
-        class.extend(hygienic!(.with_retry_after(::core::convert::Into::into(wait))));
+    if let Some((member, ty)) = hint.first() {
+        bindings.extend(hygienic!(#member: ref wait,));
+        class.extend(hygienic!(.with_retry_after(<#ty as #runtime::__private::Hint>::wait(wait))));
     }
     Ok(quote!(#path { #bindings .. } => #class,))
 }

@@ -1,6 +1,7 @@
 //! What the attributes need of a function's error type, and of a `per` value.
 
 use std::hash::Hash;
+use std::time::Duration;
 
 use crate::error::Error;
 use crate::util::digest::Digest;
@@ -40,5 +41,22 @@ pub trait PerValue {
 impl<T: Hash + ?Sized> PerValue for T {
     fn per_key(&self) -> Digest {
         Digest::of(self)
+    }
+}
+
+/// A field with `#[classify(retry_after)]`.
+#[diagnostic::on_unimplemented(
+    message = "`retry_after` needs a `Duration` or an `Option<Duration>`, and this field is a `{Self}`",
+    label = "the least wait before another try"
+)]
+pub trait Hint {
+    /// The wait, if there is one.
+    fn wait(&self) -> Option<Duration>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Copy + Into<Option<Duration>>> Hint for T {
+    fn wait(&self) -> Option<Duration> {
+        (*self).into()
     }
 }

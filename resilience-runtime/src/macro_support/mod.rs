@@ -16,7 +16,7 @@ pub use inventory;
 pub use resilience_macros::__resilience_policies;
 pub use typeid::of as type_id;
 
-pub use self::bounds::{CarriesPolicyError, PerValue};
+pub use self::bounds::{CarriesPolicyError, Hint, PerValue};
 pub use self::features::*;
 #[cfg(feature = "last_good")]
 pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};
