@@ -13,6 +13,8 @@ use crate::util::clock::Timestamp;
 const SPAN: Duration = Duration::from_secs(1);
 /// A trial ignores its start, or one blip could outnumber all the calls that follow it.
 const BLIP: Duration = Duration::from_millis(500);
+/// If 40% of calls fail, half of so many do in under one trial in 300.
+const ENOUGH_CALLS: u64 = 200;
 
 #[derive(Debug)]
 pub(super) struct Lasting {
@@ -66,11 +68,11 @@ impl Lasting {
         if now.since(*since) < SPAN {
             return false;
         }
-        if results.calls >= DEFAULT_WINDOW.into() {
+        if results.calls >= ENOUGH_CALLS {
             self.trial = None;
             return results.reaches_a_rate(settings);
         }
-        // Fewer calls must pass the rate by more than chance would: at 0.5, by two standard deviations.
-        Tally { calls: results.calls + (4 * results.calls).isqrt(), ..results }.reaches_a_rate(settings)
+        // Fewer calls must pass the rate by more than chance would: at 0.5, by three standard deviations.
+        Tally { calls: results.calls + (9 * results.calls).isqrt(), ..results }.reaches_a_rate(settings)
     }
 }

@@ -114,7 +114,7 @@ fn with_no_window_set_a_success_that_races_a_failure_keeps_the_next_from_opening
     check(|| {
         let breaker = CircuitBreaker::new("model", |b| b.min_calls(3)).unwrap();
         let (permit, now) = (breaker.0.permit_if_closed().unwrap(), Timestamp::now());
-        race(&breaker, [succeed, fail]);
+        join([succeed, fail].map(|call| spawn(&breaker, call)));
         // At a time taken before the race, so that a slow machine cannot make the success old.
         let failure = Some(Tally { calls: 1, failed: 1, slow: 0 });
         breaker.0.update(now, |machine| machine.record(permit, failure, now, &breaker.0.named.settings()));

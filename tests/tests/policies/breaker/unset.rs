@@ -91,14 +91,14 @@ async fn a_rate_that_lasts_a_second_opens_it_though_some_calls_succeed() {
         let _registry = isolated();
         succeed_for_a_whole_window().await;
         let refused = first_refusal(letters, gap, secs(10)).await.unwrap();
-        assert!((reached + ms(1000)..reached + ms(1200)).contains(&refused), "{letters}: {refused:?}");
+        assert!((reached + ms(1000)..reached + ms(1500)).contains(&refused), "{letters}: {refused:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rate_that_a_few_calls_barely_reach_must_hold_for_another_window() {
+async fn a_rate_that_a_few_calls_barely_reach_must_hold_for_two_hundred_more() {
     let _registry = isolated();
-    assert_eq!(first_refusal("sf", ms(100), secs(60)).await, Some(ms(12_400)));
+    assert_eq!(first_refusal("sf", ms(100), secs(60)).await, Some(ms(22_400)));
 }
 
 #[tokio::test(start_paused = true)]
