@@ -28,10 +28,24 @@ pub(crate) struct Call {
     pub(crate) succeeded: bool,
 }
 
+/// The time that a run takes place in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// tokio's paused clock.
+    Paused,
+    /// The system's, for crates that read no other.
+    Real,
+}
+
 /// Runs `scene` on a paused clock, with seeded jitter and policies of its own.
 pub(crate) fn simulate<T>(seed: u64, settings: RegistryBuilder, scene: impl Future<Output = T>) -> T {
+    run_on(Clock::Paused, seed, settings, scene)
+}
+
+pub(crate) fn run_on<T>(clock: Clock, seed: u64, settings: RegistryBuilder, scene: impl Future<Output = T>) -> T {
     fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(clock == Clock::Paused).build();
     runtime.expect("a runtime without I/O always starts").block_on(async {
         let _registry = settings.build().expect("the scenarios' settings are valid").enter();
         scene.await

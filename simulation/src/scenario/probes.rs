@@ -2,26 +2,16 @@
 
 use std::time::Duration;
 
-use resilience::{Error, Registry, circuit_breaker};
+use resilience::{Registry, circuit_breaker};
 use tokio::time::{Instant, sleep};
 
+use super::faults::Failed;
 use crate::traffic::simulate;
 
 /// How many breakers open.
 pub const BREAKERS: u32 = 1000;
 
 const STEP: Duration = Duration::from_millis(100);
-
-enum Failed {
-    AtTheHost,
-    AtTheBreaker,
-}
-
-impl From<Error> for Failed {
-    fn from(_: Error) -> Self {
-        Self::AtTheBreaker
-    }
-}
 
 #[circuit_breaker(name = "hosts", cooldown = "30s", per = host)]
 async fn call_dead(host: u32) -> Result<(), Failed> {
