@@ -13,7 +13,7 @@ use crate::pipeline::no_hook;
 use crate::policy::bulkhead::Bulkhead;
 
 fn call_through(bulkhead: &Bulkhead) -> Call<Arc<Policies>> {
-    Call::holding(Pipeline::new().bulkhead(bulkhead.clone()).0, On::NOTHING, None)
+    Call::holding(Pipeline::new().bulkhead(bulkhead.clone()).policies, On::NOTHING, None)
 }
 
 async fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Poll<F::Output> {

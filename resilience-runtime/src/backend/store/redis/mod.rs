@@ -1,3 +1,5 @@
+//! The key store on Redis: each record is one key, and each write one script that compares its version first.
+
 mod checks;
 mod dialer;
 mod failure;

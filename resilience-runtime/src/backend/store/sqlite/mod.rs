@@ -1,3 +1,5 @@
+//! The key store on SQLite. All writes go through one writer, which commits them in groups.
+
 mod writer;
 
 use std::path::Path;
