@@ -87,13 +87,20 @@ impl Permits {
 fn poll_until<P>(
     wait: &mut dyn Wait<Permit = P>,
     deadline: Timestamp,
-    timer: Pin<&mut Timer>,
+    mut timer: Pin<&mut Timer>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<Option<P>, Error>> {
     // The permit goes first, so that one that is here is never passed over for the timer.
     if let Poll::Ready(permit) = wait.poll_permit(cx) {
         return Poll::Ready(permit.map(Some));
     }
-    ready!(timer.poll_until(wait.until().min(deadline), cx));
-    Poll::Ready((wait.until() < deadline).then(|| wait.expire()).transpose())
+    loop {
+        ready!(timer.as_mut().poll_until(wait.until().min(deadline), cx));
+        if wait.until() >= deadline {
+            return Poll::Ready(Ok(None));
+        }
+        if let Some(permit) = wait.expire()? {
+            return Poll::Ready(Ok(Some(permit)));
+        }
+    }
 }

@@ -24,6 +24,7 @@ const RETRIES: Metric = ("resilience_retries_total", "Attempts after the first."
 const GAVE_UP: Metric = ("resilience_retries_abandoned_total", "Calls whose retries ended in failure.");
 const FALLBACKS: Metric = ("resilience_fallbacks_total", "Degraded answers.");
 const TRANSITIONS: Metric = ("resilience_circuit_breaker_transitions_total", "Changes of a breaker's state.");
+const PAUSES: Metric = ("resilience_rate_limit_pauses_total", "Pauses that throttled answers began.");
 const REPLAYS: Metric = ("resilience_replays_total", "Recorded outcomes that were replayed.");
 const UNKNOWN: Metric = ("resilience_unknown_outcomes_total", "Attempts that ended with an unknown outcome.");
 const RESOLVED: Metric = ("resilience_resolved_outcomes_total", "Unknown outcomes that were resolved by hand.");
@@ -77,6 +78,7 @@ impl Meter {
             Event::GaveUp { .. } => (GAVE_UP, None),
             Event::Fallback { cause, .. } => (FALLBACKS, Some(("cause", cause_of(cause)))),
             Event::StateChanged { to, .. } => (TRANSITIONS, Some(("to", to.as_str()))),
+            Event::Paused { .. } => (PAUSES, None),
             Event::Replay => (REPLAYS, None),
             Event::OutcomeUnknown => (UNKNOWN, None),
             Event::Resolved => (RESOLVED, None),

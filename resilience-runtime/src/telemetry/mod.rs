@@ -110,6 +110,11 @@ pub enum Event {
         /// The state now.
         to: BreakerState,
     },
+    /// A throttled answer paused a rate limit, or one of its `per` instances. Later ones may prolong the pause.
+    Paused {
+        /// For how long.
+        pause: Duration,
+    },
     /// The caller gets a recorded outcome.
     Replay,
     /// An attempt ended, and its effect may or may not have happened.

@@ -103,6 +103,7 @@ fn log(policy: &str, event: Event) {
         Event::StateChanged { from, to } => {
             log!(warn, "state_changed", from = from.as_str(), to = to.as_str(), "the breaker is now {to}");
         }
+        Event::Paused { pause } => log!(warn, "paused", ?pause, "the dependency asked for a pause"),
         Event::Replay => log!(info, "replay", "replaying the recorded outcome"),
         Event::OutcomeUnknown => log!(warn, "outcome_unknown", "an attempt ended with no known outcome"),
         Event::Resolved => log!(info, "resolved", "an unknown outcome was resolved"),

@@ -59,7 +59,7 @@ fn agrees(setting: &Setting, documented: &str) -> bool {
     match (setting.value.as_deref(), setting.source) {
         (None, _) => documented == "none",
         (Some(real), Source::Default) if documented.starts_with('`') => value_of(documented) == value_of(real),
-        (Some(real), Source::Default) => (documented, real) == ("the calls of one period", "7"),
+        (Some(_), Source::Default) => false,
         (Some(_), _) => matches!(documented, "none" | "required"),
     }
 }

@@ -62,7 +62,7 @@ async fn a_policy_serializes_with_its_state_and_the_layer_of_each_setting() {
     assert_eq!([&policy["kind"], &policy["name"]], ["rate_limit", "paced"]);
     assert_eq!(
         (&policy["status"], &policy["counts"]["refused"]),
-        (&json!({"available": 4, "values": 0}), &Value::from(0))
+        (&json!({"available": 4, "paused_for_seconds": null, "values": 0}), &Value::from(0))
     );
     let settings = json!([
         {"option": "rate", "value": "2/1s", "source": "attribute"},

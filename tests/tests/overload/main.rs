@@ -3,6 +3,7 @@
 mod budget;
 mod bulkhead;
 mod eviction;
+mod pause;
 mod per;
 mod plain;
 mod priority;
@@ -10,3 +11,4 @@ mod rate_limit;
 mod shedding;
 mod stacked;
 mod support;
+mod window;

@@ -24,8 +24,8 @@ fn drain() -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_burst_is_one_periods_calls_and_is_earned_back_evenly() {
-    let _registry = isolated();
+async fn a_burst_is_earned_back_evenly() {
+    let _registry = Registry::builder().rate_limit("strict", |r| r.burst(10)).build().unwrap().enter();
     assert_eq!(drain(), 10);
     for (pause, earned) in [(ms(99), 0), (ms(1), 1), (ms(350), 3), (secs(3600), 10)] {
         sleep(pause).await;
@@ -43,14 +43,14 @@ async fn the_burst_may_be_smaller_or_larger_than_the_rate() {
 
 #[tokio::test(start_paused = true)]
 async fn refused_calls_use_up_nothing() {
-    let _registry = isolated();
+    let _registry = Registry::builder().rate_limit("strict", |r| r.burst(10)).build().unwrap().enter();
     let endings = spaced(ms(10), (0..=1000).map(|_| strict())).await;
     assert_eq!(count(&endings, None), 10 + 100);
 }
 
 #[tokio::test(start_paused = true)]
 async fn retry_after_is_exact_to_the_nanosecond() {
-    let settings = Registry::builder().rate_limit("strict", |r| r.rate(Rate::per_second(3)));
+    let settings = Registry::builder().rate_limit("strict", |r| r.rate(Rate::per_second(3)).burst(3));
     let _registry = settings.build().unwrap().enter();
     let nanosecond = Duration::from_nanos(1);
     drain();

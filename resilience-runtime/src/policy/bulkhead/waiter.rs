@@ -53,7 +53,7 @@ impl Wait for Waiter {
         })
     }
 
-    fn expire(&mut self) -> Result<Occupancy, Error> {
+    fn expire(&mut self) -> Result<Option<Occupancy>, Error> {
         Err(self.refusal(self.wait.reason))
     }
 }

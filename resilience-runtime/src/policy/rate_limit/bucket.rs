@@ -1,152 +1,232 @@
-//! The generic cell rate algorithm (GCRA), with a seqlock around its pace.
+//! One instance of a rate limit: its algorithm, its waiters' slots and its pause.
 //!
-//! The state is one word, the theoretical arrival time `tat`. A call's slot is `burst - 1` intervals before `tat`, and
-//! taking the slot moves `tat` on by one interval, with a compare-and-swap. A waiter reserves a slot in the future.
+//! With a `burst` the algorithm is [`Gcra`], and `State::window` is `None`. Without one it is [`Window`], and `Gcra` is
+//! stopped. A call first tries to pass without the lock, and everything else happens under it.
 //!
-//! `tat` is also the seqlock's sequence word. A reload sets it to `LOCKED`, writes the pace, and stores a rescaled `tat`.
-//! A call trusts the pace that it read only if `tat` is the same afterwards, and otherwise starts over.
+//! A slot is a plan, which its waiter must claim when it wakes. The claim fails if a pause has covered the slot, or if
+//! the window is still full because earlier waiters woke late. So neither can let a call through that should wait.
 
-use std::collections::BTreeSet;
+use std::ops::DerefMut;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::allowance::Allowance;
+use super::gcra::{Gcra, LONG_AGO, Pace};
 use super::options::RateLimitSettings;
+use super::reservations::Reservations;
+use super::window::Window;
 use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
+use crate::settings::Rate;
 use crate::util::clock::{Timestamp, nanos};
-use crate::util::sync::Ordering::{AcqRel, Acquire, Release};
-use crate::util::sync::{AtomicU32, AtomicU64, Mutex};
+use crate::util::sync::Ordering::{Acquire, Release};
+use crate::util::sync::{AtomicU64, Mutex};
 
-/// Stands in `tat` while the pace changes.
-const LOCKED: u64 = 0;
+/// A timer rings up to this late. Counting that against the window would slow a queue down with every period.
+const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
 
-/// Before any reading of the clock, and far from `LOCKED`.
-const LONG_AGO: u64 = 1 << 60;
+/// When a call may start.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Turn {
+    Now,
+    /// It holds this slot, and must claim it or give it back.
+    At(Timestamp),
+    /// It is refused, and a call could pass at this time.
+    NotBefore(Timestamp),
+}
 
 #[derive(Debug)]
 pub(super) struct Bucket {
     pub(super) named: Arc<Named<RateLimitSettings>>,
-    /// The theoretical arrival time: when the whole burst is available again.
-    tat: AtomicU64,
-    /// The pace that `tat` is measured in: the nanoseconds between two calls, and the burst. The
-    /// settings will not do, because they change before `tat` does.
-    interval: AtomicU64,
-    burst: AtomicU32,
-    /// Slots that dropped waiters gave back. Its lock is also held while the pace changes.
-    abandoned: Mutex<BTreeSet<Timestamp>>,
+    gcra: Gcra,
+    allowance: Allowance,
+    /// Written under the lock.
+    paused_until: AtomicU64,
+    state: Mutex<State>,
     pub(super) values: PerValue<Self>,
+}
+
+#[derive(Debug)]
+struct State {
+    window: Option<Window>,
+    /// The size of the allowance that is out.
+    granted: u64,
+    reserved: Reservations,
 }
 
 impl Bucket {
     pub(super) fn new(named: Arc<Named<RateLimitSettings>>) -> Self {
-        let (interval, burst) = pace_of(&named.settings());
+        let (gcra, (rate, pace)) = (Gcra::stopped(), limit_of(&named.settings()));
+        if let Some(pace) = pace {
+            gcra.start(pace, LONG_AGO);
+        }
+        let window = pace.is_none().then(|| Window::new(rate, 0, LONG_AGO));
         Self {
             named,
-            tat: AtomicU64::new(LONG_AGO),
-            interval: AtomicU64::new(interval),
-            burst: AtomicU32::new(burst),
-            abandoned: Mutex::default(),
+            gcra,
+            allowance: Allowance::default(),
+            paused_until: AtomicU64::new(0),
+            state: Mutex::new(State { window, granted: 0, reserved: Reservations::default() }),
             values: PerValue::new(),
         }
     }
 
-    /// Takes a slot that is no later than `latest`, or tells when the next one is.
     #[inline]
-    pub(super) fn reserve(&self, now: Timestamp, latest: Timestamp) -> Result<Timestamp, Timestamp> {
-        match self.take_slot(now, now) {
-            Err(_) if latest > now => self.take_abandoned(now, latest).map_or_else(|| self.take_slot(now, latest), Ok),
-            at_once => at_once,
+    pub(super) fn paused_until(&self) -> Timestamp {
+        Timestamp(self.paused_until.load(Acquire))
+    }
+
+    /// Takes no lock. If it fails, `reserve` may still let the call pass.
+    #[inline]
+    pub(super) fn try_pass(&self, now: Timestamp) -> bool {
+        self.paused_until() <= now && (self.allowance.take(now) || self.gcra.take(now, now).is_ok())
+    }
+
+    /// The state, brought up to `now`.
+    fn lock(&self, now: Timestamp) -> impl DerefMut<Target = State> {
+        let mut state = self.state.lock();
+        let State { window, granted, reserved } = &mut *state;
+        reserved.expire_abandoned(now);
+        if let Some(window) = window {
+            if *granted > 0 {
+                let taken = std::mem::take(granted) - self.allowance.revoke();
+                if taken > 0 {
+                    // Some may have come since `now` was read.
+                    window.add(Timestamp::now().min(window.slice_end()), taken);
+                }
+            }
+            window.expire(now);
+            if reserved.len() > 0 && !reserved.has_waiters() {
+                *reserved = Reservations::default();
+            }
+        }
+        state
+    }
+
+    /// Lets a call pass, or gives it a slot that is no later than `latest`, which is asked only then.
+    pub(super) fn reserve(&self, now: Timestamp, latest: impl FnOnce() -> Timestamp) -> Turn {
+        self.next_turn(&mut self.lock(now), now, latest)
+    }
+
+    fn next_turn(&self, state: &mut State, now: Timestamp, latest: impl FnOnce() -> Timestamp) -> Turn {
+        let State { window, granted, reserved } = state;
+        let earliest = now.max(self.paused_until());
+        let next = match window {
+            Some(window) => window.next_slot(reserved).max(earliest),
+            None => self.gcra.take(earliest, now).unwrap_or_else(|next| next),
+        };
+        if next <= now {
+            if let Some(window) = window {
+                window.add(now, 1);
+                if window.is_sliced() && reserved.len() == 0 {
+                    *granted = window.unused();
+                    self.allowance.grant(*granted, window.slice_end());
+                }
+            }
+            return Turn::Now;
+        }
+        let latest = latest();
+        if let Some(slot) = reserved.take_abandoned(latest.min(next)) {
+            return Turn::At(slot);
+        }
+        let slot = match window {
+            Some(_) if next <= latest => Ok(next),
+            Some(_) => Err(next),
+            None => self.gcra.take(earliest, latest),
+        };
+        slot.inspect(|&slot| reserved.insert(slot)).map_or_else(Turn::NotBefore, Turn::At)
+    }
+
+    /// For a waiter whose `slot` has come. A pause may move it up to `latest`, and late waiters `grace` further.
+    pub(super) fn claim(&self, slot: Timestamp, now: Timestamp, latest: Timestamp, grace: Duration) -> Turn {
+        let now = now.max(slot);
+        let mut state = self.lock(now);
+        if slot < self.paused_until() {
+            return self.next_turn(&mut state, now, || latest);
+        }
+        let State { window, reserved, .. } = &mut *state;
+        reserved.remove(slot);
+        let Some(window) = window else { return Turn::Now };
+        // It stays ahead of the other waiters.
+        let next = window.next_slot(&Reservations::default());
+        if next <= now {
+            window.add(slot.max(now - TIMER_RESOLUTION), 1);
+            Turn::Now
+        } else if next <= latest + grace {
+            reserved.insert(next);
+            Turn::At(next)
+        } else {
+            Turn::NotBefore(window.next_slot(reserved))
         }
     }
 
     pub(super) fn give_back(&self, slot: Timestamp) {
-        self.abandoned.lock().insert(slot);
+        self.state.lock().reserved.abandon(slot);
     }
 
-    /// It belongs to a reading of `tat` only if that is the same before and after.
-    #[inline]
-    fn pace(&self) -> (u64, u32) {
-        (self.interval.load(Acquire), self.burst.load(Acquire))
-    }
-
-    /// Takes the next slot if it is no later than `latest`, and either way tells when it is.
-    #[inline]
-    fn take_slot(&self, now: Timestamp, latest: Timestamp) -> Result<Timestamp, Timestamp> {
-        let mut tat = self.tat.load(Acquire);
-        loop {
-            if tat == LOCKED {
-                tat = self.read_locked().0.0;
-            }
-            let (interval, burst) = self.pace();
-            let slot = Timestamp(tat.saturating_sub(interval.saturating_mul(u64::from(burst - 1))));
-            tat = if slot <= latest {
-                let next = Timestamp(tat).max(now).after_nanos(interval);
-                match self.tat.compare_exchange_weak(tat, next.0, AcqRel, Acquire) {
-                    Ok(_) => return Ok(slot),
-                    Err(changed) => changed,
-                }
-            } else {
-                match self.tat.load(Acquire) {
-                    same if same == tat => return Err(slot),
-                    changed => changed,
-                }
-            };
-        }
-    }
-
-    /// `tat` and its pace, once any change of pace is over.
-    #[cold]
-    fn read_locked(&self) -> (Timestamp, (u64, u32)) {
-        let _no_writer = self.abandoned.lock();
-        (Timestamp(self.tat.load(Acquire)), self.pace())
+    /// Lets no call start before `until`. True if that begins a pause, and does not just prolong one.
+    pub(super) fn pause(&self, now: Timestamp, until: Timestamp) -> bool {
+        let mut state = self.lock(now);
+        let before = self.paused_until();
+        self.paused_until.store(before.max(until).0, Release);
+        state.reserved.cancel_before(until);
+        before <= now
     }
 
     pub(super) fn available(&self, now: Timestamp) -> u32 {
-        let (tat, (interval, burst)) = self.read_locked();
-        let owed = nanos(tat.since(now)).div_ceil(interval.max(1));
-        burst.saturating_sub(owed.try_into().unwrap_or(u32::MAX))
+        let state = self.lock(now);
+        let available = match &state.window {
+            _ if self.paused_until() > now => 0,
+            Some(window) => window.unused().saturating_sub(state.reserved.len()),
+            None => u64::from(self.gcra.pace().burst).saturating_sub(self.gcra.pace().owed(self.gcra.tat(), now)),
+        };
+        available.try_into().unwrap_or(u32::MAX)
     }
 
-    fn take_abandoned(&self, now: Timestamp, latest: Timestamp) -> Option<Timestamp> {
-        let mut slots = self.abandoned.lock();
-        while *slots.first()? < now {
-            slots.pop_first();
-        }
-        if *slots.first()? <= latest { slots.pop_first() } else { None }
-    }
-
-    /// Keeps the number of calls that are owed, which at a new pace take another time to earn back. It
-    /// is at most the new burst and the waiters' slots, or a lowered limit would lock everyone out.
-    pub(super) fn update_pace(&self) {
-        let _writer = self.abandoned.lock();
-        let ((old, old_burst), (new, new_burst)) = (self.pace(), pace_of(&self.named.settings()));
-        if (old, old_burst) == (new, new_burst) {
+    /// Follows the settings. The calls that are used stay used, whichever algorithm counts them from now on.
+    pub(super) fn update(&self) {
+        let mut state = self.lock(Timestamp::now());
+        let State { window, reserved, .. } = &mut *state;
+        let ((rate, pace), old_pace) = (limit_of(&self.named.settings()), self.gcra.pace());
+        if window.is_none() && pace == Some(old_pace) {
             return;
         }
-        let tat = self.tat.swap(LOCKED, AcqRel);
-        self.interval.store(new, Release);
-        self.burst.store(new_burst, Release);
+        let tat = self.gcra.stop();
         // Only now, or calls that came since the reading would seem to be owed for longer.
         let now = Timestamp::now();
-        let rescaled = if Timestamp(tat) <= now || old == 0 {
-            // Still idle, but changed, so that a call which has read the old pace starts over.
-            tat.min(now.0) - 1
-        } else {
-            let time_for = |calls: u32| u128::from(new) * u128::from(calls);
-            let owed = u128::from(tat - now.0) * u128::from(new) / u128::from(old);
-            let owed = owed.min(time_for(new_burst) + owed.saturating_sub(time_for(old_burst)));
-            now.0.saturating_add(owed.try_into().unwrap_or(u64::MAX))
+        *window = match (window.take(), pace) {
+            (None, Some(pace)) => {
+                self.gcra.start(pace, old_pace.rescale(tat, pace, now));
+                None
+            }
+            (Some(window), Some(pace)) => {
+                let owed = window.used().min(pace.burst.into()) + reserved.len();
+                self.gcra.start(pace, now.after_nanos(pace.interval.saturating_mul(owed)));
+                None
+            }
+            (None, None) => {
+                // Slots that were reserved during a pause are owed from its end.
+                let owed = old_pace.owed(tat, now.max(self.paused_until()));
+                Some(Window::new(rate, owed.saturating_sub(reserved.len()), now))
+            }
+            (Some(mut window), None) => {
+                window.set_rate(rate, now);
+                Some(window)
+            }
         };
-        self.tat.store(rescaled, Release);
     }
 }
 
-/// The nanoseconds between two calls, rounded up, and the burst.
-fn pace_of(settings: &RateLimitSettings) -> (u64, u32) {
-    settings.rate.map_or((0, 1), |rate| (nanos(rate.period).div_ceil(rate.calls.into()), settings.burst))
+/// The rate, and the pace if there is a `burst`. No call reaches a limit whose settings lack a rate.
+fn limit_of(settings: &RateLimitSettings) -> (Rate, Option<Pace>) {
+    let rate = settings.rate.filter(|rate| rate.is_valid()).unwrap_or(Rate::per_second(u32::MAX));
+    let interval = nanos(rate.period).div_ceil(rate.calls.into());
+    (rate, settings.burst.map(|burst| Pace { interval, burst: burst.max(1) }))
 }
 
 impl Instance for Bucket {
     fn is_idle(&self, now: Timestamp) -> bool {
-        self.read_locked().0 <= now
+        let state = self.lock(now);
+        self.paused_until() <= now && state.window.as_ref().map_or(self.gcra.tat() <= now, |window| window.used() == 0)
     }
 }

@@ -1,23 +1,32 @@
-//! The rate limit: admits calls at a lasting rate with a burst, and can make a call wait for its slot.
+//! The rate limit: admits calls at a rate, can make a call wait for its slot, and pauses when the dependency asks.
 
+mod allowance;
 mod bucket;
+mod gcra;
 #[cfg(all(test, resilience_model))]
 mod models;
 mod options;
+mod reservations;
 mod status;
+mod waiter;
+mod window;
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::time::Duration;
 
-use self::bucket::Bucket;
+use self::bucket::{Bucket, Turn};
 pub use self::options::RateLimitOptions;
 pub use self::status::RateLimitStatus;
-use crate::error::{Error, ErrorKind};
-use crate::policy::{Admission, Demand, Limiter, Named, Policy, SettingsOf, Wait, constructor};
-use crate::telemetry::Reporter;
+use self::waiter::Waiter;
+use crate::error::{Error, ErrorKind, Reason};
+use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
+use crate::telemetry::{Event, Reporter};
 use crate::util::clock::Timestamp;
 use crate::util::digest::Digest;
+
+/// A wrong or hostile hint must not shut a function for longer.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// Bounds how often calls start: `#[rate_limit]` as a plain type. Clones share one limit.
 ///
@@ -47,22 +56,41 @@ impl RateLimit {
 
     pub(crate) fn status(&self) -> RateLimitStatus {
         let now = Timestamp::now();
-        let mut available = self.0.available(now);
-        let values = self.0.values.visit(|bucket| available = available.min(bucket.available(now)));
-        RateLimitStatus { available, values }
+        let (mut available, mut paused_until) = (self.0.available(now), self.0.paused_until());
+        let values = self.0.values.visit(|bucket| {
+            available = available.min(bucket.available(now));
+            paused_until = paused_until.max(bucket.paused_until());
+        });
+        let paused_for = (paused_until > now).then(|| paused_until.since(now));
+        RateLimitStatus { available, paused_for, values }
+    }
+
+    fn reserve(&self, now: Timestamp, deadline: Timestamp) -> Result<Admission<()>, Error> {
+        let mut latest = now;
+        let turn = self.0.reserve(now, || {
+            // The body keeps at least half of the time that is left, or a backlog would doom every one.
+            latest = now + self.0.named.settings().max_wait.min(deadline.since(now) / 2);
+            latest
+        });
+        match turn {
+            Turn::Now => Ok(Admission::Granted(())),
+            Turn::At(slot) => Ok(Admission::Waiting(Box::new(Waiter::new(self.clone(), slot, now, latest)))),
+            Turn::NotBefore(next) => Err(self.refusal(now, next)),
+        }
     }
 
     #[cold]
-    fn wait_for_slot(&self, now: Timestamp, deadline: Timestamp) -> Result<Admission<()>, Error> {
-        let named = &self.0.named;
-        // The body keeps at least half of the time that is left, or a backlog would doom every one.
-        match self.0.reserve(now, now + named.settings().max_wait.min(deadline.since(now) / 2)) {
-            Ok(slot) if slot <= now => Ok(Admission::Granted(())),
-            Ok(slot) => Ok(Admission::Waiting(Box::new(Throttled { bucket: Some(Arc::clone(&self.0)), slot }))),
-            Err(next) => {
-                let error = named.reporter.refuse(ErrorKind::RateLimited, &"the rate limit is used up");
-                Err(error.with_retry_after(Some(next.since(now))))
-            }
+    fn refusal(&self, now: Timestamp, next: Timestamp) -> Error {
+        let paused = self.0.paused_until() > now;
+        let reason: Reason = if paused { &"the dependency asked for a pause" } else { &"the rate limit is used up" };
+        self.reporter().refuse(ErrorKind::RateLimited, reason).with_retry_after(Some(next.since(now)))
+    }
+
+    #[cold]
+    fn pause(&self, hint: Duration, now: Timestamp) {
+        let pause = hint.min(MAX_PAUSE);
+        if !pause.is_zero() && self.0.pause(now, now + pause) {
+            self.reporter().emit(Event::Paused { pause });
         }
     }
 }
@@ -79,40 +107,14 @@ impl Limiter for RateLimit {
     #[inline]
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<()>, Error> {
         let now = demand.now.get();
-        if self.0.reserve(now, now).is_ok() {
-            Ok(Admission::Granted(()))
-        } else {
-            self.wait_for_slot(now, demand.deadline)
+        if self.0.try_pass(now) { Ok(Admission::Granted(())) } else { self.reserve(now, demand.deadline) }
+    }
+
+    #[inline]
+    fn release(&self, (): (), completion: &mut Completion<'_>) {
+        if let Some(hint) = completion.throttled_for {
+            self.pause(hint, completion.now.get());
         }
-    }
-}
-
-/// A reserved slot. If it is dropped before its time, the next call gets it.
-struct Throttled {
-    bucket: Option<Arc<Bucket>>,
-    slot: Timestamp,
-}
-
-impl Wait for Throttled {
-    type Permit = ();
-
-    fn poll_permit(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Pending
-    }
-
-    fn until(&self) -> Timestamp {
-        self.slot
-    }
-
-    fn expire(&mut self) -> Result<(), Error> {
-        self.bucket = None;
-        Ok(())
-    }
-}
-
-impl Drop for Throttled {
-    fn drop(&mut self) {
-        self.bucket.iter().for_each(|bucket| bucket.give_back(self.slot));
     }
 }
 
@@ -130,7 +132,7 @@ impl Policy for RateLimit {
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
         for bucket in self.0.values.instances().iter().chain([&self.0]) {
-            bucket.update_pace();
+            bucket.update();
         }
     }
 }

@@ -25,10 +25,11 @@ fn call(limit: &RateLimit) -> Result<Duration, Duration> {
     let mut demand = Demand { priority: Priority::Normal, deadline: Timestamp::NEVER, now: &mut LazyNow::new() };
     match limit.acquire(&mut demand).map_err(|refusal| refusal.retry_after().unwrap())? {
         Admission::Granted(()) => Ok(Duration::ZERO),
-        // Waited out, because a wait that is dropped gives its slot back.
-        Admission::Waiting(mut wait) => {
-            wait.expire().unwrap();
-            Ok(wait.until().since(demand.now.get()))
+        // Kept, because a wait that is dropped gives its slot back.
+        Admission::Waiting(wait) => {
+            let slot = wait.until();
+            std::mem::forget(wait);
+            Ok(slot.since(demand.now.get()))
         }
     }
 }
@@ -85,4 +86,34 @@ fn a_call_that_races_a_change_of_rate_costs_one_call() {
 fn a_call_that_races_a_change_of_rate_is_refused_if_the_burst_is_used_up() {
     check(|| race_a_reload(HOUR, SECOND, 2));
     check(|| race_a_reload(SECOND, HOUR, 2));
+}
+
+/// With no `burst`, a count that is large enough for an allowance, and two calls of it left.
+fn nearly_used_up() -> (RateLimit, RateLimitOptions) {
+    let options = RateLimitOptions::new().rate(Rate::per_second(200));
+    let limit = limit(options);
+    assert!((0..198).all(|_| call(&limit).is_ok()));
+    (limit, options)
+}
+
+#[test]
+fn calls_at_once_get_the_rest_of_the_window_and_no_more() {
+    check(|| {
+        let mut calls = race(&nearly_used_up().0, [call; 3]);
+        calls.sort_unstable();
+        assert_eq!(calls, [Ok(Duration::ZERO), Ok(Duration::ZERO), Err(SECOND)]);
+    });
+}
+
+#[test]
+fn a_call_that_races_a_change_of_algorithm_costs_one_call() {
+    check(|| {
+        let (limit, options) = nearly_used_up();
+        for options in [options.burst(200), options] {
+            let reload = spawn(&limit, move |limit| limit.apply(options.settings()));
+            assert_eq!(call(&limit), Ok(Duration::ZERO));
+            join([reload]);
+        }
+        assert_eq!(limit.status().available, 0);
+    });
 }

@@ -16,8 +16,9 @@ options! {
     RateLimit: RateLimitOptions, RateLimitSettings, given o {
         /// The lasting rate.
         rate: Rate, |v| v.is_valid() => "at least one call in a period of whole milliseconds, up to 31 days";
-        /// The calls that may pass at once after a quiet time. Default: the calls of one period.
-        burst: u32 = o.rate.map_or(1, |rate| rate.calls), |v| v >= 1 => "at least 1";
+        /// The calls that may pass at once after a quiet time, and are earned back evenly. Default: none, and
+        /// then no span of one period holds more than the rate's count.
+        burst: u32, |v| v >= 1 => "at least 1";
         /// How long a call may wait for its turn. Default: not at all.
         max_wait: Duration = Duration::ZERO;
         /// The most `per` values that have an instance at once. Default: 10,000.

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 /// A rate limit's state.
 ///
 /// ```
@@ -15,6 +17,15 @@
 pub struct RateLimitStatus {
     /// The calls that could pass at once. With `per`, for the value that has the fewest.
     pub available: u32,
+    /// What is left of a pause that a throttled answer asked for. With `per`, of the longest.
+    #[cfg_attr(feature = "serde", serde(rename = "paused_for_seconds", serialize_with = "seconds"))]
+    pub paused_for: Option<Duration>,
     /// The `per` values that have an instance.
     pub values: usize,
+}
+
+#[cfg(feature = "serde")]
+#[expect(clippy::ref_option, reason = "serde passes a reference to the field")]
+fn seconds<S: serde::Serializer>(span: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&span.map(|span| span.as_secs_f64()), serializer)
 }

@@ -69,7 +69,12 @@ fn bulkhead(status: &BulkheadStatus) -> Reading {
 }
 
 fn rate_limit(status: &RateLimitStatus) -> Reading {
-    let RateLimitStatus { available, values } = *status;
+    let RateLimitStatus { available, paused_for, values } = *status;
+    if let Some(pause) = paused_for {
+        let state = if values > 0 { "Partly paused" } else { "Paused" };
+        let detail = format!("for {} s more, as the dependency asked", pause.as_secs_f64().ceil());
+        return Reading::new(Level::Warning, state, detail);
+    }
     let (level, state) = if available == 0 { (Level::Warning, "Used up") } else { (Level::Fine, "Has room") };
     let whose = if values > 0 { format!(" in the busiest of {}", counted(values, "instance")) } else { String::new() };
     Reading::new(level, state, format!("{available} available{whose}"))
