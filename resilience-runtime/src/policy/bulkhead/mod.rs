@@ -5,6 +5,7 @@
 //! that it could take, and a new call never passes a waiter of its own priority or a higher one.
 
 mod estimate;
+mod functions;
 #[cfg(all(test, resilience_model))]
 mod models;
 mod options;
@@ -20,7 +21,7 @@ use std::time::Duration;
 pub use self::options::BulkheadOptions;
 use self::options::BulkheadSettings;
 use self::permits::Permits;
-use self::queue::{DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
+use self::queue::{Arrival, DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
 pub use self::status::BulkheadStatus;
 use self::waiter::{Answer, PermitGuard, Waiter};
 use crate::context::Priority;
@@ -105,14 +106,9 @@ impl Bulkhead {
 
     /// After `enter_if_free` has failed: a place in the queue, or `None` with a permit after all.
     #[cold]
-    fn enter_queue(
-        &self,
-        priority: Priority,
-        deadline: Timestamp,
-        now: &mut LazyNow,
-    ) -> Result<Option<Box<Waiter>>, Error> {
+    fn enter_queue(&self, arrival: Arrival, now: &mut LazyNow) -> Result<Option<Box<Waiter>>, Error> {
         let Semaphore { named, permits, bodies_to_time, queue, .. } = &*self.0;
-        let settings = named.settings();
+        let (settings, priority) = (named.settings(), arrival.priority);
         // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
         if settings.queue == 0 && permits.taken() >= self.limit_for(priority) {
             return Err(self.overloaded(FULL, None));
@@ -124,11 +120,11 @@ impl Bulkhead {
         // From here on, whoever gives a permit back serves the queue, so none is missed.
         permits.set_contended(true);
         let has_permit = queue.ahead_of(priority) == 0 && permits.take(self.limit_for(priority));
-        let room = (!has_permit).then(|| queue.make_room(priority, deadline, now, &settings));
+        let room = (!has_permit).then(|| queue.make_room(arrival, now, &settings));
         match room.transpose() {
             Ok(Some((wait, displaced))) => {
                 let (sender, answer) = oneshot::channel();
-                let place = queue.push(priority, deadline, now, sender);
+                let place = queue.push(arrival, now, sender);
                 drop(queue);
                 if let Some(displaced) = displaced {
                     let _ = displaced.send(Err(DISPLACED));
@@ -152,12 +148,12 @@ impl Bulkhead {
         }
     }
 
-    fn add_body_time(&self, took: Duration) {
+    fn add_body_time(&self, function: &'static str, took: Duration) {
         if self.0.named.settings().queue == 0 {
             return self.0.bodies_to_time.store(0, Relaxed);
         }
         let _ = self.0.bodies_to_time.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        self.0.queue.lock().body_times.add(took);
+        self.0.queue.lock().add_body_time(function, took);
     }
 
     /// Wakes waiters outside the lock, because an unwanted permit comes straight back.
@@ -232,7 +228,7 @@ impl Limiter for Bulkhead {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Occupancy>, Error> {
         if !self.enter_if_free(demand.priority)
-            && let Some(waiter) = self.enter_queue(demand.priority, demand.deadline, demand.now)?
+            && let Some(waiter) = self.enter_queue(Arrival::of(demand), demand.now)?
         {
             return Ok(Admission::Waiting(waiter));
         }
@@ -249,12 +245,12 @@ impl Limiter for Bulkhead {
         // Before the permit goes back, so that the gauge never shows more than the limit.
         let _ = { occupancy };
         if completion.began_at != Timestamp::NEVER && self.wants_latency() {
-            let now = completion.now.get();
+            let (function, now) = (completion.function.name(), completion.now.get());
             if !completion.cut_off {
-                self.add_body_time(now.since(completion.began_at));
+                self.add_body_time(function, now.since(completion.began_at));
             } else if now >= completion.deadline {
                 // It needed more than it got. Doubling finds out how much in a few rounds.
-                self.add_body_time(now.since(completion.began_at) * 2);
+                self.add_body_time(function, now.since(completion.began_at) * 2);
             }
         }
         self.give_back();

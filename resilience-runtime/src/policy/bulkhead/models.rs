@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use loom::future::block_on;
 
-use super::{Bulkhead, BulkheadOptions, Waiter};
+use super::{Arrival, Bulkhead, BulkheadOptions, Waiter};
 use crate::context::Priority::{self, Critical, Normal};
 use crate::error::Error;
 use crate::policy::{Policy, Wait};
@@ -38,7 +38,8 @@ impl Watched {
         if self.bulkhead.enter_if_free(priority) {
             return Ok(None);
         }
-        self.bulkhead.enter_queue(priority, Timestamp::NEVER, &mut LazyNow::new())
+        self.bulkhead
+            .enter_queue(Arrival { function: "model", priority, deadline: Timestamp::NEVER }, &mut LazyNow::new())
     }
 
     /// Waits for the permit if need be, and runs a body, which must be one of at most `limit`.

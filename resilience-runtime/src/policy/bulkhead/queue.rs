@@ -1,17 +1,19 @@
 //! A bounded priority queue, first come first served within a priority, that sheds by deadline.
 //!
-//! A call joins only if it can still finish, going by recent bodies. In a full queue it displaces the newest waiter of
-//! the lowest priority, if that is below its own. `classes` always counts the entries of `waiters`.
-//! The queue is handed the time, and takes no lock.
+//! A call joins only if it can still finish, going by its function's recent bodies. In a full queue it displaces the
+//! newest waiter of the lowest priority, if that is below its own. `classes` and `functions` always count the entries of
+//! `waiters`. The queue is handed the time, and takes no lock.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::estimate::BodyTimes;
+use super::functions::{FunctionId, Functions, rounds};
 use super::options::BulkheadSettings;
 use crate::context::Priority;
 use crate::error::Reason;
+use crate::policy::Demand;
 use crate::util::clock::Timestamp;
 
 pub(super) const FULL: Reason = &"the bulkhead is full";
@@ -23,6 +25,20 @@ pub(super) const DISPLACED: Reason = &"a call of higher priority took this one's
 /// Sorts by priority, then by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct QueueKey(Reverse<Priority>, u64);
+
+/// A call that found no permit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Arrival {
+    pub(super) function: &'static str,
+    pub(super) priority: Priority,
+    pub(super) deadline: Timestamp,
+}
+
+impl Arrival {
+    pub(super) fn of(demand: &Demand<'_>) -> Self {
+        Self { function: demand.function.name(), priority: demand.priority, deadline: demand.deadline }
+    }
+}
 
 /// How long a call may wait.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +56,7 @@ pub(super) enum Dequeued<W> {
 
 #[derive(Debug)]
 struct Entry<W> {
+    function: FunctionId,
     since: Timestamp,
     deadline: Timestamp,
     waiter: W,
@@ -58,16 +75,30 @@ pub(super) struct Queue<W> {
     waiters: BTreeMap<QueueKey, Entry<W>>,
     classes: [Class; 3],
     arrivals: u64,
-    pub(super) body_times: BodyTimes,
+    functions: Functions,
+    /// Of all functions together.
+    body_times: BodyTimes,
 }
 
 impl<W> Queue<W> {
     pub(super) fn new() -> Self {
-        Self { waiters: BTreeMap::new(), classes: Default::default(), arrivals: 0, body_times: BodyTimes::default() }
+        Self {
+            waiters: BTreeMap::new(),
+            classes: Default::default(),
+            arrivals: 0,
+            functions: Functions::default(),
+            body_times: BodyTimes::default(),
+        }
     }
 
     pub(super) fn len(&self) -> usize {
         self.waiters.len()
+    }
+
+    pub(super) fn add_body_time(&mut self, function: &'static str, took: Duration) {
+        let function = self.functions.id(function);
+        self.functions.add_body_time(function, took);
+        self.body_times.add(took);
     }
 
     /// The waiters that a new call of `priority` would stand behind.
@@ -78,8 +109,7 @@ impl<W> Queue<W> {
     /// Decides whether a call that found no permit may wait, and whom it displaces.
     pub(super) fn make_room(
         &mut self,
-        priority: Priority,
-        deadline: Timestamp,
+        Arrival { function, priority, deadline }: Arrival,
         now: Timestamp,
         settings: &BulkheadSettings,
     ) -> Result<(WaitDeadline, Option<W>), Reason> {
@@ -87,10 +117,10 @@ impl<W> Queue<W> {
             return Err(FULL);
         }
         let mut wait = WaitDeadline { until: now + settings.max_wait, reason: WAIT_EXPIRED };
-        if let Some(estimate) = self.body_times.estimate {
-            let by_deadline = self.wait_before(estimate.last_start(now, deadline), priority, now);
-            // Only whole rounds of bodies ahead: the running ones may all be about to finish.
-            let least_wait = estimate.mean.saturating_mul(rounds(self.ahead_of(priority), settings));
+        let function = self.functions.id(function);
+        if let Some(estimate) = self.functions.estimate(function) {
+            let by_deadline = self.wait_before(estimate.last_start(now, deadline), function, priority, now);
+            let least_wait = self.functions.least_wait(priority, settings.limit);
             if now + least_wait >= by_deadline.until {
                 return Err(by_deadline.reason);
             }
@@ -109,25 +139,35 @@ impl<W> Queue<W> {
 
     /// Under lasting overload a first-come queue starts every body at its `last_start`, so that each
     /// slow one times out. A short queue keeps the permits just as busy, and drains sooner.
-    fn wait_before(&self, last_start: Timestamp, priority: Priority, now: Timestamp) -> WaitDeadline {
+    fn wait_before(
+        &self,
+        last_start: Timestamp,
+        function: FunctionId,
+        priority: Priority,
+        now: Timestamp,
+    ) -> WaitDeadline {
         let quarter = last_start.since(now) / 4;
-        if self.classes[priority as usize].longest_wait > quarter * 3 {
+        if self.classes[priority as usize].longest_wait > quarter * 3 && !self.functions.is_light(function) {
             WaitDeadline { until: now + quarter, reason: LASTING_OVERLOAD }
         } else {
             WaitDeadline { until: last_start, reason: TOO_LATE }
         }
     }
 
-    pub(super) fn push(&mut self, priority: Priority, deadline: Timestamp, now: Timestamp, waiter: W) -> QueueKey {
+    pub(super) fn push(&mut self, arrival: Arrival, now: Timestamp, waiter: W) -> QueueKey {
+        let Arrival { function, priority, deadline } = arrival;
+        let function = self.functions.id(function);
+        self.functions.count_waiter(function, priority, 1);
         self.arrivals += 1;
         let place = QueueKey(Reverse(priority), self.arrivals);
         self.classes[priority as usize].waiting += 1;
-        self.waiters.insert(place, Entry { since: now, deadline, waiter });
+        self.waiters.insert(place, Entry { function, since: now, deadline, waiter });
         place
     }
 
     pub(super) fn remove(&mut self, place: QueueKey) -> Option<W> {
         let entry = self.waiters.remove(&place)?;
+        self.functions.count_waiter(entry.function, place.0.0, -1);
         let class = &mut self.classes[place.0.0 as usize];
         class.waiting -= 1;
         if class.waiting == 0 {
@@ -142,8 +182,8 @@ impl<W> Queue<W> {
         now: Timestamp,
         take_permit: impl FnOnce(Priority) -> bool,
     ) -> Option<Dequeued<W>> {
-        let (&place, &Entry { since, deadline, .. }) = self.waiters.first_key_value()?;
-        if self.body_times.estimate.is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
+        let (&place, &Entry { function, since, deadline, .. }) = self.waiters.first_key_value()?;
+        if self.functions.estimate(function).is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
             self.remove(place).map(Dequeued::Shed)
         } else if take_permit(place.0.0) {
             let class = &mut self.classes[place.0.0 as usize];
@@ -157,10 +197,6 @@ impl<W> Queue<W> {
     /// About how long the running and waiting calls will take.
     pub(super) fn drain_time(&self, settings: &BulkheadSettings) -> Option<Duration> {
         let estimate = self.body_times.estimate?;
-        Some(estimate.mean.saturating_mul(rounds(self.len(), settings).saturating_add(1)))
+        Some(estimate.mean.saturating_mul(rounds(self.len(), settings.limit).saturating_add(1)))
     }
-}
-
-fn rounds(waiters: usize, settings: &BulkheadSettings) -> u32 {
-    u32::try_from(waiters / settings.limit).unwrap_or(u32::MAX)
 }

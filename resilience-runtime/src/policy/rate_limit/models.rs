@@ -22,7 +22,12 @@ fn limit(options: RateLimitOptions) -> RateLimit {
 
 /// The wait for the call's slot, or the refusal's `retry_after`.
 fn call(limit: &RateLimit) -> Result<Duration, Duration> {
-    let mut demand = Demand { priority: Priority::Normal, deadline: Timestamp::NEVER, now: &mut LazyNow::new() };
+    let mut demand = Demand {
+        function: limit.reporter(),
+        priority: Priority::Normal,
+        deadline: Timestamp::NEVER,
+        now: &mut LazyNow::new(),
+    };
     match limit.acquire(&mut demand).map_err(|refusal| refusal.retry_after().unwrap())? {
         Admission::Granted(()) => Ok(Duration::ZERO),
         // Kept, because a wait that is dropped gives its slot back.
