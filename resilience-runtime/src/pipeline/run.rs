@@ -110,6 +110,8 @@ impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, 
             let _guard = attempt.enter_deadline();
             let _probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, attempt.policies.circuit_breaker.as_ref())
                 .and_then(|breaker| breaker.probing(attempt.permits.circuit_breaker?));
+            let _holding = if_in::<HAS, _>(PolicyKind::Bulkhead, attempt.policies.bulkhead.as_ref())
+                .and_then(|bulkhead| Some(bulkhead.holding(attempt.permits.bulkhead.as_mut()?)));
             this.body.as_mut().poll(cx)
         };
         if Expiries::so_far() != expiries {

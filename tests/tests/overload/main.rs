@@ -3,6 +3,7 @@
 mod budget;
 mod bulkhead;
 mod eviction;
+mod nesting;
 mod pause;
 mod per;
 mod plain;

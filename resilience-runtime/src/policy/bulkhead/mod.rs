@@ -3,9 +3,14 @@
 //! While nobody waits, a permit costs one compare-and-swap. A call that finds none sets the contended bit under the
 //! queue's lock, and whoever gives a permit back after that serves the queue. So no waiter sleeps beside a permit
 //! that it could take, and a new call never passes a waiter of its own priority or a higher one.
+//!
+//! A call inside a body that holds a permit borrows that one, and leaves the count alone. `holding` finds the body, and
+//! `loans` keeps track of who has its permit.
 
 mod estimate;
 mod functions;
+mod holding;
+mod loans;
 #[cfg(all(test, resilience_model))]
 mod models;
 mod options;
@@ -18,6 +23,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::holding::Holding;
+use self::loans::{LoanId, Permit};
 pub use self::options::BulkheadOptions;
 use self::options::BulkheadSettings;
 use self::permits::Permits;
@@ -28,7 +35,7 @@ use crate::context::Priority;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::policy::per::{Instance, PerValue};
 use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
-use crate::telemetry::{Occupancy, Reporter};
+use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
 use crate::util::sync::{AtomicUsize, Mutex, Ordering::Relaxed, oneshot};
@@ -41,8 +48,9 @@ use crate::util::sync::{AtomicUsize, Mutex, Ordering::Relaxed, oneshot};
 /// use resilience::{Bulkhead, ErrorKind};
 ///
 /// let reports = Bulkhead::new("reports", |b| b.limit(1))?;
-/// let second = reports.call(async { reports.call(async {}).await }).await?;
-/// assert_eq!(second.unwrap_err().kind(), ErrorKind::Overloaded);
+/// let render = || reports.call(tokio::task::yield_now());
+/// let (first, second) = tokio::join!(render(), render());
+/// assert_eq!((first, second.unwrap_err().kind()), (Ok(()), ErrorKind::Overloaded));
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -98,6 +106,54 @@ impl Bulkhead {
         BulkheadStatus { values, ..status }
     }
 
+    /// Marks one poll of the body that holds `permit`, so that a call inside it can borrow that.
+    #[inline]
+    pub(crate) fn holding<'a>(&self, permit: &'a mut Permit) -> Holding<'a> {
+        Holding::enter(Arc::as_ptr(&self.0).addr(), permit.loan())
+    }
+
+    #[inline]
+    fn own_permit(&self) -> Permit {
+        Permit::Own { _counted: self.reporter().occupy(true), loan: None }
+    }
+
+    #[cold]
+    fn open_loan(&self) -> LoanId {
+        self.0.queue.lock().loans.open()
+    }
+
+    #[cold]
+    fn borrow(&self, from: LoanId) -> bool {
+        self.0.queue.lock().loans.lend(from)
+    }
+
+    /// Gives back a permit that was borrowed or lent, and those of any ended bodies that it was the last to use.
+    #[cold]
+    fn release_nested(&self, permit: Permit) {
+        let mut next = Some(permit);
+        while let Some(mut permit) = next {
+            next = match (permit.loan().take(), permit) {
+                (Some(loan), permit) => self.0.queue.lock().loans.close(loan, permit),
+                (None, Permit::Borrowed { from, .. }) => {
+                    let lenders = self.0.queue.lock().loans.take_back(from);
+                    self.serve_borrower(from);
+                    lenders
+                }
+                (None, own) => {
+                    let _ = { own };
+                    return self.give_back();
+                }
+            };
+        }
+    }
+
+    fn serve_borrower(&self, loan: LoanId) {
+        let Some(waiter) = self.0.queue.lock().dequeue_borrower(loan) else { return };
+        let _ = waiter.send(Ok(PermitGuard { bulkhead: Some(self.clone()), borrowed_from: Some(loan) }));
+        // The queue has a new head, or is no longer contended.
+        self.serve_queue();
+    }
+
     /// Takes a permit, which the caller must give back, if one is free and nobody waits.
     #[inline]
     fn enter_if_free(&self, priority: Priority) -> bool {
@@ -128,6 +184,10 @@ impl Bulkhead {
                 drop(queue);
                 if let Some(displaced) = displaced {
                     let _ = displaced.send(Err(DISPLACED));
+                }
+                if let Some(lender) = arrival.lender {
+                    // The loan may have come back since the call asked for it.
+                    self.serve_borrower(lender);
                 }
                 let counted = named.reporter.occupy(false);
                 Ok(Some(Box::new(Waiter { bulkhead: self.clone(), place, wait, answer, _counted: counted })))
@@ -165,7 +225,9 @@ impl Bulkhead {
             self.0.permits.set_contended(queue.len() > 0);
             drop(queue);
             let _ = match next {
-                Some(Dequeued::Granted(waiter)) => waiter.send(Ok(PermitGuard(Some(self.clone())))),
+                Some(Dequeued::Granted(waiter)) => {
+                    waiter.send(Ok(PermitGuard { bulkhead: Some(self.clone()), borrowed_from: None }))
+                }
                 Some(Dequeued::Shed(waiter)) => waiter.send(Err(TOO_LATE)),
                 None => return,
             };
@@ -217,7 +279,7 @@ impl Instance for Semaphore {
 }
 
 impl Limiter for Bulkhead {
-    type Permit = Occupancy;
+    type Permit = Permit;
 
     fn per_key(&self, key: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
@@ -226,13 +288,17 @@ impl Limiter for Bulkhead {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Occupancy>, Error> {
+    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
+        let lender = Holding::loan_of(Arc::as_ptr(&self.0).addr(), || self.open_loan());
+        if let Some(from) = lender.filter(|&from| self.borrow(from)) {
+            return Ok(Admission::Granted(Permit::Borrowed { from, loan: None }));
+        }
         if !self.enter_if_free(demand.priority)
-            && let Some(waiter) = self.enter_queue(Arrival::of(demand), demand.now)?
+            && let Some(waiter) = self.enter_queue(Arrival::of(demand, lender), demand.now)?
         {
             return Ok(Admission::Waiting(waiter));
         }
-        Ok(Admission::Granted(self.reporter().occupy(true)))
+        Ok(Admission::Granted(self.own_permit()))
     }
 
     #[inline]
@@ -241,9 +307,7 @@ impl Limiter for Bulkhead {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn release(&self, occupancy: Occupancy, completion: &mut Completion<'_>) {
-        // Before the permit goes back, so that the gauge never shows more than the limit.
-        let _ = { occupancy };
+    fn release(&self, permit: Permit, completion: &mut Completion<'_>) {
         if completion.began_at != Timestamp::NEVER && self.wants_latency() {
             let (function, now) = (completion.function.name(), completion.now.get());
             if !completion.cut_off {
@@ -253,7 +317,13 @@ impl Limiter for Bulkhead {
                 self.add_body_time(function, now.since(completion.began_at) * 2);
             }
         }
-        self.give_back();
+        if matches!(permit, Permit::Own { loan: None, .. }) {
+            // Before the permit goes back, so that the gauge never shows more than the limit.
+            let _ = { permit };
+            self.give_back();
+        } else {
+            self.release_nested(permit);
+        }
     }
 }
 

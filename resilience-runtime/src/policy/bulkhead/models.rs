@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use loom::future::block_on;
 
-use super::{Arrival, Bulkhead, BulkheadOptions, Waiter};
+use super::{Arrival, Bulkhead, BulkheadOptions, Permit, Waiter};
 use crate::context::Priority::{self, Critical, Normal};
 use crate::error::Error;
 use crate::policy::{Policy, Wait};
@@ -38,8 +38,10 @@ impl Watched {
         if self.bulkhead.enter_if_free(priority) {
             return Ok(None);
         }
-        self.bulkhead
-            .enter_queue(Arrival { function: "model", priority, deadline: Timestamp::NEVER }, &mut LazyNow::new())
+        self.bulkhead.enter_queue(
+            Arrival { function: "model", priority, deadline: Timestamp::NEVER, lender: None },
+            &mut LazyNow::new(),
+        )
     }
 
     /// Waits for the permit if need be, and runs a body, which must be one of at most `limit`.
@@ -141,5 +143,32 @@ fn after_a_limit_is_lowered_no_body_starts_until_there_is_room() {
         watched.call(Normal, 1);
         join([first, second]);
         watched.assert_idle(1);
+    });
+}
+
+#[test]
+fn a_permit_whose_lender_and_borrower_end_at_once_comes_back_once() {
+    check(|| {
+        let watched = Watched::full(1, 1);
+        let (bulkhead, from) = (&watched.bulkhead, watched.bulkhead.open_loan());
+        assert!(bulkhead.borrow(from));
+        let borrower = spawn(bulkhead, move |bulkhead| bulkhead.release_nested(Permit::Borrowed { from, loan: None }));
+        bulkhead.release_nested(Permit::Own { _counted: bulkhead.reporter().occupy(true), loan: Some(from) });
+        join([borrower]);
+        watched.assert_idle(1);
+    });
+}
+
+#[test]
+fn an_inner_call_that_arrives_as_the_loan_comes_back_gets_it() {
+    check(|| {
+        let bulkhead = Watched::full(1, 1).bulkhead;
+        let from = bulkhead.open_loan();
+        assert!(bulkhead.borrow(from));
+        let first = spawn(&bulkhead, move |bulkhead| bulkhead.release_nested(Permit::Borrowed { from, loan: None }));
+        let arrival = Arrival { function: "model", priority: Normal, deadline: Timestamp::NEVER, lender: Some(from) };
+        let mut second = bulkhead.enter_queue(arrival, &mut LazyNow::new()).unwrap().unwrap();
+        assert!(matches!(block_on(poll_fn(|cx| second.poll_permit(cx))), Ok(Permit::Borrowed { .. })));
+        join([first]);
     });
 }

@@ -5,11 +5,12 @@
 //! `waiters`. The queue is handed the time, and takes no lock.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::estimate::BodyTimes;
 use super::functions::{FunctionId, Functions, rounds};
+use super::loans::{LoanId, Loans};
 use super::options::BulkheadSettings;
 use crate::context::Priority;
 use crate::error::Reason;
@@ -32,11 +33,13 @@ pub(super) struct Arrival {
     pub(super) function: &'static str,
     pub(super) priority: Priority,
     pub(super) deadline: Timestamp,
+    /// The loan of the body that the call is inside, which another call has for now.
+    pub(super) lender: Option<LoanId>,
 }
 
 impl Arrival {
-    pub(super) fn of(demand: &Demand<'_>) -> Self {
-        Self { function: demand.function.name(), priority: demand.priority, deadline: demand.deadline }
+    pub(super) fn of(demand: &Demand<'_>, lender: Option<LoanId>) -> Self {
+        Self { function: demand.function.name(), priority: demand.priority, deadline: demand.deadline, lender }
     }
 }
 
@@ -59,6 +62,7 @@ struct Entry<W> {
     function: FunctionId,
     since: Timestamp,
     deadline: Timestamp,
+    lender: Option<LoanId>,
     waiter: W,
 }
 
@@ -78,6 +82,9 @@ pub(super) struct Queue<W> {
     functions: Functions,
     /// Of all functions together.
     body_times: BodyTimes,
+    pub(super) loans: Loans,
+    /// The waiters that have a lender.
+    borrowers: BTreeSet<(LoanId, QueueKey)>,
 }
 
 impl<W> Queue<W> {
@@ -88,6 +95,8 @@ impl<W> Queue<W> {
             arrivals: 0,
             functions: Functions::default(),
             body_times: BodyTimes::default(),
+            loans: Loans::default(),
+            borrowers: BTreeSet::new(),
         }
     }
 
@@ -109,7 +118,7 @@ impl<W> Queue<W> {
     /// Decides whether a call that found no permit may wait, and whom it displaces.
     pub(super) fn make_room(
         &mut self,
-        Arrival { function, priority, deadline }: Arrival,
+        Arrival { function, priority, deadline, lender }: Arrival,
         now: Timestamp,
         settings: &BulkheadSettings,
     ) -> Result<(WaitDeadline, Option<W>), Reason> {
@@ -120,7 +129,9 @@ impl<W> Queue<W> {
         let function = self.functions.id(function);
         if let Some(estimate) = self.functions.estimate(function) {
             let by_deadline = self.wait_before(estimate.last_start(now, deadline), function, priority, now);
-            let least_wait = self.functions.least_wait(priority, settings.limit);
+            // A loan that comes back passes the rest of the queue.
+            let least_wait =
+                if lender.is_some() { Duration::ZERO } else { self.functions.least_wait(priority, settings.limit) };
             if now + least_wait >= by_deadline.until {
                 return Err(by_deadline.reason);
             }
@@ -155,19 +166,23 @@ impl<W> Queue<W> {
     }
 
     pub(super) fn push(&mut self, arrival: Arrival, now: Timestamp, waiter: W) -> QueueKey {
-        let Arrival { function, priority, deadline } = arrival;
+        let Arrival { function, priority, deadline, lender } = arrival;
         let function = self.functions.id(function);
         self.functions.count_waiter(function, priority, 1);
         self.arrivals += 1;
         let place = QueueKey(Reverse(priority), self.arrivals);
         self.classes[priority as usize].waiting += 1;
-        self.waiters.insert(place, Entry { function, since: now, deadline, waiter });
+        self.waiters.insert(place, Entry { function, since: now, deadline, lender, waiter });
+        self.borrowers.extend(lender.map(|lender| (lender, place)));
         place
     }
 
     pub(super) fn remove(&mut self, place: QueueKey) -> Option<W> {
         let entry = self.waiters.remove(&place)?;
         self.functions.count_waiter(entry.function, place.0.0, -1);
+        if let Some(lender) = entry.lender {
+            self.borrowers.remove(&(lender, place));
+        }
         let class = &mut self.classes[place.0.0 as usize];
         class.waiting -= 1;
         if class.waiting == 0 {
@@ -192,6 +207,13 @@ impl<W> Queue<W> {
         } else {
             None
         }
+    }
+
+    /// Removes the first waiter that is inside the body of `loan`, if the loan is free, and lends it that.
+    pub(super) fn dequeue_borrower(&mut self, loan: LoanId) -> Option<W> {
+        let first = QueueKey(Reverse(Priority::Critical), 0);
+        let &(lender, place) = self.borrowers.range((loan, first)..).next()?;
+        if lender == loan && self.loans.lend(loan) { self.remove(place) } else { None }
     }
 
     /// About how long the running and waiting calls will take.

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::loans::{LoanId, Permit};
 use super::queue::{FULL, QueueKey, WaitDeadline};
 use super::{Bulkhead, Semaphore};
 use crate::error::{Error, Reason};
@@ -15,12 +16,17 @@ pub(super) type Answer = Result<PermitGuard, Reason>;
 
 /// A permit on its way to a waiter. If the waiter is gone, it goes to the next one.
 #[derive(Debug)]
-pub(super) struct PermitGuard(pub(super) Option<Bulkhead>);
+pub(super) struct PermitGuard {
+    pub(super) bulkhead: Option<Bulkhead>,
+    pub(super) borrowed_from: Option<LoanId>,
+}
 
 impl Drop for PermitGuard {
     fn drop(&mut self) {
-        if let Some(bulkhead) = self.0.take() {
-            bulkhead.give_back();
+        match (self.bulkhead.take(), self.borrowed_from) {
+            (Some(bulkhead), Some(from)) => bulkhead.release_nested(Permit::Borrowed { from, loan: None }),
+            (Some(bulkhead), None) => bulkhead.give_back(),
+            (None, _) => {}
         }
     }
 }
@@ -35,25 +41,27 @@ pub(super) struct Waiter {
 }
 
 impl Wait for Waiter {
-    type Permit = Occupancy;
+    type Permit = Permit;
 
     fn until(&self) -> Timestamp {
         self.wait.until
     }
 
-    fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Occupancy, Error>> {
+    fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Error>> {
         // Unconstrained, so that a permit that is here is never passed over for the timer.
         let answer = Pin::new(&mut tokio::task::coop::unconstrained(&mut self.answer)).poll(cx);
         answer.map(|answer| match answer.unwrap_or(Err(FULL)) {
             Ok(mut guard) => {
-                guard.0 = None;
-                Ok(self.bulkhead.0.named.reporter.occupy(true))
+                guard.bulkhead = None;
+                Ok(guard
+                    .borrowed_from
+                    .map_or_else(|| self.bulkhead.own_permit(), |from| Permit::Borrowed { from, loan: None }))
             }
             Err(reason) => Err(self.refusal(reason)),
         })
     }
 
-    fn expire(&mut self) -> Result<Option<Occupancy>, Error> {
+    fn expire(&mut self) -> Result<Option<Permit>, Error> {
         Err(self.refusal(self.wait.reason))
     }
 }
