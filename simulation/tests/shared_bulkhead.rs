@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use resilience::{Error, Registry, bulkhead, timeout};
+use tokio::runtime::Builder;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -20,7 +21,7 @@ async fn lookup() -> Result<(), Error> {
     Ok(())
 }
 
-#[timeout(name = "report")]
+#[timeout("2s", name = "report")]
 #[bulkhead(name = "database")]
 async fn report() -> Result<(), Error> {
     sleep(REPORT).await;
@@ -47,7 +48,6 @@ async fn succeeds(is_report: bool, case: Case, semaphore: Option<Arc<Semaphore>>
 }
 
 /// The lookups and the reports that fail, of the same Poisson arrivals.
-#[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn failures(case: Case, plain: bool) -> [usize; 2] {
     let settings = Registry::builder().bulkhead("database", |b| b.limit(case.limit as usize));
     let _registry = settings.timeout("report", |t| t.limit(case.report_timeout)).build().unwrap().enter();
@@ -74,7 +74,8 @@ fn no_more_calls_fail_than_with_a_plain_semaphore() {
     for (limit, report_timeout) in [(4, 2), (10, 2), (10, 5), (10, 30), (25, 5)] {
         for load in [0.8, 0.9] {
             let case = Case { limit, load, report_timeout: Duration::from_secs(report_timeout) };
-            let (ours, plain) = (failures(case, false), failures(case, true));
+            let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+            let [ours, plain] = [false, true].map(|plain| runtime.block_on(failures(case, plain)));
             println!("{case:?}: {ours:?} lookups and reports fail, and {plain:?} with a semaphore");
             if ours[0] > plain[0] || ours[0] + ours[1] > plain[0] + plain[1] {
                 worse.push((case, ours, plain));

@@ -136,7 +136,8 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         if self.policies.fault.is_some() {
             self.check_fault()?;
         }
-        let mut demand = Demand { priority: self.priority, deadline: self.deadline().at, now: &mut self.now };
+        let (function, deadline) = (&self.policies.function, self.deadline().at);
+        let mut demand = Demand { function, priority: self.priority, deadline, now: &mut self.now };
         self.permits.acquire::<HAS>(&self.policies, &mut demand)
     }
 
@@ -206,10 +207,10 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         let (counted, cut_off) = if succeeded { (failed, false) } else { self.wind_up() };
         self.stage = Stage::Ended;
         let (failed, throttled_for) = (failed.and(counted), self.report.class.throttled_for());
-        let (began_at, deadline) = (self.began_at, self.deadline().at);
+        let (function, began_at, deadline) = (&self.policies.function, self.began_at, self.deadline().at);
         self.permits.release::<HAS>(
             &self.policies,
-            &mut Completion { failed, throttled_for, cut_off, began_at, deadline, now: &mut self.now },
+            &mut Completion { function, failed, throttled_for, cut_off, began_at, deadline, now: &mut self.now },
         );
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Policy;
 use crate::context::Priority;
 use crate::error::Error;
+use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
 
@@ -29,6 +30,7 @@ pub(crate) trait Limiter: Policy {
 }
 
 pub(crate) struct Demand<'a> {
+    pub(crate) function: &'a Reporter,
     pub(crate) priority: Priority,
     pub(crate) deadline: Timestamp,
     pub(crate) now: &'a mut LazyNow,
@@ -48,12 +50,13 @@ pub(crate) trait Wait: Send + Sync {
     /// When the wait ends by itself. The attempt's own timer watches this.
     fn until(&self) -> Timestamp;
 
-    /// What the attempt gets then.
-    fn expire(&mut self) -> Result<Self::Permit, Error>;
+    /// What the attempt gets then. `None` if the wait goes on, to a later `until`.
+    fn expire(&mut self) -> Result<Option<Self::Permit>, Error>;
 }
 
 /// How an attempt ended.
 pub(crate) struct Completion<'a> {
+    pub(crate) function: &'a Reporter,
     /// `None` if it says nothing of the dependency: its body never began, its client left, or its class says so.
     pub(crate) failed: Option<bool>,
     /// The wait that a throttled answer asked for.

@@ -148,7 +148,7 @@ fn tree(pool: Bulkhead, depth: u32, mut rng: fastrand::Rng) -> Pin<Box<dyn Futur
             match rng.u8(..3) {
                 0 => drop(inner.await),
                 1 => drop(timeout(ms(rng.u64(..10)), inner).await),
-                _ if futures_util::poll!(&mut inner).is_pending() => drop(tokio::spawn(inner)),
+                _ if inner.as_mut().now_or_never().is_none() => drop(tokio::spawn(inner)),
                 _ => {}
             }
         };

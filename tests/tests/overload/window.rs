@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use resilience::ErrorKind::{Overloaded, RateLimited};
@@ -74,7 +75,7 @@ async fn starts_of(limit: &RateLimit, rate: (u32, u64), load: u32, callers: Call
                 let mut call = Box::pin(limit.call(async { starts.lock().push(Instant::now()) }));
                 match habit {
                     0 => drop(timeout(delay, call).await),
-                    1 if futures_util::poll!(&mut call).is_pending() => {
+                    1 if call.as_mut().now_or_never().is_none() => {
                         sleep(delay).await;
                         drop(call.await);
                     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{BreakerPermit, CircuitBreaker, Tally};
-use crate::policy::{Completion, Limiter};
+use crate::policy::{Completion, Limiter, Policy};
 use crate::telemetry::BreakerState;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::model::{check, join, race, spawn};
@@ -18,7 +18,18 @@ fn breaker(min_calls: u32, failure_rate: f64) -> CircuitBreaker {
 
 fn release(breaker: &CircuitBreaker, permit: BreakerPermit, failed: Option<bool>) {
     let (began_at, deadline, now) = (Timestamp::NEVER, Timestamp::NEVER, &mut LazyNow::new());
-    breaker.release(permit, &mut Completion { failed, cut_off: failed.is_none(), began_at, deadline, now });
+    breaker.release(
+        permit,
+        &mut Completion {
+            function: breaker.reporter(),
+            failed,
+            throttled_for: None,
+            cut_off: failed.is_none(),
+            began_at,
+            deadline,
+            now,
+        },
+    );
 }
 
 fn finish(breaker: &CircuitBreaker, permit: BreakerPermit, failed: bool) {
