@@ -1,4 +1,4 @@
-//! How long bodies have lately taken: the median, the 90th percentile and a capped mean of the last 32.
+//! How long bodies have lately taken: the shortest, the median, the 90th percentile and a capped mean of the last 32.
 
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ const TICK: Duration = Duration::from_millis(1);
 pub(super) struct Estimate {
     /// No body counts for more than `needed`, so that one hang does not make the queue look slow.
     pub(super) mean: Duration,
+    /// Not quite enough for the quickest body.
+    hopeless: Duration,
     /// Enough for every other body, and a twentieth more.
     typical: Duration,
     /// Enough for nine bodies in ten, and a twentieth more.
@@ -21,6 +23,11 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
+    /// For a call whose body wastes little if it is cut off: it waits for as long as it has a chance.
+    pub(super) fn hopeful(self) -> Self {
+        Self { typical: self.hopeless, needed: self.hopeless, ..self }
+    }
+
     /// The latest that a call which began to wait at `since` can usefully start.
     ///
     /// A tail as long as the timeout would shut the queue, so a call that a typical body fits may
@@ -58,6 +65,6 @@ impl BodyTimes {
         let [typical, needed] = [count / 2, count - 1 - count / 10].map(|rank| samples[rank] * 21 / 20 + TICK);
         let total: Duration = samples.iter().map(|&took| took.min(needed)).sum();
         let mean = total / u32::try_from(count).unwrap_or(u32::MAX);
-        Estimate { mean, typical, needed }
+        Estimate { mean, hopeless: samples[0].saturating_sub(TICK), typical, needed }
     }
 }

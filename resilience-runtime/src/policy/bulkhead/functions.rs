@@ -51,7 +51,8 @@ impl Functions {
     }
 
     pub(super) fn estimate(&self, id: FunctionId) -> Option<Estimate> {
-        self.0.get(id.0)?.body_times.estimate
+        let estimate = self.0.get(id.0)?.body_times.estimate?;
+        Some(if self.is_light(id) { estimate.hopeful() } else { estimate })
     }
 
     /// Whether it holds the permits so little, beside another function, that shedding it would relieve nothing.

@@ -190,10 +190,13 @@ impl Bulkhead {
                     self.serve_borrower(lender);
                 }
                 let counted = named.reporter.occupy(false);
-                Ok(Some(Box::new(Waiter { bulkhead: self.clone(), place, wait, answer, _counted: counted })))
+                Ok(Some(Box::new(Waiter { bulkhead: self.clone(), arrival, place, wait, answer, _counted: counted })))
             }
             not_waiting => {
                 permits.set_contended(queue.len() > 0);
+                if not_waiting.is_err() {
+                    queue.note_refusal(arrival.function, priority);
+                }
                 let drain_time = queue.drain_time(&settings);
                 drop(queue);
                 not_waiting.map(|_| None).map_err(|reason| self.overloaded(reason, drain_time))

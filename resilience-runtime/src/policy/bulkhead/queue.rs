@@ -72,6 +72,8 @@ struct Class {
     waiting: usize,
     /// The longest wait for a permit since there was last no such waiter.
     longest_wait: Duration,
+    /// Whether a call has been refused since then. Until one is, a long wait may be a passing one.
+    has_refused: bool,
 }
 
 #[derive(Debug)]
@@ -80,8 +82,8 @@ pub(super) struct Queue<W> {
     classes: [Class; 3],
     arrivals: u64,
     functions: Functions,
-    /// Of all functions together.
-    body_times: BodyTimes,
+    /// Of all functions together. A bulkhead with no queue never has any.
+    body_times: Option<Box<BodyTimes>>,
     pub(super) loans: Loans,
     /// The waiters that have a lender.
     borrowers: BTreeSet<(LoanId, QueueKey)>,
@@ -94,7 +96,7 @@ impl<W> Queue<W> {
             classes: Default::default(),
             arrivals: 0,
             functions: Functions::default(),
-            body_times: BodyTimes::default(),
+            body_times: None,
             loans: Loans::default(),
             borrowers: BTreeSet::new(),
         }
@@ -107,7 +109,7 @@ impl<W> Queue<W> {
     pub(super) fn add_body_time(&mut self, function: &'static str, took: Duration) {
         let function = self.functions.id(function);
         self.functions.add_body_time(function, took);
-        self.body_times.add(took);
+        self.body_times.get_or_insert_default().add(took);
     }
 
     /// The waiters that a new call of `priority` would stand behind.
@@ -158,11 +160,17 @@ impl<W> Queue<W> {
         now: Timestamp,
     ) -> WaitDeadline {
         let quarter = last_start.since(now) / 4;
-        if self.classes[priority as usize].longest_wait > quarter * 3 && !self.functions.is_light(function) {
+        let class = self.classes[priority as usize];
+        if class.has_refused && class.longest_wait > quarter * 3 && !self.functions.is_light(function) {
             WaitDeadline { until: now + quarter, reason: LASTING_OVERLOAD }
         } else {
             WaitDeadline { until: last_start, reason: TOO_LATE }
         }
+    }
+
+    pub(super) fn note_refusal(&mut self, function: &'static str, priority: Priority) {
+        let (function, class) = (self.functions.id(function), &mut self.classes[priority as usize]);
+        class.has_refused |= class.waiting > 0 && !self.functions.is_light(function);
     }
 
     pub(super) fn push(&mut self, arrival: Arrival, now: Timestamp, waiter: W) -> QueueKey {
@@ -186,7 +194,7 @@ impl<W> Queue<W> {
         let class = &mut self.classes[place.0.0 as usize];
         class.waiting -= 1;
         if class.waiting == 0 {
-            class.longest_wait = Duration::ZERO;
+            *class = Class::default();
         }
         Some(entry.waiter)
     }
@@ -218,7 +226,7 @@ impl<W> Queue<W> {
 
     /// About how long the running and waiting calls will take.
     pub(super) fn drain_time(&self, settings: &BulkheadSettings) -> Option<Duration> {
-        let estimate = self.body_times.estimate?;
+        let estimate = self.body_times.as_ref()?.estimate?;
         Some(estimate.mean.saturating_mul(rounds(self.len(), settings.limit).saturating_add(1)))
     }
 }

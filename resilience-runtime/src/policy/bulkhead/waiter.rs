@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::loans::{LoanId, Permit};
-use super::queue::{FULL, QueueKey, WaitDeadline};
+use super::queue::{Arrival, FULL, QueueKey, WaitDeadline};
 use super::{Bulkhead, Semaphore};
 use crate::error::{Error, Reason};
 use crate::policy::Wait;
@@ -34,6 +34,7 @@ impl Drop for PermitGuard {
 /// A place in the queue, which is given up on drop.
 pub(super) struct Waiter {
     pub(super) bulkhead: Bulkhead,
+    pub(super) arrival: Arrival,
     pub(super) place: QueueKey,
     pub(super) wait: WaitDeadline,
     pub(super) answer: oneshot::Receiver<Answer>,
@@ -69,7 +70,10 @@ impl Wait for Waiter {
 impl Waiter {
     fn refusal(&self, reason: Reason) -> Error {
         let Semaphore { queue, named, .. } = &*self.bulkhead.0;
-        let drain_time = queue.lock().drain_time(&named.settings());
+        let mut queue = queue.lock();
+        queue.note_refusal(self.arrival.function, self.arrival.priority);
+        let drain_time = queue.drain_time(&named.settings());
+        drop(queue);
         self.bulkhead.overloaded(reason, drain_time)
     }
 }
