@@ -83,6 +83,18 @@ async fn an_open_breaker_and_a_full_bulkhead_come_first_in_words() {
 }
 
 #[tokio::test]
+async fn a_paused_rate_limit_comes_first() {
+    #[resilience::rate_limit(rate = "10/s")]
+    async fn throttled() -> anyhow::Result<axum::http::Response<()>> {
+        Ok(axum::http::Response::builder().status(429).header("retry-after", "60").body(())?)
+    }
+    let registry = Registry::builder().build().unwrap();
+    registry.scope(throttled()).await.unwrap();
+    let troubles = troubles_of(&registry).await;
+    assert!(troubles.contains(">Paused<"), "{troubles}");
+}
+
+#[tokio::test]
 async fn unknown_outcomes_come_first_and_so_does_a_store_that_hides_them() {
     let (registry, store) = with_unknown_outcome().await;
     assert!(troubles_of(&registry).await.contains(">1 unknown outcome<"));

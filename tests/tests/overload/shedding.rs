@@ -201,3 +201,23 @@ async fn a_body_that_takes_minutes_is_no_calm() {
 async fn a_calm_bulkhead_times_only_its_first_bodies() {
     assert_eq!(retry_after_following(&[(32, ms(300)), (32, ms(10))]).await, Some(ms(600)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_function_is_judged_by_its_own_bodies() {
+    #[timeout("1s")]
+    #[bulkhead(name = "shared", limit = 1, queue = 50)]
+    async fn report() -> Answer {
+        work(ms(800)).await
+    }
+    #[timeout("1s")]
+    #[bulkhead(name = "shared")]
+    async fn lookup() -> Answer {
+        work(ms(5)).await
+    }
+    let _registry = isolated();
+    for _ in 0..10 {
+        report().await.and(lookup().await).unwrap();
+    }
+    let (_, second, lookup) = tokio::join!(begin(report()), ending(report()), ending(lookup()));
+    assert_eq!((second, lookup), ((Some(Overloaded), 159), (None, 805)));
+}

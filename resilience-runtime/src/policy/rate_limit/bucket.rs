@@ -39,7 +39,7 @@ pub(super) enum Turn {
 pub(super) struct Bucket {
     pub(super) named: Arc<Named<RateLimitSettings>>,
     gcra: Gcra,
-    allowance: Allowance,
+    pub(super) allowance: Allowance,
     /// Written under the lock.
     paused_until: AtomicU64,
     state: Mutex<State>,

@@ -97,7 +97,9 @@ fn a_call_that_races_a_change_of_rate_is_refused_if_the_burst_is_used_up() {
 fn nearly_used_up() -> (RateLimit, RateLimitOptions) {
     let options = RateLimitOptions::new().rate(Rate::per_second(200));
     let limit = limit(options);
-    assert!((0..198).all(|_| call(&limit).is_ok()));
+    call(&limit).unwrap();
+    // As if 197 more had passed, which is too many steps for loom.
+    limit.0.allowance.grant(2, Timestamp::now());
     (limit, options)
 }
 
