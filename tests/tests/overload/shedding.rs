@@ -205,12 +205,12 @@ async fn a_calm_bulkhead_times_only_its_first_bodies() {
 #[tokio::test(start_paused = true)]
 async fn each_function_is_judged_by_its_own_bodies() {
     #[timeout("1s")]
-    #[bulkhead(name = "shared", limit = 1, queue = 50)]
+    #[bulkhead(name = "quick and slow", limit = 1, queue = 50)]
     async fn report() -> Answer {
         work(ms(800)).await
     }
     #[timeout("1s")]
-    #[bulkhead(name = "shared")]
+    #[bulkhead(name = "quick and slow")]
     async fn lookup() -> Answer {
         work(ms(5)).await
     }
