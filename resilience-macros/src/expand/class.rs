@@ -85,9 +85,9 @@ impl Expansion<'_> {
     /// A closure that gives the text of an error.
     pub(super) fn error_text(&self) -> TokenStream {
         let private = self.private();
-        match Lookup::for_result(&self.function.output).1 {
-            Lookup::Hidden => hygienic!(|_| ::core::option::Option::None),
-            _ => hygienic!(|error| #private::text_of!(error)),
+        if matches!(Lookup::for_result(&self.function.output).1, Lookup::Hidden) {
+            return hygienic!(|_| ::core::option::Option::None);
         }
+        hygienic!(|error| #private::text_of!(error))
     }
 }

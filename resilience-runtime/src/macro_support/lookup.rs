@@ -26,7 +26,7 @@ macro_rules! __resilience_class_of {
     }};
     (hidden $value:expr) => {{
         let _ = $value;
-        $crate::Class::NONE
+        $crate::__private::Class::NONE
     }};
 }
 

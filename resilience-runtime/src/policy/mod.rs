@@ -59,7 +59,7 @@ macro_rules! constructor {
         pub fn new(
             name: &'static str,
             configure: impl FnOnce($Options) -> $Options,
-        ) -> Result<Self, $crate::ConfigError> {
+        ) -> Result<Self, $crate::error::ConfigError> {
             Self::standalone(name, configure)
         }
     };

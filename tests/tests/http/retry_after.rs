@@ -25,11 +25,12 @@ fn seconds_and_every_form_of_date_are_read() {
     ] {
         assert_eq!(parse_retry_after(value, noon), Some(secs(seconds)), "{value}");
     }
+    assert_eq!(parse_retry_after("1.5", noon), Some(secs(3) / 2));
 }
 
 #[test]
 fn anything_else_is_no_hint() {
-    for value in ["", "-1", "+1", "1.5", "1, 2", "soon", "١٢", "Sun, 31 Feb 1994 12:00:00 GMT"] {
+    for value in ["", "-1", "+1", ".", "1.5.0", "1e3", "NaN", "inf", "1, 2", "soon", "١٢", "Sun, 31 Feb 1994 12:00:00 GMT"] {
         assert_eq!(parse_retry_after(value, SystemTime::now()), None, "{value}");
     }
     assert_eq!(retry_after(&HeaderMap::new()), None);

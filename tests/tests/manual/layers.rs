@@ -33,8 +33,8 @@ fn imports() -> BTreeSet<(String, String)> {
         for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
             for path in line.split("crate::").skip(1).filter(|path| !path.starts_with("__resilience")) {
                 let name = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-                // A path from the policy table has no name here, and `status` is only a list of re-exports.
-                if !["", "status"].contains(&name) {
+                // A path from the policy table has no name here. The others are at the root, for users' code to name.
+                if !["", "status", "__private", "register_class"].contains(&name) {
                     imports.insert((module.clone(), name.to_owned()));
                 }
             }

@@ -76,7 +76,7 @@ async fn a_refusal_is_retried_only_on_request_and_then_after_its_retry_after() {
     async fn by_default() -> Answer {
         Ok(())
     }
-    #[retry(on = [rate_limited], attempts = 2)]
+    #[retry(on = [rate_limited], attempts = 2, jitter = 0.0)]
     #[rate_limit(name = "slow", rate = "1/2s")]
     async fn on_request() -> Answer {
         Ok(())
