@@ -156,6 +156,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             if !ready!(self.permits.poll_wait(self.timer_at(), timer.as_mut(), cx))? {
                 return Poll::Ready(Err(self.timed_out()));
             }
+            self.permits.release_lapsed(&self.policies, &mut self.now);
             self.acquire()?;
         }
         Poll::Ready(Ok(()))

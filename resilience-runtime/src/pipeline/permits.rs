@@ -1,7 +1,7 @@
 //! The permits of one attempt.
 //!
 //! Limiters are asked in the order of the policy table, and one at a time: an attempt waits for at most one, and
-//! holds a permit of each that comes before it. Every permit goes back exactly once, through `release`.
+//! holds a permit of each that comes before it. Every permit goes back exactly once, through the limiter's `release`.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -10,7 +10,7 @@ use super::policies::{Policies, if_in};
 use crate::error::Error;
 use crate::policy::{Admission, Completion, Demand, Limiter, Wait};
 use crate::table::{PolicyKind, policies};
-use crate::util::clock::Timestamp;
+use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::timer::Timer;
 
 macro_rules! permits {
@@ -52,6 +52,22 @@ macro_rules! permits {
                 };
                 self.waiting = None;
                 Poll::Ready(Ok(granted))
+            }
+
+            /// After a wait, gives back an earlier permit that has lapsed and all that follow it, for `acquire` to ask anew.
+            pub(super) fn release_lapsed(&mut self, policies: &Policies, now: &mut LazyNow) {
+                let mut held = [$(self.$name.is_some()),*].into_iter().filter(|&held| held).count();
+                let (function, began_at, deadline) = (&policies.function, Timestamp::NEVER, Timestamp::NEVER);
+                let mut unused = Completion { function, failed: None, throttled_for: None, cut_off: false, began_at, deadline, now };
+                let mut lapsed = false;
+                $(if let (Some(limiter), Some(_)) = (&policies.$name, &self.$name) {
+                    held -= 1;
+                    // The last one has only just come.
+                    lapsed |= held > 0 && limiter.has_lapsed(unused.now);
+                    if let Some(permit) = self.$name.take_if(|_| lapsed) {
+                        limiter.release(permit, &mut unused);
+                    }
+                })*
             }
 
             #[inline]

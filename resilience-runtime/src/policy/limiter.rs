@@ -21,6 +21,11 @@ pub(crate) trait Limiter: Policy {
     /// Answers at once where it can, and then allocates nothing.
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Self::Permit>, Error>;
 
+    /// Whether a permit no longer holds, after a wait for a later limiter. The attempt then asks anew.
+    fn has_lapsed(&self, _now: &mut LazyNow) -> bool {
+        false
+    }
+
     /// Whether the clock should be read when a body begins.
     fn wants_latency(&self) -> bool {
         false

@@ -30,7 +30,9 @@ fn seconds_and_every_form_of_date_are_read() {
 
 #[test]
 fn anything_else_is_no_hint() {
-    for value in ["", "-1", "+1", ".", "1.5.0", "1e3", "NaN", "inf", "1, 2", "soon", "١٢", "Sun, 31 Feb 1994 12:00:00 GMT"] {
+    for value in
+        ["", "-1", "+1", ".", "1.5.0", "1e3", "NaN", "inf", "1, 2", "soon", "١٢", "Sun, 31 Feb 1994 12:00:00 GMT"]
+    {
         assert_eq!(parse_retry_after(value, SystemTime::now()), None, "{value}");
     }
     assert_eq!(retry_after(&HeaderMap::new()), None);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use resilience::ErrorKind::{Overloaded, RateLimited};
 use resilience::status::{RateLimitStatus, Status};
-use resilience::{Class, Classify, Entered, Error, ErrorKind, Registry, rate_limit};
+use resilience::{Class, Classify, Entered, Error, ErrorKind, Registry, bulkhead, rate_limit};
 use resilience_tests::{Log, ms, secs};
 use tokio::time::{Instant, sleep};
 
@@ -130,4 +130,28 @@ async fn a_paused_value_keeps_its_place() {
     assert_eq!(refusal("c"), Some((Overloaded, None)));
     sleep(secs(1)).await;
     assert_eq!(refusal("c"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_in_a_bulkheads_queue_are_refused_by_a_pause_or_wait_it_out_with_no_permit() {
+    #[rate_limit(name = "queued", rate = "100/s")]
+    #[bulkhead(name = "queued", limit = 2, queue = 100)]
+    async fn queued(first: bool, began: Instant) -> Result<Duration, ApiError> {
+        let started = began.elapsed();
+        sleep(ms(if first { 10 } else { 20 })).await;
+        if first { Err(ApiError::Answered(throttled(secs(30)))) } else { Ok(started) }
+    }
+    for (max_wait, waited, refused) in [(0, 0, 48), (60, 48, 0)] {
+        let builder = Registry::builder().rate_limit("queued", |r| r.max_wait(secs(max_wait)));
+        let (_registry, began) = (builder.build().unwrap().enter(), Instant::now());
+        let (answers, ()) = tokio::join!(join_all((0..50).map(|call| queued(call == 0, began))), async {
+            sleep(secs(1)).await;
+            let mut statuses = Registry::current().snapshot().policies.into_iter().filter_map(|policy| policy.status);
+            assert!(statuses.any(|status| matches!(status, Status::Bulkhead(it) if it.running + it.waiting == 0)));
+        });
+        let late = answers.iter().flatten().filter(|&&started| started > secs(30));
+        let paused =
+            answers.iter().filter(|it| matches!(it, Err(ApiError::Policy(error)) if error.kind() == RateLimited));
+        assert_eq!((late.count(), paused.count()), (waited, refused));
+    }
 }

@@ -221,3 +221,55 @@ async fn each_function_is_judged_by_its_own_bodies() {
     let (_, second, lookup) = tokio::join!(begin(report()), ending(report()), ending(lookup()));
     assert_eq!((second, lookup), ((Some(Overloaded), 159), (None, 805)));
 }
+
+#[timeout("500ms")]
+#[bulkhead(name = "lookups and batches", limit = 4, queue = 100)]
+async fn lookup(took: Duration) -> Answer {
+    work(took).await
+}
+
+#[bulkhead(name = "lookups and batches")]
+async fn batch() -> Answer {
+    work(ms(20)).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_that_recovers_gets_back_into_a_bulkhead_that_another_keeps_busy() {
+    let _registry = isolated();
+    lookup(ms(5)).await.unwrap();
+    for _ in 0..6 {
+        tokio::spawn(async { while batch().await.is_ok() {} });
+    }
+    let lookups = |calls, took| spaced(ms(100), (0..calls).map(move |_| lookup(took)));
+    lookups(300, secs(5)).await;
+    let probes = count(&lookups(200, secs(5)).await, Some(Timeout));
+    assert!((1..=6).contains(&probes), "{probes} bodies hung");
+    lookups(50, ms(5)).await;
+    assert_eq!(count(&lookups(100, ms(5)).await, None), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_forgotten_though_the_calm_after_it_was_not_timed() {
+    let _registry = isolated();
+    spaced(secs(1), (0..12).map(|_| lookup(secs(5)))).await;
+    spaced(ms(200), (0..40).map(|_| batch())).await;
+    for lookups in [1, 10] {
+        let _burst = [(); 40].map(|()| tokio::spawn(begin(batch())));
+        assert_eq!(count(&together((0..lookups).map(|_| lookup(ms(5)))).await, None), lookups);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bodies_that_borrow_do_not_make_a_recursive_function_look_quick() {
+    #[timeout("300ms")]
+    #[bulkhead(limit = 2, queue = 100)]
+    async fn tree(leaves: u32) -> Answer {
+        for _ in 0..leaves {
+            Box::pin(tree(0)).await?;
+        }
+        if leaves == 0 { work(ms(10)).await } else { Ok(()) }
+    }
+    let _registry = isolated();
+    let served = count(&spaced(ms(50), (0..1000).map(|_| tree(20))).await, None);
+    assert!(served >= 475, "{served} of the 500 that fit");
+}

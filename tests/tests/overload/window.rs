@@ -107,7 +107,7 @@ async fn any_traffic_stays_within_the_count_and_demand_gets_95_percent_of_it() {
         assert!(passed * 100 >= 95 * 12 * count as usize, "{case}: {passed} passed");
 
         let starts = starts_of(&fresh(), (count, period), rng.u32(1..4), Callers::Erratic, seed).await;
-        assert_eq!(most_within(ms(period - 2), &starts), count, "{case}");
+        assert_eq!(most_within(ms(period), &starts), count, "{case}");
     }
 }
 
@@ -138,7 +138,7 @@ async fn waiters_reserve_slots_and_a_dropped_ones_goes_to_the_next_call() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_wakes_late_moves_the_next_one_back_or_has_it_refused() {
-    for (late, next) in [(2, Ok(200)), (12, Ok(210)), (60, Err(RateLimited))] {
+    for (late, next) in [(2, Ok(202)), (12, Ok(212)), (60, Err(RateLimited))] {
         let (limit, began) = (limit(1, ms(100), ms(200)), Instant::now());
         let call = || limit.call(async { began.elapsed().as_millis() });
         call().await.unwrap();
@@ -186,6 +186,35 @@ async fn a_change_of_settings_neither_resets_the_count_nor_locks_everyone_out() 
         registry.reload().unwrap();
         let Some(Status::RateLimit(status)) = registry.snapshot().policies.remove(0).status else { panic!() };
         assert_eq!((status.available, drain(&limit)), (passing, (passing, ms(next))), "{old} to {new}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_period_loses_nothing_to_the_timers_resolution() {
+    let (limit, began) = (limit(1, ms(10), ms(20)), Instant::now());
+    let call = || limit.call(async { began.elapsed().as_millis() });
+    call().await.unwrap();
+    let [first, second] = [(); 2].map(|()| begin(call()));
+    sleep(ms(12)).await;
+    assert_eq!((first.await, second.await), (Ok(12), Ok(20)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_raise_new_calls_do_not_wait_behind_slots_of_the_old_rate() {
+    for old in ["rate = '10/m'", "rate = '10/m', burst = 10"] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let write = |rate| std::fs::write(file.path(), format!("rate_limit.api = {{ {rate}, max_wait = '10m' }}"));
+        write(old).unwrap();
+        let registry = Registry::builder().rate_limit("api", |r| r).config_file(file.path()).build().unwrap();
+        let limit = registry.rate_limit("api").unwrap();
+        let call = || limit.call(async { Instant::now() });
+        join_all([(); 10].map(|()| call())).await;
+        let waiters = [(); 90].map(|()| begin(call()));
+        write("rate = '50/s'").unwrap();
+        registry.reload().unwrap();
+        sleep(secs(2)).await;
+        assert!((0..50).all(|_| at_once(call()).is_ok()), "{old}");
+        assert!(join_all(waiters).await.iter().all(Result::is_ok), "{old}");
     }
 }
 

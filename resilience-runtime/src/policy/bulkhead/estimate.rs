@@ -28,6 +28,11 @@ impl Estimate {
         Self { typical: self.hopeless, needed: self.hopeless, ..self }
     }
 
+    /// Whether a body that `took` this long is so quick that the estimate must be out of date.
+    pub(super) fn is_refuted_by(self, took: Duration) -> bool {
+        took < self.needed / 2
+    }
+
     /// The latest that a call which began to wait at `since` can usefully start.
     ///
     /// A tail as long as the timeout would shut the queue, so a call that a typical body fits may

@@ -1,9 +1,13 @@
 //! What a bulkhead knows of each function that shares it, so that a quick one is not judged by a slow one's bodies.
+//!
+//! Only a function's own bodies renew its estimate, and while others keep the permits busy a shed function has none. So
+//! once an estimate is stale, one call waits without it, as a probe.
 
 use std::time::Duration;
 
 use super::estimate::{BodyTimes, Estimate};
 use crate::context::Priority;
+use crate::util::clock::Timestamp;
 
 /// Any further function has no estimate, and waits as it would for a plain semaphore.
 const MAX_FUNCTIONS: usize = 64;
@@ -11,14 +15,32 @@ const MAX_FUNCTIONS: usize = 64;
 /// Each body that is timed takes this share off every function's `work`.
 const DECAY: u32 = 64;
 
+/// An estimate is stale after this long, or this many of its mean body times if that is longer, so that probes which
+/// fail waste little of one permit.
+const STALE_AFTER: Duration = Duration::from_secs(1);
+const STALE_AFTER_BODIES: u32 = 4;
+
 #[derive(Debug)]
 struct Function {
     name: &'static str,
     body_times: BodyTimes,
+    /// When a body was last timed, or a probe queued.
+    checked_at: Timestamp,
+    /// Whether that was a probe.
+    is_probing: bool,
     /// A moving sum of its bodies' times.
     work: Duration,
     /// By priority.
     waiting: [usize; 3],
+}
+
+/// A body that was timed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) took: Duration,
+    pub(super) ended_at: Timestamp,
+    /// Then `took` is a guess.
+    pub(super) cut_off: bool,
 }
 
 /// A place in the table, or none.
@@ -35,16 +57,28 @@ impl Functions {
         if known.is_none() && self.0.len() < MAX_FUNCTIONS {
             // Most bulkheads have one function, and `per` can make many of them.
             self.0.reserve_exact(1);
-            self.0.push(Function { name, body_times: BodyTimes::default(), work: Duration::ZERO, waiting: [0; 3] });
+            self.0.push(Function {
+                name,
+                body_times: BodyTimes::default(),
+                checked_at: Timestamp::MIN,
+                is_probing: false,
+                work: Duration::ZERO,
+                waiting: [0; 3],
+            });
         }
         id
     }
 
-    pub(super) fn add_body_time(&mut self, id: FunctionId, took: Duration) {
+    pub(super) fn add_body_time(&mut self, id: FunctionId, Sample { took, ended_at, cut_off }: Sample) {
         for function in &mut self.0 {
             function.work = function.work.saturating_sub(function.work / DECAY);
         }
         if let Some(function) = self.0.get_mut(id.0) {
+            let refuted = !cut_off && function.body_times.estimate.is_some_and(|estimate| estimate.is_refuted_by(took));
+            if function.is_probing && refuted {
+                (function.body_times, function.work) = Default::default();
+            }
+            (function.checked_at, function.is_probing) = (ended_at, false);
             function.body_times.add(took);
             function.work = function.work.saturating_add(took);
         }
@@ -53,6 +87,25 @@ impl Functions {
     pub(super) fn estimate(&self, id: FunctionId) -> Option<Estimate> {
         let estimate = self.0.get(id.0)?.body_times.estimate?;
         Some(if self.is_light(id) { estimate.hopeful() } else { estimate })
+    }
+
+    /// A function that is alone needs no probe, because every permit that comes free runs one of its bodies.
+    pub(super) fn needs_probe(&self, id: FunctionId, now: Timestamp) -> bool {
+        let Some(Function { body_times: BodyTimes { estimate: Some(estimate), .. }, checked_at, .. }) =
+            self.0.get(id.0)
+        else {
+            return false;
+        };
+        self.0.len() > 1 && now.since(*checked_at) >= estimate.mean.saturating_mul(STALE_AFTER_BODIES).max(STALE_AFTER)
+    }
+
+    /// False if the function needs none.
+    pub(super) fn start_probe(&mut self, id: FunctionId, now: Timestamp) -> bool {
+        let needed = self.needs_probe(id, now);
+        if needed {
+            (self.0[id.0].checked_at, self.0[id.0].is_probing) = (now, true);
+        }
+        needed
     }
 
     /// Whether it holds the permits so little, beside another function, that shedding it would relieve nothing.

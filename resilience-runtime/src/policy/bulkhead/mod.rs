@@ -23,6 +23,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::functions::Sample;
 use self::holding::Holding;
 use self::loans::{LoanId, Permit};
 pub use self::options::BulkheadOptions;
@@ -63,7 +64,7 @@ struct Semaphore {
     limit: std::sync::atomic::AtomicUsize,
     optional_limit: std::sync::atomic::AtomicUsize,
     permits: Permits,
-    /// Set anew whenever a call finds no permit, so that a calm bulkhead never reads the clock.
+    /// Set anew whenever a call finds no permit or a waiter gets one, so that a calm bulkhead never reads the clock.
     bodies_to_time: AtomicUsize,
     queue: Mutex<Queue<oneshot::Sender<Answer>>>,
     values: PerValue<Self>,
@@ -211,12 +212,12 @@ impl Bulkhead {
         }
     }
 
-    fn add_body_time(&self, function: &'static str, took: Duration) {
+    fn add_body_time(&self, function: &'static str, sample: Sample) {
         if self.0.named.settings().queue == 0 {
             return self.0.bodies_to_time.store(0, Relaxed);
         }
         let _ = self.0.bodies_to_time.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        self.0.queue.lock().add_body_time(function, took);
+        self.0.queue.lock().add_body_time(function, sample);
     }
 
     /// Wakes waiters outside the lock, because an unwanted permit comes straight back.
@@ -229,6 +230,7 @@ impl Bulkhead {
             drop(queue);
             let _ = match next {
                 Some(Dequeued::Granted(waiter)) => {
+                    self.0.bodies_to_time.store(estimate::SAMPLES, Relaxed);
                     waiter.send(Ok(PermitGuard { bulkhead: Some(self.clone()), borrowed_from: None }))
                 }
                 Some(Dequeued::Shed(waiter)) => waiter.send(Err(TOO_LATE)),
@@ -311,13 +313,13 @@ impl Limiter for Bulkhead {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&self, permit: Permit, completion: &mut Completion<'_>) {
-        if completion.began_at != Timestamp::NEVER && self.wants_latency() {
-            let (function, now) = (completion.function.name(), completion.now.get());
-            if !completion.cut_off {
-                self.add_body_time(function, now.since(completion.began_at));
-            } else if now >= completion.deadline {
-                // It needed more than it got. Doubling finds out how much in a few rounds.
-                self.add_body_time(function, now.since(completion.began_at) * 2);
+        // A body that borrows is a part of its lender's, and says nothing of how long a permit is held.
+        if completion.began_at != Timestamp::NEVER && self.wants_latency() && matches!(permit, Permit::Own { .. }) {
+            let (ended_at, cut_off) = (completion.now.get(), completion.cut_off);
+            if !cut_off || ended_at >= completion.deadline {
+                // One that was cut off needed more than it got. Doubling finds out how much in a few rounds.
+                let took = ended_at.since(completion.began_at) * if cut_off { 2 } else { 1 };
+                self.add_body_time(completion.function.name(), Sample { took, ended_at, cut_off });
             }
         }
         if matches!(permit, Permit::Own { loan: None, .. }) {

@@ -1,15 +1,15 @@
 //! A bounded priority queue, first come first served within a priority, that sheds by deadline.
 //!
-//! A call joins only if it can still finish, going by its function's recent bodies. In a full queue it displaces the
-//! newest waiter of the lowest priority, if that is below its own. `classes` and `functions` always count the entries of
-//! `waiters`. The queue is handed the time, and takes no lock.
+//! A call joins only if it can still finish, going by its function's recent bodies, or as a probe. In a full queue it
+//! displaces the newest waiter of the lowest priority, if that is below its own. `classes` and `functions` always count the
+//! entries of `waiters`. The queue is handed the time, and takes no lock.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::estimate::BodyTimes;
-use super::functions::{FunctionId, Functions, rounds};
+use super::functions::{FunctionId, Functions, Sample, rounds};
 use super::loans::{LoanId, Loans};
 use super::options::BulkheadSettings;
 use crate::context::Priority;
@@ -63,6 +63,8 @@ struct Entry<W> {
     since: Timestamp,
     deadline: Timestamp,
     lender: Option<LoanId>,
+    /// No estimate sheds it.
+    is_probe: bool,
     waiter: W,
 }
 
@@ -106,10 +108,10 @@ impl<W> Queue<W> {
         self.waiters.len()
     }
 
-    pub(super) fn add_body_time(&mut self, function: &'static str, took: Duration) {
+    pub(super) fn add_body_time(&mut self, function: &'static str, sample: Sample) {
         let function = self.functions.id(function);
-        self.functions.add_body_time(function, took);
-        self.body_times.get_or_insert_default().add(took);
+        self.functions.add_body_time(function, sample);
+        self.body_times.get_or_insert_default().add(sample.took);
     }
 
     /// The waiters that a new call of `priority` would stand behind.
@@ -129,7 +131,9 @@ impl<W> Queue<W> {
         }
         let mut wait = WaitDeadline { until: now + settings.max_wait, reason: WAIT_EXPIRED };
         let function = self.functions.id(function);
-        if let Some(estimate) = self.functions.estimate(function) {
+        if let Some(estimate) = self.functions.estimate(function)
+            && !self.functions.needs_probe(function, now)
+        {
             let by_deadline = self.wait_before(estimate.last_start(now, deadline), function, priority, now);
             // A loan that comes back passes the rest of the queue.
             let least_wait =
@@ -180,7 +184,8 @@ impl<W> Queue<W> {
         self.arrivals += 1;
         let place = QueueKey(Reverse(priority), self.arrivals);
         self.classes[priority as usize].waiting += 1;
-        self.waiters.insert(place, Entry { function, since: now, deadline, lender, waiter });
+        let is_probe = self.functions.start_probe(function, now);
+        self.waiters.insert(place, Entry { function, since: now, deadline, lender, is_probe, waiter });
         self.borrowers.extend(lender.map(|lender| (lender, place)));
         place
     }
@@ -205,8 +210,9 @@ impl<W> Queue<W> {
         now: Timestamp,
         take_permit: impl FnOnce(Priority) -> bool,
     ) -> Option<Dequeued<W>> {
-        let (&place, &Entry { function, since, deadline, .. }) = self.waiters.first_key_value()?;
-        if self.functions.estimate(function).is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
+        let (&place, &Entry { function, since, deadline, is_probe, .. }) = self.waiters.first_key_value()?;
+        let estimate = self.functions.estimate(function).filter(|_| !is_probe);
+        if estimate.is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
             self.remove(place).map(Dequeued::Shed)
         } else if take_permit(place.0.0) {
             let class = &mut self.classes[place.0.0 as usize];

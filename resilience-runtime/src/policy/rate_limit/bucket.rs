@@ -4,7 +4,8 @@
 //! stopped. A call first tries to pass without the lock, and everything else happens under it.
 //!
 //! A slot is a plan, which its waiter must claim when it wakes. The claim fails if a pause has covered the slot, or if
-//! the window is still full because earlier waiters woke late. So neither can let a call through that should wait.
+//! the window is still full because earlier waiters woke late or the rate has changed. So none of these can let a call
+//! through that should wait.
 
 use std::ops::DerefMut;
 use std::sync::Arc;
@@ -22,8 +23,11 @@ use crate::util::clock::{Timestamp, nanos};
 use crate::util::sync::Ordering::{Acquire, Release};
 use crate::util::sync::{AtomicU64, Mutex};
 
-/// A timer rings up to this late. Counting that against the window would slow a queue down with every period.
+/// A timer rings up to this late, which slows a queue down with every period.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
+
+/// Below this period that would cost over 5% of the rate, so the timer's lateness is not counted.
+const SHORT_PERIOD: Duration = Duration::from_millis(40);
 
 /// When a call may start.
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +145,8 @@ impl Bucket {
     pub(super) fn claim(&self, slot: Timestamp, now: Timestamp, latest: Timestamp, grace: Duration) -> Turn {
         let now = now.max(slot);
         let mut state = self.lock(now);
-        if slot < self.paused_until() {
+        // `Gcra` has not counted a slot that was forgotten at a change of rate.
+        if slot < self.paused_until() || (state.window.is_none() && !state.reserved.contains(slot)) {
             return self.next_turn(&mut state, now, || latest);
         }
         let State { window, reserved, .. } = &mut *state;
@@ -150,7 +155,7 @@ impl Bucket {
         // It stays ahead of the other waiters.
         let next = window.next_slot(&Reservations::default());
         if next <= now {
-            window.add(slot.max(now - TIMER_RESOLUTION), 1);
+            window.add(if window.rate().period < SHORT_PERIOD { slot.max(now - TIMER_RESOLUTION) } else { now }, 1);
             Turn::Now
         } else if next <= latest + grace {
             reserved.insert(next);
@@ -194,6 +199,7 @@ impl Bucket {
         let tat = self.gcra.stop();
         // Only now, or calls that came since the reading would seem to be owed for longer.
         let now = Timestamp::now();
+        let old_rate = window.as_ref().map(Window::rate);
         *window = match (window.take(), pace) {
             (None, Some(pace)) => {
                 self.gcra.start(pace, old_pace.rescale(tat, pace, now));
@@ -214,6 +220,10 @@ impl Bucket {
                 Some(window)
             }
         };
+        if window.is_some() && old_rate != Some(rate) {
+            // New calls would wait behind slots that were planned at the old pace. `claim` keeps those within the count.
+            *reserved = Reservations::default();
+        }
     }
 }
 

@@ -22,7 +22,7 @@ use self::waiter::Waiter;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{Event, Reporter};
-use crate::util::clock::Timestamp;
+use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
 
 /// A wrong or hostile hint must not shut a function for longer.
@@ -108,6 +108,10 @@ impl Limiter for RateLimit {
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<()>, Error> {
         let now = demand.now.get();
         if self.0.try_pass(now) { Ok(Admission::Granted(())) } else { self.reserve(now, demand.deadline) }
+    }
+
+    fn has_lapsed(&self, now: &mut LazyNow) -> bool {
+        self.0.paused_until() > now.get()
     }
 
     #[inline]

@@ -27,6 +27,10 @@ impl Reservations {
         self.all.counts.iter().rev().map(|(&slot, &count)| (slot, count))
     }
 
+    pub(super) fn contains(&self, slot: Timestamp) -> bool {
+        self.all.counts.contains_key(&slot)
+    }
+
     pub(super) fn insert(&mut self, slot: Timestamp) {
         self.all.insert(slot);
     }
@@ -36,7 +40,7 @@ impl Reservations {
     }
 
     pub(super) fn abandon(&mut self, slot: Timestamp) {
-        if self.all.counts.contains_key(&slot) {
+        if self.contains(slot) {
             self.abandoned.insert(slot);
         }
     }

@@ -63,6 +63,10 @@ impl Window {
         }
     }
 
+    pub(super) fn rate(&self) -> Rate {
+        self.rate
+    }
+
     pub(super) fn used(&self) -> u64 {
         self.used
     }
