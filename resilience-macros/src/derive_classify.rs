@@ -55,8 +55,11 @@ fn arm(runtime: &Path, path: &TokenStream, fields: &Fields, own: &Marks, around:
     for (field, member) in fields.iter().zip(fields.members()) {
         match Role::of(field)? {
             Role::RetryAfter => hint.push((member, &field.ty)),
-            Role::Source => cause.insert(0, (member, field)),
-            Role::Other if fields.len() == 1 || is_source(field) => cause.push((member, field)),
+            Role::Source => cause.push((0, member, field)),
+            Role::Other if has_source_attribute(field) => cause.push((1, member, field)),
+            Role::Other if fields.len() == 1 || field.ident.as_ref().is_some_and(|name| name == "source") => {
+                cause.push((2, member, field));
+            }
             Role::Other => {}
         }
     }
@@ -64,7 +67,7 @@ fn arm(runtime: &Path, path: &TokenStream, fields: &Fields, own: &Marks, around:
         return Err(Error::new(second.span(), "only one field can be the `retry_after`"));
     }
     let (mut bindings, mut class) = (TokenStream::new(), own.class(runtime));
-    if let (None, Some((member, field))) = (&own.kind, cause.first()) {
+    if let (None, Some((_, member, field))) = (&own.kind, cause.iter().min_by_key(|(rank, ..)| *rank)) {
         let lookup = Lookup::for_type(&field.ty);
         bindings.extend(hygienic!(#member: ref cause,));
         class = hygienic!(#runtime::__private::class_of!(#lookup cause));
@@ -129,10 +132,9 @@ impl Role {
     }
 }
 
-/// As thiserror has it.
-fn is_source(field: &Field) -> bool {
-    field.ident.as_ref().is_some_and(|name| name == "source")
-        || field.attrs.iter().any(|attribute| attribute.path().is_ident("source") || attribute.path().is_ident("from"))
+/// One of thiserror's.
+fn has_source_attribute(field: &Field) -> bool {
+    field.attrs.iter().any(|attribute| attribute.path().is_ident("source") || attribute.path().is_ident("from"))
 }
 
 fn ours(attributes: &[Attribute]) -> impl Iterator<Item = &Attribute> {

@@ -155,7 +155,7 @@ impl Expansion<'_> {
             [("when", when), ("when_ok", when_ok), ("retry_after", retry_after), ("retry_after_ok", retry_after_ok)];
         let hooks = hooks.map(|(name, hook)| self.hook_or_class(name, hook.as_deref()));
         let text = self.error_text();
-        Some(hygienic!(, retry(#on, #(#hooks,)* #text)))
+        Some(hygienic!(, retry(#on, #(#hooks),*), text(#text)))
     }
 }
 

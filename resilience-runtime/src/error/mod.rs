@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-pub use self::class::{CauseType, Class, ClassKind, Classify, NoError, TypeOf};
+pub use self::class::{CauseType, Class, ClassKind, Classify, TypeOf, cause_lookup};
 pub use self::config::ConfigError;
 pub(crate) use self::failure::Outcome;
 pub use self::failure::{Failure, On};
@@ -157,8 +157,12 @@ impl Error {
         self
     }
 
-    pub(crate) fn set_last_failure(&mut self, failure: LastFailure) {
-        self.detail_mut().last_failure = Some(failure);
+    #[cold]
+    pub(crate) fn after_failure(mut self, failure: Option<Box<LastFailure>>) -> Self {
+        if let Some(failure) = failure {
+            self.detail_mut().last_failure = Some(*failure);
+        }
+        self
     }
 
     fn detail_mut(&mut self) -> &mut Detail {

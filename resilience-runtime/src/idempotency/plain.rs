@@ -199,7 +199,8 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
                 }
                 outcome
             },
-            retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook(), |_| None)
+            retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
+            text(|_| None)
         );
         outcome.map_err(Failure::into_error)
     }

@@ -1,11 +1,12 @@
 //! Finds the class and the text of a value whose type may have neither.
 //!
-//! Method lookup takes the first receiver whose bounds hold, and it tries those with the most `&` first.
+//! Method lookup takes the first receiver whose bounds hold, and it tries those with the most `&` first. The methods'
+//! names are long so that no trait of the user's has the same.
 
 use std::fmt::Display;
 use std::ops::Deref;
 
-use crate::error::{Class, Classify};
+use crate::error::{Class, Classify, Failure};
 
 /// The class of `$value`, a reference.
 ///
@@ -15,14 +16,15 @@ use crate::error::{Class, Classify};
 #[macro_export]
 macro_rules! __resilience_class_of {
     (deep $value:expr) => {{
-        #[allow(unused_imports)]
-        use $crate::__private::lookup::{Direct as _, OnePointer as _, TwoPointers as _, Without as _};
-        (&&&$crate::__private::lookup::Value($value)).class()
+        use $crate::__private::lookup::{Value, deep::*};
+        match (&Value($value)).__resilience_inside() {
+            ::core::result::Result::Ok(value) => (&&&Value(value)).__resilience_class(),
+            ::core::result::Result::Err(class) => class,
+        }
     }};
     (shallow $value:expr) => {{
-        #[allow(unused_imports)]
-        use $crate::__private::lookup::{Direct as _, Without as _};
-        (&&&$crate::__private::lookup::Value($value)).class()
+        use $crate::__private::lookup::{Value, shallow::*};
+        (&&&Value($value)).__resilience_class()
     }};
     (hidden $value:expr) => {{
         let _ = $value;
@@ -35,10 +37,20 @@ macro_rules! __resilience_class_of {
 #[macro_export]
 macro_rules! __resilience_text_of {
     ($error:expr) => {{
-        #[allow(unused_imports)]
-        use $crate::__private::lookup::{Displays as _, Without as _};
-        (&&&$crate::__private::lookup::Value($error)).text()
+        use $crate::__private::lookup::{Value, shallow::*};
+        (&&&Value($error)).__resilience_text()
     }};
+}
+
+/// The traits for any type. A glob is never an unused import.
+pub mod shallow {
+    pub use super::{Direct as _, Displays as _, Without as _};
+}
+
+/// The traits for a type with no lifetime.
+pub mod deep {
+    pub use super::shallow::*;
+    pub use super::{InFailure as _, Itself as _, OnePointer as _, TwoPointers as _};
 }
 
 /// The receiver of the lookups.
@@ -52,15 +64,50 @@ impl<T: ?Sized> Clone for Value<'_, T> {
 
 impl<T: ?Sized> Copy for Value<'_, T> {}
 
+/// A [`Failure`], whose policy's error has a class even if the body's has none.
+pub trait InFailure<'a, E> {
+    /// The body's error.
+    ///
+    /// # Errors
+    /// The class of the policy's.
+    fn __resilience_inside(&self) -> Result<&'a E, Class>;
+}
+
+impl<'a, E> InFailure<'a, E> for Value<'a, Failure<E>> {
+    #[inline]
+    fn __resilience_inside(&self) -> Result<&'a E, Class> {
+        match self.0 {
+            Failure::Body(error) => Ok(error),
+            Failure::Policy(error) => Err(error.classify()),
+        }
+    }
+}
+
+/// Any other type.
+pub trait Itself<'a, T: ?Sized> {
+    /// The value.
+    ///
+    /// # Errors
+    /// None.
+    fn __resilience_inside(&self) -> Result<&'a T, Class>;
+}
+
+impl<'a, T: ?Sized> Itself<'a, T> for &Value<'a, T> {
+    #[inline]
+    fn __resilience_inside(&self) -> Result<&'a T, Class> {
+        Ok(self.0)
+    }
+}
+
 /// A type that has classes.
 pub trait Direct {
     /// Its class.
-    fn class(self) -> Class;
+    fn __resilience_class(self) -> Class;
 }
 
 impl<T: Classify + ?Sized> Direct for &&&Value<'_, T> {
     #[inline]
-    fn class(self) -> Class {
+    fn __resilience_class(self) -> Class {
         self.0.classify()
     }
 }
@@ -68,12 +115,12 @@ impl<T: Classify + ?Sized> Direct for &&&Value<'_, T> {
 /// A pointer to one.
 pub trait OnePointer {
     /// Its target's class.
-    fn class(self) -> Class;
+    fn __resilience_class(self) -> Class;
 }
 
 impl<T: Deref<Target: Classify> + ?Sized> OnePointer for &&Value<'_, T> {
     #[inline]
-    fn class(self) -> Class {
+    fn __resilience_class(self) -> Class {
         (**self.0).classify()
     }
 }
@@ -81,12 +128,12 @@ impl<T: Deref<Target: Classify> + ?Sized> OnePointer for &&Value<'_, T> {
 /// A pointer to such a pointer.
 pub trait TwoPointers {
     /// The last target's class.
-    fn class(self) -> Class;
+    fn __resilience_class(self) -> Class;
 }
 
 impl<T: Deref<Target: Deref<Target: Classify>> + ?Sized> TwoPointers for &Value<'_, T> {
     #[inline]
-    fn class(self) -> Class {
+    fn __resilience_class(self) -> Class {
         (***self.0).classify()
     }
 }
@@ -94,11 +141,11 @@ impl<T: Deref<Target: Deref<Target: Classify>> + ?Sized> TwoPointers for &Value<
 /// A type that is `Display`.
 pub trait Displays {
     /// Its text. In the alternate form an `anyhow::Error` tells its causes too.
-    fn text(self) -> Option<String>;
+    fn __resilience_text(self) -> Option<String>;
 }
 
 impl<T: Display + ?Sized> Displays for &&&Value<'_, T> {
-    fn text(self) -> Option<String> {
+    fn __resilience_text(self) -> Option<String> {
         Some(format!("{:#}", self.0))
     }
 }
@@ -107,12 +154,12 @@ impl<T: Display + ?Sized> Displays for &&&Value<'_, T> {
 pub trait Without: Sized {
     /// No class.
     #[inline]
-    fn class(self) -> Class {
+    fn __resilience_class(self) -> Class {
         Class::NONE
     }
 
     /// No text.
-    fn text(self) -> Option<String> {
+    fn __resilience_text(self) -> Option<String> {
         None
     }
 }

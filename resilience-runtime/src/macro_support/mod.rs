@@ -24,7 +24,7 @@ pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
 pub use self::window::WindowArgument;
 pub use crate::__resilience_attempts as attempts;
-pub use crate::error::{CauseType, Class, NoError, On, TypeOf};
+pub use crate::error::{CauseType, Class, On, TypeOf, cause_lookup};
 pub use crate::pipeline::{Attempt, Call, no_hook};
 pub use crate::registry::{CallSite, Declaration, Registered, StoreChoice};
 pub use crate::{__resilience_class_of as class_of, __resilience_text_of as text_of};

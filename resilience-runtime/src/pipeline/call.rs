@@ -9,7 +9,7 @@ use tokio::time::{Sleep, sleep_until};
 use super::attempt::{Attempt, Finality, Report};
 use super::policies::{Policies, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
-use crate::error::{Class, ErrorKind, Failure, LastFailure, On, Outcome};
+use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
 use crate::policy::fallback::Memory;
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
@@ -92,41 +92,33 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// The pause before another attempt, or `None` if `outcome` stands. A hook that is there goes before the class.
     #[inline]
-    #[expect(clippy::too_many_arguments, reason = "a struct of closures would hide their types from inference")]
     pub fn retry<T, E>(
         &mut self,
-        outcome: &mut Outcome<T, E>,
+        outcome: &Outcome<T, E>,
         on: On,
         when: Option<impl FnOnce(&E) -> bool>,
         when_ok: Option<impl FnOnce(&T) -> bool>,
         hint: Option<impl FnOnce(&E) -> Option<Duration>>,
         hint_ok: Option<impl FnOnce(&T) -> Option<Duration>>,
-        text: impl FnOnce(&E) -> Option<String>,
     ) -> Option<Sleep> {
-        let is_open = self.latest.finality != Finality::Final;
-        let class = self.class_of(outcome);
-        let (is_retried, hint) = match &*outcome {
-            Ok(_) if !is_open => return None,
+        let class = self.latest.class;
+        let (cause, hint) = match outcome {
+            _ if self.latest.finality == Finality::Final => return None,
             Ok(value) => {
                 let by_class = class.is_retried() && on.has_body();
-                if !when_ok.map_or(by_class, |when_ok| self.latest.is_false_ok(value, when_ok)) {
-                    return None;
-                }
-                (true, hint_in(value, hint_ok, class))
+                let failed = when_ok.map_or(by_class, |when_ok| self.latest.is_false_ok(value, when_ok));
+                (None, failed.then(|| hint_in(value, hint_ok, class))?)
             }
             Err(failure) => {
-                let when = |error: &E| when.map_or(class.is_retried(), |when| when(error));
-                match (is_open && self.takes(on, failure, when), failure) {
-                    (false, _) => (false, None),
-                    (true, Failure::Policy(error)) => (true, error.retry_after()),
-                    (true, Failure::Body(error)) => (true, hint_in(error, hint, class)),
+                // An error of `reconcile` was not classified.
+                let by_class = class.or(Class::TRANSIENT).is_retried();
+                match self.takes(on, failure, |error| when.map_or(by_class, |when| when(error))).then_some(failure)? {
+                    Failure::Policy(error) => (Some(error.kind()), error.retry_after()),
+                    Failure::Body(error) => (None, hint_in(error, hint, class)),
                 }
             }
         };
-        let cause = outcome.as_ref().err().and_then(Failure::kind);
-        let pause = is_retried.then(|| self.pause(RetryableFailure { cause, hint })).flatten();
-        self.keep_last_failure(outcome, pause.is_some(), text);
-        pause
+        self.pause(RetryableFailure { cause, hint })
     }
 
     #[cold]
@@ -139,24 +131,31 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// Notes how a body failed before its retry, so that a refusal which ends the retries can tell it.
     #[cold]
-    fn keep_last_failure<T, E>(
-        &mut self,
-        outcome: &mut Outcome<T, E>,
-        goes_on: bool,
-        text: impl FnOnce(&E) -> Option<String>,
-    ) {
-        let text = match (outcome, goes_on) {
-            (Ok(_), true) => format!("an answer of type `{}`", type_name::<T>()),
-            (Err(Failure::Body(error)), true) => {
-                text(error).unwrap_or_else(|| format!("an error of type `{}`", type_name::<E>()))
+    pub fn keep_failure<T, E>(&mut self, outcome: Outcome<T, E>, text: impl FnOnce(&E) -> Option<String>) {
+        let kind = self.latest.class.kind().unwrap_or(ClassKind::Transient);
+        let text = match outcome {
+            Ok(_) => format!("{kind:?} answer of type `{}`", type_name::<T>()),
+            Err(Failure::Body(error)) => {
+                text(&error).unwrap_or_else(|| format!("{kind:?} error of type `{}`", type_name::<E>()))
             }
-            (Err(Failure::Policy(error)), true) if error.kind() == ErrorKind::Timeout => error.to_string(),
-            (Err(Failure::Policy(error)), false) if error.kind() != ErrorKind::Timeout => {
-                return self.last_failure.take().into_iter().for_each(|failure| error.set_last_failure(*failure));
-            }
-            _ => return,
+            Err(Failure::Policy(error)) if error.kind() == ErrorKind::Timeout => error.to_string(),
+            Err(Failure::Policy(_)) => return,
         };
         self.last_failure = Some(Box::new(LastFailure::new(&text)));
+    }
+
+    /// The last attempt's outcome, with the failure before it if it is a refusal.
+    ///
+    /// # Errors
+    /// That of `outcome`.
+    #[inline]
+    pub fn explain<T, E>(&mut self, outcome: Outcome<T, E>) -> Outcome<T, E> {
+        match outcome {
+            Err(Failure::Policy(error)) if error.kind() != ErrorKind::Timeout => {
+                Err(error.after_failure(self.last_failure.take()).into())
+            }
+            outcome => outcome,
+        }
     }
 
     /// The call's answer, after its last attempt.
@@ -212,12 +211,6 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     pub fn fall_back<E>(&self, cause: Failure<E>) -> Failure<E> {
         self.policies.fallback.iter().for_each(|fallback| fallback.report(cause.kind(), false));
         cause
-    }
-
-    /// An error that no body returned, such as that of `reconcile`, was not classified.
-    #[inline]
-    fn class_of<T, E>(&self, outcome: &Outcome<T, E>) -> Class {
-        if outcome.is_ok() { self.latest.class } else { self.latest.class.or(Class::TRANSIENT) }
     }
 
     /// Whether `on` takes `failure`. If the deadline reached an inner call first, it comes as the body's error.

@@ -177,7 +177,8 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
             attempt.classify(&outcome, &of_error, &of_value, no_hook(), no_hook());
             outcome
         },
-        retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook(), |_| None)
+        retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
+        text(|_| None)
     )
 }
 

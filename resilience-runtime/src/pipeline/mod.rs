@@ -33,7 +33,7 @@ pub(crate) use self::compose::run_once;
 pub(crate) use self::policies::{Misconfiguration, Policies};
 
 /// The outcome of all of `$call`'s attempts. `$run` makes one, and `retry(..)` has the rest of the arguments of
-/// [`Call::retry`].
+/// [`Call::retry`]. `text(..)` has a closure that describes an error.
 ///
 /// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
 #[doc(hidden)]
@@ -45,13 +45,16 @@ macro_rules! __resilience_attempts {
         $call.note(&$attempt);
         outcome
     }};
-    ($call:ident, |$attempt:ident| $run:tt, retry($($argument:tt)*)) => {
+    ($call:ident, |$attempt:ident| $run:tt, retry($($argument:tt)*), text($($text:tt)*)) => {
         loop {
             let pause = {
-                let mut outcome = $crate::__resilience_attempts!($call, |$attempt| $run);
-                match $call.retry(&mut outcome, $($argument)*) {
-                    ::core::option::Option::Some(pause) => pause,
-                    ::core::option::Option::None => break outcome,
+                let outcome = $crate::__resilience_attempts!($call, |$attempt| $run);
+                match $call.retry(&outcome, $($argument)*) {
+                    ::core::option::Option::Some(pause) => {
+                        $call.keep_failure(outcome, $($text)*);
+                        pause
+                    }
+                    ::core::option::Option::None => break $call.explain(outcome),
                 }
             };
             pause.await;

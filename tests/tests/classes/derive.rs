@@ -23,6 +23,15 @@ enum Outer {
     },
     Marked(u32, #[source] Problem),
     Chosen(#[source] fmt::Error, #[classify(source)] Problem),
+    Optional {
+        code: u32,
+        source: Option<Problem>,
+    },
+    Both {
+        source: fmt::Error,
+        #[source]
+        real: Problem,
+    },
     Unmarked(u32, Problem),
     Dynamic(anyhow::Error),
     Shared(Arc<anyhow::Error>),
@@ -45,6 +54,8 @@ fn a_variant_without_a_class_has_that_of_its_cause() {
         Outer::Transparent(cause()),
         Outer::Named { order: 1, source: cause() },
         Outer::Marked(1, cause()),
+        Outer::Optional { code: 1, source: Some(cause()) },
+        Outer::Both { source: fmt::Error, real: cause() },
         Outer::Chosen(fmt::Error, cause()),
         Outer::Dynamic(anyhow::Error::new(cause()).context("more")),
         Outer::Shared(Arc::new(cause().into())),

@@ -174,6 +174,13 @@ async fn jitter_never_costs_a_retry_that_the_hint_allows() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn jitter_never_takes_a_pause_past_max_delay() {
+    let (_registry, start) = (isolated(), Instant::now());
+    guarded(&Script::new([Err(Problem::Busy(Some(secs(10)))), Ok(1)])).await.unwrap();
+    assert_eq!(start.elapsed(), secs(10));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_option_retry_after_goes_before_the_class() {
     #[retry(jitter = 0.0, retry_after = |_| Some(secs(1)))]
     async fn hinted(script: &Answers) -> Result<u32, Problem> {

@@ -1,11 +1,13 @@
 //! The lookup of classes under each kind of signature. A type with no class works as it would without them.
 
+#![forbid(unused_imports)]
+
 use std::error::Error as StdError;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::http::Response;
-use resilience::{Classify, fallback, retry, timeout};
+use resilience::{Classify, Failure, fallback, retry, timeout};
 use resilience_tests::isolated;
 
 use crate::support::{Problem, Script};
@@ -39,6 +41,26 @@ async fn shared(script: &Problems) -> Result<(), Arc<anyhow::Error>> {
 }
 
 #[retry]
+async fn in_a_failure(script: &Problems) -> Result<(), Failure<anyhow::Error>> {
+    Err(Failure::Body(script.next().into()))
+}
+
+#[retry]
+async fn refusal_in_a_failure(script: &Problems) -> Result<(), Failure<String>> {
+    script.next();
+    Err(Failure::Policy(resilience::testing::TestError::new(resilience::ErrorKind::RateLimited).into()))
+}
+
+/// Its methods must not be taken for ours.
+#[expect(dead_code, reason = "it only has to be in scope")]
+trait Styled: Sized {
+    fn class(self, _name: &str) {}
+    fn text(&self) {}
+}
+
+impl<T> Styled for T {}
+
+#[retry]
 async fn borrowed_value(script: &Problems) -> anyhow::Result<&str> {
     Err(script.next().into())
 }
@@ -65,6 +87,7 @@ async fn a_permanent_error_is_tried_once_where_its_class_can_be_seen() {
 
     let _registry = isolated();
     assert_eq!([attempts!(bounded::<Problem>), attempts!(shared), attempts!(borrowed_value)], [1; 3]);
+    assert_eq!([attempts!(in_a_failure), attempts!(refusal_in_a_failure)], [1; 2]);
     assert_eq!([attempts!(plain), attempts!(unbounded::<Problem>)], [3; 2]);
     assert_eq!([attempts!(borrowed_error), attempts!(borrowed_in_an_alias)], [3; 2]);
 }

@@ -36,9 +36,8 @@ macro_rules! register_class {
     ($Type:ty) => {
         $crate::__private::inventory::submit! {
             $crate::__private::CauseType(|cause| {
-                #[allow(unused_imports)]
-                use $crate::__private::NoError as _;
-                $crate::__private::TypeOf::<$Type>::THIS.class_of(cause)
+                use $crate::__private::cause_lookup::*;
+                (&$crate::__private::TypeOf::<$Type>::THIS).__resilience_cause_class(cause)
             })
         }
     };
@@ -49,7 +48,7 @@ pub struct CauseType(pub fn(&(dyn StdError + 'static)) -> Option<Class>);
 
 inventory::collect!(CauseType);
 
-/// Its inherent `class_of` goes before [`NoError`]'s.
+/// The receiver of a lookup that tells errors from other types.
 pub struct TypeOf<T>(PhantomData<T>);
 
 impl<T: Classify> TypeOf<T> {
@@ -57,9 +56,20 @@ impl<T: Classify> TypeOf<T> {
     pub const THIS: Self = Self(PhantomData);
 }
 
-impl<T: Classify + StdError + 'static> TypeOf<T> {
+/// The traits of that lookup, of which one is always used.
+pub mod cause_lookup {
+    pub use super::{AnError as _, NoError as _};
+}
+
+/// A type that can be a cause.
+pub trait AnError {
+    /// The class of `cause`, if it is of this type.
+    fn __resilience_cause_class(&self, cause: &(dyn StdError + 'static)) -> Option<Class>;
+}
+
+impl<T: Classify + StdError + 'static> AnError for TypeOf<T> {
     /// The wrappers are tried too, because their `source` skips what they wrap.
-    pub fn class_of(self, cause: &(dyn StdError + 'static)) -> Option<Class> {
+    fn __resilience_cause_class(&self, cause: &(dyn StdError + 'static)) -> Option<Class> {
         let boxed = || cause.downcast_ref::<Box<T>>().map(AsRef::as_ref);
         let shared = || cause.downcast_ref::<Arc<T>>().map(AsRef::as_ref);
         let class = cause.downcast_ref::<T>().or_else(boxed).or_else(shared).map(T::classify);
@@ -68,14 +78,14 @@ impl<T: Classify + StdError + 'static> TypeOf<T> {
 }
 
 /// A type that has classes and is not an error, such as a response.
-pub trait NoError: Sized {
+pub trait NoError {
     /// It is never a cause.
-    fn class_of(self, _: &(dyn StdError + 'static)) -> Option<Class> {
+    fn __resilience_cause_class(&self, _: &(dyn StdError + 'static)) -> Option<Class> {
         None
     }
 }
 
-impl<T> NoError for TypeOf<T> {}
+impl<T> NoError for &TypeOf<T> {}
 
 impl Classify for dyn StdError {
     fn classify(&self) -> Class {

@@ -3,10 +3,10 @@
 mod causes;
 
 use std::convert::Infallible;
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
-pub use self::causes::{CauseType, NoError, TypeOf};
+pub use self::causes::{CauseType, TypeOf, cause_lookup};
 use super::{Error, ErrorKind, Failure};
 use crate::util::clock::nanos;
 
@@ -65,18 +65,18 @@ pub enum ClassKind {
 /// let class = Class::THROTTLED.with_retry_after(Some(Duration::from_secs(2))).with_no_effect(true);
 /// assert!(class.no_effect());
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[must_use]
-pub struct Class {
-    kind: Option<ClassKind>,
-    no_effect: bool,
-    /// Zero when unknown.
-    retry_after_nanos: u64,
-}
+pub struct Class(u64);
+
+// Every attempt copies its class, so that is one word: the kind plus one, a flag, and the wait in nanoseconds.
+const KIND: u64 = 0b111;
+const NO_EFFECT: u64 = 0b1000;
+const WAIT_SHIFT: u32 = 4;
 
 impl Class {
     /// No class. Such an error is taken as transient, and such an `Ok` value as a success.
-    pub const NONE: Self = Self { kind: None, no_effect: false, retry_after_nanos: 0 };
+    pub const NONE: Self = Self(0);
     /// See [`ClassKind::Transient`].
     pub const TRANSIENT: Self = Self::of(ClassKind::Transient);
     /// See [`ClassKind::Throttled`].
@@ -89,61 +89,70 @@ impl Class {
     pub const REFUSED: Self = Self::of(ClassKind::Refused);
 
     const fn of(kind: ClassKind) -> Self {
-        Self { kind: Some(kind), ..Self::NONE }
+        Self(kind as u64 + 1)
     }
 
-    /// Sets the least wait before another try.
+    /// Sets the least wait before another try, up to 36 years.
+    #[inline]
     pub fn with_retry_after(self, wait: Option<Duration>) -> Self {
-        Self { retry_after_nanos: wait.map_or(0, nanos), ..self }
+        Self(self.0 & (KIND | NO_EFFECT) | wait.map_or(0, nanos).min(u64::MAX >> WAIT_SHIFT) << WAIT_SHIFT)
     }
 
     /// Sets whether the request is known to have had no effect.
     pub const fn with_no_effect(self, no_effect: bool) -> Self {
-        Self { no_effect, ..self }
+        Self(if no_effect { self.0 | NO_EFFECT } else { self.0 & !NO_EFFECT })
     }
 
     /// This class, with the kind of `other` if it has none.
     #[inline]
     pub fn or(self, other: Self) -> Self {
-        if self.kind.is_some() {
+        if self.kind().is_some() {
             return self;
         }
-        let retry_after_nanos = self.retry_after_nanos.max(other.retry_after_nanos);
-        Self { kind: other.kind, no_effect: self.no_effect | other.no_effect, retry_after_nanos }
+        Self(other.0 | self.0 & NO_EFFECT).with_retry_after(self.retry_after().or(other.retry_after()))
     }
 
     /// The kind of failure, if there is one.
+    #[inline]
     #[must_use]
     pub const fn kind(self) -> Option<ClassKind> {
-        self.kind
+        match self.0 & KIND {
+            0 => None,
+            1 => Some(ClassKind::Transient),
+            2 => Some(ClassKind::Throttled),
+            3 => Some(ClassKind::Conflict),
+            4 => Some(ClassKind::Permanent),
+            _ => Some(ClassKind::Refused),
+        }
     }
 
     /// The least wait before another try, if one was asked for.
+    #[inline]
     #[must_use]
     pub fn retry_after(self) -> Option<Duration> {
-        (self.retry_after_nanos > 0).then(|| Duration::from_nanos(self.retry_after_nanos))
+        Some(Duration::from_nanos(self.0 >> WAIT_SHIFT)).filter(|wait| !wait.is_zero())
     }
 
     /// Whether the request is known to have had no effect.
     #[must_use]
     pub const fn no_effect(self) -> bool {
-        self.no_effect
+        self.0 & NO_EFFECT != 0
     }
 
     #[inline]
     pub(crate) fn is_retried(self) -> bool {
-        matches!(self.kind, Some(ClassKind::Transient | ClassKind::Throttled | ClassKind::Conflict))
+        matches!(self.kind(), Some(ClassKind::Transient | ClassKind::Throttled | ClassKind::Conflict))
     }
 
     #[inline]
     pub(crate) fn is_permanent(self) -> bool {
-        self.kind == Some(ClassKind::Permanent)
+        self.kind() == Some(ClassKind::Permanent)
     }
 
     /// Whether the dependency failed, or `None` if this says nothing of its health.
     #[inline]
     pub(crate) fn failed(self) -> Option<bool> {
-        match self.kind {
+        match self.kind() {
             None | Some(ClassKind::Permanent) => Some(false),
             Some(ClassKind::Transient) => Some(true),
             Some(ClassKind::Throttled | ClassKind::Conflict | ClassKind::Refused) => None,
@@ -152,7 +161,24 @@ impl Class {
 
     #[inline]
     pub(crate) fn throttled_for(self) -> Option<Duration> {
-        if self.kind == Some(ClassKind::Throttled) { self.retry_after() } else { None }
+        if self.kind() == Some(ClassKind::Throttled) { self.retry_after() } else { None }
+    }
+}
+
+impl fmt::Debug for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Class")
+            .field("kind", &self.kind())
+            .field("retry_after", &self.retry_after())
+            .field("no_effect", &self.no_effect())
+            .finish()
+    }
+}
+
+impl<T: Classify> Classify for Option<T> {
+    #[inline]
+    fn classify(&self) -> Class {
+        self.as_ref().map_or(Class::NONE, T::classify)
     }
 }
 

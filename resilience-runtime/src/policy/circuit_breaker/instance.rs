@@ -23,8 +23,8 @@ const TALLYING: u64 = 1 << 62;
 const PENDING: u64 = u32::MAX as u64;
 
 #[inline]
-fn epoch_of(summary: u64) -> u32 {
-    (summary >> 32) as u32 & EPOCH_MASK
+fn epoch_of(summary: u64) -> u64 {
+    (summary >> 32) & EPOCH_MASK
 }
 
 #[inline]
@@ -79,7 +79,7 @@ impl Breaker {
 
     /// Counts a good result without the lock. False if the machine must see it.
     #[inline]
-    pub(super) fn tally_good(&self, epoch: u32, now: &mut LazyNow) -> bool {
+    pub(super) fn tally_good(&self, epoch: u64, now: &mut LazyNow) -> bool {
         let summary = self.summary.load(Acquire);
         // The usual case, apart from the loop so that it is inlined: a count window that is full of good results.
         let changes_nothing = summary & TALLYING != 0
@@ -88,7 +88,7 @@ impl Breaker {
         changes_nothing || self.add_to_tally(summary, epoch, now)
     }
 
-    fn add_to_tally(&self, mut summary: u64, epoch: u32, now: &mut LazyNow) -> bool {
+    fn add_to_tally(&self, mut summary: u64, epoch: u64, now: &mut LazyNow) -> bool {
         loop {
             if epoch_of(summary) != epoch {
                 return true;
@@ -138,7 +138,7 @@ impl Breaker {
     }
 
     fn publish(&self, machine: &mut Machine) {
-        let mut summary = u64::from(machine.epoch()) << 32;
+        let mut summary = machine.epoch() << 32;
         let settings = self.named.settings();
         self.slow_call.store(settings.slow_call.map_or(0, nanos), Relaxed);
         let tallying = !machine.good_results_can_open(&settings);

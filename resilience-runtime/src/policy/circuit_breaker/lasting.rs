@@ -23,11 +23,13 @@ pub(super) struct Lasting {
     in_a_row: Tally,
     /// When the window reached a rate, and the results from `BLIP` after that.
     trial: Option<(Timestamp, Tally)>,
+    /// The latest time that the window was at a rate.
+    reached_at: Timestamp,
 }
 
 impl Lasting {
     pub(super) fn new(succeeded_by: Timestamp) -> Self {
-        Self { succeeded_by, in_a_row: Tally::default(), trial: None }
+        Self { succeeded_by, in_a_row: Tally::default(), trial: None, reached_at: succeeded_by }
     }
 
     /// Takes good results that came at `now` or earlier.
@@ -50,8 +52,13 @@ impl Lasting {
         if now.since(self.succeeded_by) >= SPAN && (reached || dead) {
             return true;
         }
+        // A trial must not carry one blip over to the next, long after the window has recovered.
+        if !reached && now.since(self.reached_at) >= SPAN {
+            self.trial = None;
+        }
         let confirmed = self.try_further(result, now, settings);
         if reached {
+            self.reached_at = now;
             self.trial.get_or_insert((now, Tally::default()));
         }
         reached && confirmed

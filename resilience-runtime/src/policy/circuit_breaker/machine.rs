@@ -11,13 +11,14 @@ use crate::telemetry::BreakerState;
 use crate::util::clock::{Timestamp, scale};
 
 /// Epochs wrap at this mask, to share a word with other state.
-pub(super) const EPOCH_MASK: u32 = (1 << 30) - 1;
+pub(super) const EPOCH_MASK: u64 = (1 << 30) - 1;
 
 /// What an admitted call hands back with its result.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BreakerPermit {
     /// Counts changes of state, so that a result from an earlier state can be told.
-    pub(super) epoch: u32,
+    /// A whole word, because copying padding stalls the processor.
+    pub(super) epoch: u64,
     pub(super) role: Role,
 }
 
@@ -50,7 +51,7 @@ impl Phase {
 #[derive(Debug)]
 pub(super) struct Machine {
     phase: Phase,
-    epoch: u32,
+    epoch: u64,
     /// When the breaker opened from closed, or a probe last succeeded.
     outage_since: Timestamp,
     /// An operator holds the breaker in its state.
@@ -77,7 +78,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn epoch(&self) -> u32 {
+    pub(super) fn epoch(&self) -> u64 {
         self.epoch
     }
 

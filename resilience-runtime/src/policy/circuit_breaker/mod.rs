@@ -93,7 +93,7 @@ impl Limiter for CircuitBreaker {
         self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<BreakerPermit>, Error> {
         self.0.permit_if_closed().map_or_else(|| self.admit(demand.now.get()), Ok).map(Admission::Granted)
     }

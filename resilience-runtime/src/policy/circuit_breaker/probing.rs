@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 /// A breaker's address and epoch.
-pub(super) type ProbeId = (usize, u32);
+pub(super) type ProbeId = (usize, u64);
 
 thread_local! {
     static PROBES: RefCell<Vec<ProbeId>> = const { RefCell::new(Vec::new()) };

@@ -66,7 +66,8 @@ impl Retry {
         let Shared { named, budget } = &*self.0;
         let (settings, now, hint) = (named.settings(), Timestamp::now(), failure.hint.unwrap_or_default());
         // Those who got one hint must not all come back at once. The jitter leaves the body half of the spare time.
-        let spread = scale(hint, settings.jitter).min(deadline.since(now + hint) / 2);
+        let room = settings.max_delay.saturating_sub(hint).min(deadline.since(now + hint) / 2);
+        let spread = scale(hint, settings.jitter).min(room);
         let pause = || jitter(self.backoff(attempt), settings.jitter).max(hint.saturating_add(jitter(spread, 1.0)));
         let reason = match (attempt < settings.attempts).then(pause) {
             None => "no attempts are left",

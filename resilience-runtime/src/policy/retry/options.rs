@@ -20,7 +20,7 @@ options! {
         delay: Duration = Duration::from_millis(100);
         /// Each pause is this many times the one before. Default: 2.0.
         multiplier: f64 = 2.0, |v| v >= 1.0 && v.is_finite() => "a finite number, 1.0 or more";
-        /// The longest backoff. A server's hint above it ends the retries. Default: 10 s.
+        /// The longest pause. A server's hint above it ends the retries. Default: 10 s.
         max_delay: Duration = Duration::from_secs(10);
         /// The largest random share taken off each pause, or added to a hint. Default: 0.5.
         jitter: f64 = 0.5, |v| v >= 0.0 && v <= 1.0 => "a share from 0.0 to 1.0";

@@ -162,3 +162,14 @@ async fn a_snapshot_shows_no_value_for_them() {
     let unset: Vec<_> = settings.iter().filter(|it| it.value.is_none()).map(|it| it.option).collect();
     assert_eq!(unset, ["window", "cooldown", "slow_call"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_blips_a_minute_apart_are_not_one_lasting_failure() {
+    let _registry = isolated();
+    succeed_for_a_whole_window().await;
+    for _ in 0..2 {
+        let blip = format!("s{}", "f".repeat(150));
+        assert_eq!(play(call, &blip).await, blip);
+        assert_eq!(first_refusal("s", secs(1), secs(61)).await, None);
+    }
+}
