@@ -47,11 +47,7 @@ impl Expansion<'_> {
                 let body = Body::of_function(self, &TokenStream::new());
                 let ran = body.run(&TokenStream::new(), &hygienic!(attempt.run(body)));
                 let classification = self.classification();
-                let attempt = hygienic!({
-                    let outcome = shape.split(#ran);
-                    attempt.classify(&outcome, #classification);
-                    outcome
-                });
+                let attempt = hygienic!({ shape.split(#ran) }, classify(#classification));
                 (body.setup, self.call(&self.fallback_on(), &attempt))
             }
         };
@@ -155,7 +151,7 @@ impl Expansion<'_> {
             [("when", when), ("when_ok", when_ok), ("retry_after", retry_after), ("retry_after_ok", retry_after_ok)];
         let hooks = hooks.map(|(name, hook)| self.hook_or_class(name, hook.as_deref()));
         let text = self.error_text();
-        Some(hygienic!(, retry(#on, #(#hooks),*), text(#text)))
+        Some(hygienic!(; retry(#on, #(#hooks),*), text(#text)))
     }
 }
 

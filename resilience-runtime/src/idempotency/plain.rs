@@ -198,7 +198,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
                     attempt.report.finality = Finality::Final;
                 }
                 outcome
-            },
+            };
             retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
             text(|_| None)
         );

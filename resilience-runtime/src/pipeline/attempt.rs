@@ -3,6 +3,7 @@
 //! An attempt owns its permits and gives them back when it ends or is dropped, at whatever await. A success's way
 //! in and out is always inlined in an optimized build, which takes a tenth off a call.
 
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -29,7 +30,8 @@ pub struct Attempt<S: Deref<Target = Policies>, const HAS: u16 = { u16::MAX }> {
     pub(super) now: LazyNow,
     /// `NEVER` if no policy needs to know.
     pub(super) began_at: Timestamp,
-    pub(super) permits: Permits,
+    /// `end` empties it, so a call need not pay for dropping it too.
+    pub(super) permits: ManuallyDrop<Permits>,
     priority: Priority,
     pub(crate) stage: Stage,
     pub(crate) report: Report,
@@ -93,7 +95,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         report: Report,
     ) -> Self {
         let (inherited, began_at, permits, stage) =
-            (Deadline::NONE, Timestamp::NEVER, Permits::default(), Stage::Admitting);
+            (Deadline::NONE, Timestamp::NEVER, ManuallyDrop::default(), Stage::Admitting);
         Self {
             policies,
             own_deadline,
@@ -153,7 +155,8 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     fn poll_waits(&mut self, mut timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while self.permits.is_waiting() {
             self.now.forget();
-            if !ready!(self.permits.poll_wait(self.timer_at(), timer.as_mut(), cx))? {
+            let deadline = self.timer_at();
+            if !ready!(self.permits.poll_wait(deadline, timer.as_mut(), cx))? {
                 return Poll::Ready(Err(self.timed_out()));
             }
             self.permits.release_lapsed(&self.policies, &mut self.now);
@@ -204,30 +207,37 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             };
             self.policies.function.body_ended(how, self.now.get().since(self.began_at));
         }
-        let succeeded = self.stage == Stage::Returned && failed == Some(false);
-        let (counted, cut_off) = if succeeded { (failed, false) } else { self.wind_up() };
+        if self.stage == Stage::Returned && failed == Some(false) {
+            self.release(failed, false);
+        } else {
+            self.wind_up(failed.is_some());
+        }
+    }
+
+    /// Ends an attempt that did not succeed. It counts as a failure only if it `may_count`.
+    #[cold]
+    fn wind_up(&mut self, may_count: bool) {
+        self.permits.stop_waiting();
+        let overdue = self.stage == Stage::Returned && (self.report.client_left || self.is_overdue());
+        let (counts, cut_off) = match self.stage {
+            // The deadline itself can come back as an error, from an inner call or a client library.
+            Stage::Returned if overdue => (self.is_to_blame(), true),
+            Stage::Returned | Stage::Polling => (true, false),
+            Stage::Suspended => (self.is_to_blame(), true),
+            _ => (false, false),
+        };
+        self.release((counts && may_count).then_some(true), cut_off);
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn release(&mut self, failed: Option<bool>, cut_off: bool) {
         self.stage = Stage::Ended;
-        let (failed, throttled_for) = (failed.and(counted), self.report.class.throttled_for());
-        let (function, began_at, deadline) = (&self.policies.function, self.began_at, self.deadline().at);
+        let (function, throttled_for) = (&self.policies.function, self.report.class.throttled_for());
+        let (began_at, deadline) = (self.began_at, self.deadline().at);
         self.permits.release::<HAS>(
             &self.policies,
             &mut Completion { function, failed, throttled_for, cut_off, began_at, deadline, now: &mut self.now },
         );
-    }
-
-    /// Ends any wait of an attempt that did not succeed. Tells whether it counts as a failure, if it
-    /// counts at all, and whether its body was cut off.
-    #[cold]
-    fn wind_up(&mut self) -> (Option<bool>, bool) {
-        self.permits.stop_waiting();
-        let overdue = self.stage == Stage::Returned && (self.report.client_left || self.is_overdue());
-        match self.stage {
-            // The deadline itself can come back as an error, from an inner call or a client library.
-            Stage::Returned if overdue => (self.is_to_blame().then_some(true), true),
-            Stage::Returned | Stage::Polling => (Some(true), false),
-            Stage::Suspended => (self.is_to_blame().then_some(true), true),
-            _ => (None, false),
-        }
     }
 
     #[cold]

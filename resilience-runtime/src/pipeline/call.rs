@@ -10,7 +10,7 @@ use super::attempt::{Attempt, Finality, Report};
 use super::policies::{Policies, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
 use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
-use crate::policy::fallback::Memory;
+use crate::policy::fallback::{Fallback, Memory};
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
 use crate::util::clock::{LazyNow, Timestamp};
@@ -112,7 +112,8 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
             Err(failure) => {
                 // An error of `reconcile` was not classified.
                 let by_class = class.or(Class::TRANSIENT).is_retried();
-                match self.takes(on, failure, |error| when.map_or(by_class, |when| when(error))).then_some(failure)? {
+                let is_taken = self.takes(on, failure, |error| when.map_or(by_class, |when| when(error)));
+                match (is_taken || self.is_paused_retry(failure)).then_some(failure)? {
                     Failure::Policy(error) => (Some(error.kind()), error.retry_after()),
                     Failure::Body(error) => (None, hint_in(error, hint, class)),
                 }
@@ -150,12 +151,12 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     /// That of `outcome`.
     #[inline]
     pub fn explain<T, E>(&mut self, outcome: Outcome<T, E>) -> Outcome<T, E> {
-        match outcome {
-            Err(Failure::Policy(error)) if error.kind() != ErrorKind::Timeout => {
-                Err(error.after_failure(self.last_failure.take()).into())
+        outcome.map_err(|failure| match failure {
+            Failure::Policy(error) if error.kind() != ErrorKind::Timeout => {
+                error.after_failure(self.last_failure.take()).into()
             }
-            outcome => outcome,
-        }
+            failure => failure,
+        })
     }
 
     /// The call's answer, after its last attempt.
@@ -171,28 +172,40 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         memory: &impl Memory<T>,
     ) -> Result<Outcome<T, E>, Failure<E>> {
         let Some(fallback) = &self.policies.fallback else { return Ok(outcome) };
-        let (class, has_when) = (self.latest.class, when.is_some());
-        let is_taken = match &outcome {
-            Ok(value) if class.kind().is_none() => {
-                if self.latest.finality != Finality::FalseOk {
-                    memory.remember(fallback, value);
-                }
-                return Ok(outcome);
-            }
-            Ok(_) => on.has_body(),
-            Err(cause) => self.takes(on, cause, |error| when.is_none_or(|when| when(error))),
-        };
-        // The dependency has said no, so its earlier yes no longer holds.
-        if class.is_permanent() && !(is_taken && has_when && outcome.is_err()) {
-            memory.forget(fallback);
-        } else if let Some(value) = is_taken.then(|| memory.recall(fallback)).flatten() {
-            fallback.report(outcome.as_ref().err().and_then(Failure::kind), true);
-            return Ok(Ok(value));
-        }
         match outcome {
-            Err(cause) if is_taken => Err(cause),
-            outcome => Ok(outcome),
+            Ok(value) if self.latest.class.kind().is_none() => {
+                if self.latest.finality != Finality::FalseOk {
+                    memory.remember(fallback, &value);
+                }
+                Ok(Ok(value))
+            }
+            Ok(value) => Ok(Ok(self.recall(fallback, memory, on.has_body(), false, None).unwrap_or(value))),
+            Err(cause) => {
+                let has_when = when.is_some();
+                let is_taken = self.takes(on, &cause, |error| when.is_none_or(|when| when(error)));
+                match self.recall(fallback, memory, is_taken, is_taken && has_when, cause.kind()) {
+                    Some(value) => Ok(Ok(value)),
+                    None if is_taken => Err(cause),
+                    None => Ok(Err(cause)),
+                }
+            }
         }
+    }
+
+    /// The latest success in place of a failure. After a permanent one it is forgotten, unless `when` overrules the class.
+    fn recall<T>(
+        &self,
+        fallback: &Fallback,
+        memory: &impl Memory<T>,
+        is_taken: bool,
+        overruled: bool,
+        cause: Option<ErrorKind>,
+    ) -> Option<T> {
+        if self.latest.class.is_permanent() && !overruled {
+            memory.forget(fallback);
+            return None;
+        }
+        is_taken.then(|| memory.recall(fallback))?.inspect(|_| fallback.report(cause, true))
     }
 
     /// What a fallback with no expression makes of [`conclude`](Self::conclude).
@@ -211,6 +224,12 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     pub fn fall_back<E>(&self, cause: Failure<E>) -> Failure<E> {
         self.policies.fallback.iter().for_each(|fallback| fallback.report(cause.kind(), false));
         cause
+    }
+
+    /// Whether a retry ran into a pause of the rate limit, which other calls' answers have prolonged since its own hint.
+    fn is_paused_retry<E>(&self, failure: &Failure<E>) -> bool {
+        self.attempts > 0
+            && matches!(failure, Failure::Policy(error) if error.reason() == "the dependency asked for a pause")
     }
 
     /// Whether `on` takes `failure`. If the deadline reached an inner call first, it comes as the body's error.

@@ -154,12 +154,14 @@ pub(crate) async fn run_once<F: IntoFuture, T, E>(
     of_error: impl FnOnce(&E) -> Class,
     of_value: impl FnOnce(&T) -> Class,
 ) -> Outcome<T, E> {
-    attempts!(call, |attempt| {
-        let ran = attempt.run(pin!(work.into_future())).await;
-        let outcome = split(ran);
-        attempt.classify(&outcome, of_error, of_value, no_hook(), no_hook());
-        outcome
-    })
+    attempts!(
+        call,
+        |attempt| {
+            let ran = attempt.run(pin!(work.into_future())).await;
+            split(ran)
+        },
+        classify(of_error, of_value, no_hook(), no_hook())
+    )
 }
 
 pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>(
@@ -173,10 +175,9 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
         |attempt| {
             // `work` may start its request at once, so it is called only when the attempt is admitted.
             let ran = attempt.run(pin!(async { work().await })).await;
-            let outcome = Failure::flatten(ran);
-            attempt.classify(&outcome, &of_error, &of_value, no_hook(), no_hook());
-            outcome
+            Failure::flatten(ran)
         },
+        classify(&of_error, &of_value, no_hook(), no_hook());
         retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
         text(|_| None)
     )

@@ -32,24 +32,34 @@ pub use self::compose::Pipeline;
 pub(crate) use self::compose::run_once;
 pub(crate) use self::policies::{Misconfiguration, Policies};
 
-/// The outcome of all of `$call`'s attempts. `$run` makes one, and `retry(..)` has the rest of the arguments of
-/// [`Call::retry`]. `text(..)` has a closure that describes an error.
+/// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of
+/// the arguments of [`Attempt::classify`], [`Call::retry`] and [`Call::keep_failure`]. A keyed `$run` classifies by itself.
 ///
 /// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __resilience_attempts {
-    ($call:ident, |$attempt:ident| $run:tt) => {{
+    // Assigned in place, because moving an outcome out of a block costs as much as a policy does.
+    (@one $outcome:ident = $call:ident, |$attempt:ident| $run:tt $(, $($classify:tt)*)?) => {{
         let mut $attempt = $call.attempt();
-        let outcome = $run;
+        $outcome = $run;
+        $($attempt.classify(&$outcome, $($classify)*);)?
         $call.note(&$attempt);
+    }};
+    ($call:ident, |$attempt:ident| $run:tt $(, classify($($classify:tt)*))?) => {{
+        let outcome;
+        $crate::__resilience_attempts!(@one outcome = $call, |$attempt| $run $(, $($classify)*)?);
         outcome
     }};
-    ($call:ident, |$attempt:ident| $run:tt, retry($($argument:tt)*), text($($text:tt)*)) => {
+    (
+        $call:ident, |$attempt:ident| $run:tt $(, classify($($classify:tt)*))?;
+        retry($($retry:tt)*), text($($text:tt)*)
+    ) => {
         loop {
             let pause = {
-                let outcome = $crate::__resilience_attempts!($call, |$attempt| $run);
-                match $call.retry(&outcome, $($argument)*) {
+                let outcome;
+                $crate::__resilience_attempts!(@one outcome = $call, |$attempt| $run $(, $($classify)*)?);
+                match $call.retry(&outcome, $($retry)*) {
                     ::core::option::Option::Some(pause) => {
                         $call.keep_failure(outcome, $($text)*);
                         pause

@@ -193,6 +193,21 @@ async fn the_option_retry_after_goes_before_the_class() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_waits_out_a_pause_that_other_answers_prolong() {
+    #[retry(jitter = 0.0)]
+    #[rate_limit(rate = "100/s")]
+    async fn limited(script: &Answers, millis: u64) -> Result<u32, Problem> {
+        tokio::time::sleep(ms(millis)).await;
+        script.next()
+    }
+
+    let _registry = isolated();
+    let scripts = [(); 8].map(|()| Script::new([Err(Problem::Busy(Some(secs(1)))), Ok(1)]));
+    let answers = join_all(scripts.iter().zip(0..).map(|(script, index)| limited(script, 50 + 100 * index))).await;
+    assert_eq!(answers, vec![Ok(1); 8]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_inner_refusal_is_not_retried_and_opens_no_outer_breaker() {
     #[rate_limit(rate = "1/m")]
     async fn inner() -> std::io::Result<()> {

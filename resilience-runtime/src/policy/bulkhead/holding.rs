@@ -48,6 +48,12 @@ impl<'a> Holding<'a> {
     pub(super) fn enter(bulkhead: usize, loan: &'a mut Option<LoanId>) -> Self {
         MARKS.with(|marks| {
             let len_before = marks.len.get();
+            // The usual case, in which nothing is searched for or hidden.
+            if len_before == 0 {
+                marks.len.set(1);
+                marks.all[0].set(Mark { bulkhead, loan: *loan });
+                return Self { loan, place: 0, hidden: Mark { bulkhead: 0, loan: None }, len_before };
+            }
             let place = marks.position(bulkhead).unwrap_or(len_before).min(MAX_MARKS - 1);
             marks.len.set(len_before.max(place + 1));
             let hidden = marks.all[place].replace(Mark { bulkhead, loan: *loan });
@@ -70,7 +76,9 @@ impl Drop for Holding<'_> {
     #[inline]
     fn drop(&mut self) {
         MARKS.with(|marks| {
-            *self.loan = marks.all[self.place].replace(self.hidden).loan;
+            if let Some(loan) = marks.all[self.place].replace(self.hidden).loan {
+                *self.loan = Some(loan);
+            }
             marks.len.set(self.len_before);
         });
     }
