@@ -145,18 +145,15 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         self.last_failure = Some(Box::new(LastFailure::new(&text)));
     }
 
-    /// The last attempt's outcome, with the failure before it if it is a refusal.
-    ///
-    /// # Errors
-    /// That of `outcome`.
-    #[inline]
-    pub fn explain<T, E>(&mut self, outcome: Outcome<T, E>) -> Outcome<T, E> {
-        outcome.map_err(|failure| match failure {
+    /// The last attempt's failure, with the one before it if it is a refusal.
+    #[cold]
+    pub fn explain<E>(&mut self, failure: Failure<E>) -> Failure<E> {
+        match failure {
             Failure::Policy(error) if error.kind() != ErrorKind::Timeout => {
                 error.after_failure(self.last_failure.take()).into()
             }
             failure => failure,
-        })
+        }
     }
 
     /// The call's answer, after its last attempt.

@@ -64,7 +64,11 @@ macro_rules! __resilience_attempts {
                         $call.keep_failure(outcome, $($text)*);
                         pause
                     }
-                    ::core::option::Option::None => break $call.explain(outcome),
+                    // Taken apart in place, so that a success copies only its value.
+                    ::core::option::Option::None => match outcome {
+                        ::core::result::Result::Ok(value) => break ::core::result::Result::Ok(value),
+                        ::core::result::Result::Err(failure) => break ::core::result::Result::Err($call.explain(failure)),
+                    },
                 }
             };
             pause.await;
