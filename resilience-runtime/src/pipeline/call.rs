@@ -11,6 +11,7 @@ use super::policies::{Policies, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
 use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
 use crate::policy::fallback::{Fallback, Memory};
+use crate::policy::rate_limit::PAUSED;
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
 use crate::util::clock::{LazyNow, Timestamp};
@@ -225,8 +226,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// Whether a retry ran into a pause of the rate limit, which other calls' answers have prolonged since its own hint.
     fn is_paused_retry<E>(&self, failure: &Failure<E>) -> bool {
-        self.attempts > 0
-            && matches!(failure, Failure::Policy(error) if error.reason() == "the dependency asked for a pause")
+        self.attempts > 0 && matches!(failure, Failure::Policy(error) if error.reason() == *PAUSED)
     }
 
     /// Whether `on` takes `failure`. If the deadline reached an inner call first, it comes as the body's error.

@@ -28,6 +28,8 @@ use crate::util::digest::Digest;
 /// A wrong or hostile hint must not shut a function for longer.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
+pub(crate) const PAUSED: Reason = &"the dependency asked for a pause";
+
 /// Bounds how often calls start: `#[rate_limit]` as a plain type. Clones share one limit.
 ///
 /// ```
@@ -82,7 +84,7 @@ impl RateLimit {
     #[cold]
     fn refusal(&self, now: Timestamp, next: Timestamp) -> Error {
         let paused = self.0.paused_until() > now;
-        let reason: Reason = if paused { &"the dependency asked for a pause" } else { &"the rate limit is used up" };
+        let reason: Reason = if paused { PAUSED } else { &"the rate limit is used up" };
         self.reporter().refuse(ErrorKind::RateLimited, reason).with_retry_after(Some(next.since(now)))
     }
 
