@@ -25,7 +25,7 @@ async fn the_other_policies_work() {
 #[test]
 fn using_what_is_switched_off_names_its_feature() {
     trybuild::TestCases::new().compile_fail("tests/cases/*.rs");
-    let refused = Fallback::new("eta", |options| options.last_good(Duration::from_secs(60))).unwrap_err();
+    let refused = Fallback::new("eta", |options| options.last_good(Duration::from_secs(30))).unwrap_err();
     assert!(refused.to_string().contains("the `last_good` feature"), "{refused}");
 }
 

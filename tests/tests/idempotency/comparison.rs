@@ -268,6 +268,7 @@ async fn an_option_around_each_level_is_no_level_of_its_own() {
 async fn a_step_may_name_its_type_and_another_op_is_left_alone() {
     struct Machine;
     impl Machine {
+        #[expect(clippy::unused_self, reason = "it must be a method")]
         fn step(self, by: u64) -> u64 {
             by
         }

@@ -127,7 +127,7 @@ async fn on_timeout_takes_the_deadline_when_a_late_inner_call_brings_it_as_an_er
     }
     let _registry = resilience_tests::isolated();
     assert_eq!(timed(page(patient(OK))).await, (Ok(99), 1000));
-    assert_eq!(timed(page(keyed())).await, (Ok(99), 1000));
+    assert_eq!(Box::pin(timed(page(keyed()))).await, (Ok(99), 1000));
 }
 
 #[tokio::test(start_paused = true)]

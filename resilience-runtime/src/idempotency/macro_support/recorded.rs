@@ -31,7 +31,7 @@ impl<T: Serialize + DeserializeOwned> Recordable for T {
     }
 }
 
-/// A [`Codec`] that still needs its comparison.
+/// A `Codec` that still needs its comparison.
 pub struct Serde<T>(fn(Same<T>) -> Codec<T>);
 
 impl<T> Serde<T> {
