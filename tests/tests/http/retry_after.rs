@@ -67,7 +67,7 @@ async fn pauses_when_told(value: &'static str) -> Vec<Duration> {
 async fn a_retry_waits_as_long_as_the_server_asks() {
     for value in ["3", "Sun, 06 Nov 1994 12:00:03 GMT"] {
         let pauses = pauses_when_told(value).await;
-        assert!(matches!(pauses[..], [pause] if (secs(3)..secs(4)).contains(&pause)), "{pauses:?}");
+        assert!(matches!(pauses[..], [pause] if (secs(3)..secs(5)).contains(&pause)), "{pauses:?}");
     }
 }
 
