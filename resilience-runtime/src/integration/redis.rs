@@ -9,7 +9,10 @@ impl Classify for RedisError {
     fn classify(&self) -> Class {
         let is_full = self.detail().is_some_and(|detail| detail.starts_with("max number of clients"));
         match (self.kind(), self.code()) {
-            (ErrorKind::UnexpectedReturnType, _) | (_, Some("WRONGTYPE" | "CROSSSLOT")) => Class::PERMANENT,
+            // A reply that is not of the type asked for, such as the nil of a missing key, is a `Parse` error.
+            (ErrorKind::UnexpectedReturnType | ErrorKind::Parse, _) | (_, Some("WRONGTYPE" | "CROSSSLOT")) => {
+                Class::PERMANENT
+            }
             (_, Some("ERR")) if !is_full => Class::PERMANENT,
             _ => Class::TRANSIENT.with_no_effect(self.is_connection_refusal()),
         }

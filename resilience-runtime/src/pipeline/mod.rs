@@ -47,9 +47,9 @@ macro_rules! __resilience_attempts {
         $call.note(&$attempt);
     }};
     ($call:ident, |$attempt:ident| $run:tt $(, classify($($classify:tt)*))?) => {{
-        let outcome;
-        $crate::__resilience_attempts!(@one outcome = $call, |$attempt| $run $(, $($classify)*)?);
-        outcome
+        let attempted;
+        $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $($classify)*)?);
+        attempted
     }};
     (
         $call:ident, |$attempt:ident| $run:tt $(, classify($($classify:tt)*))?;
@@ -57,15 +57,15 @@ macro_rules! __resilience_attempts {
     ) => {
         loop {
             let pause = {
-                let outcome;
-                $crate::__resilience_attempts!(@one outcome = $call, |$attempt| $run $(, $($classify)*)?);
-                match $call.retry(&outcome, $($retry)*) {
+                let attempted;
+                $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $($classify)*)?);
+                match $call.retry(&attempted, $($retry)*) {
                     ::core::option::Option::Some(pause) => {
-                        $call.keep_failure(outcome, $($text)*);
+                        $call.keep_failure(attempted, $($text)*);
                         pause
                     }
                     // Taken apart in place, so that a success copies only its value.
-                    ::core::option::Option::None => match outcome {
+                    ::core::option::Option::None => match attempted {
                         ::core::result::Result::Ok(value) => break ::core::result::Result::Ok(value),
                         ::core::result::Result::Err(failure) => break ::core::result::Result::Err($call.explain(failure)),
                     },
