@@ -39,9 +39,10 @@
 //! | `config` | settings from a TOML file or the environment, and reloading |
 //! | `metrics` | counters, gauges and a histogram, through the `metrics` facade |
 //! | `http` | classes for statuses and responses, and the `http` module, which reads `Retry-After` |
-//! | `reqwest` | classes for reqwest's errors and responses; also `http` |
+//! | `reqwest` | classes for reqwest's errors and responses, and the `reqwest` module: a middleware; also `http` |
 //! | `tower` | the `tower` module: a layer for timeouts, breakers, rate limits and bulkheads; also `http` |
-//! | `axum` | the `axum` module: idempotent handlers, errors as responses and a status page; also `http` |
+//! | `tonic` | classes for gRPC statuses, and the `tonic` module: layers for servers and clients; also `tower` |
+//! | `axum` | the `axum` module: idempotent routers and handlers, errors as responses and a status page; also `tower` |
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -80,13 +81,15 @@ pub use crate::error::{Class, ClassKind, Classify, ConfigError, Error, ErrorKind
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::idempotency::StepConnection;
 #[cfg(feature = "idempotent")]
-pub use crate::idempotency::{
-    ByDebug, Comparable, IdempotentCall, Key, Lossy, OnUnknown, Operation, Recovery, UnknownRecord,
-};
+pub use crate::idempotency::{ByDebug, Comparable, IdempotentCall, Key, Lossy, OnUnknown, inspect::*, workflow::*};
 #[cfg(feature = "axum")]
 pub use crate::integration::axum;
 #[cfg(feature = "http")]
 pub use crate::integration::http;
+#[cfg(feature = "reqwest")]
+pub use crate::integration::reqwest;
+#[cfg(feature = "tonic")]
+pub use crate::integration::tonic;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
 pub use crate::pipeline::{ByCause, ByClass, Classifier, Pipeline, Unclassified};

@@ -16,6 +16,8 @@ pub(crate) enum Unit {
     /// A count or a duration.
     Window,
     Rate,
+    /// On where it stands alone, or as a `bool` says.
+    Switch,
 }
 
 #[derive(Clone)]
@@ -63,6 +65,8 @@ pub(super) fn read(name: &str, unit: Unit, expr: &Expr) -> Result<Setting> {
             Ok(Setting::Expr(parse_quote!(#float)))
         }
         (Unit::Number, _) => wrong(format!("`{name}` takes a number without quotes, such as `0.5`")),
+        (Unit::Switch, Lit::Bool(_)) => as_written,
+        (Unit::Switch, _) => wrong(format!("`{name}` is on or off: write it alone, or leave it out")),
         (Unit::Rate, Lit::Str(text)) => rate(text),
         (Unit::Rate, _) => wrong("a rate is a string with a period: write `rate = \"100/s\"`".into()),
     }

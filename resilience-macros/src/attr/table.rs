@@ -48,7 +48,7 @@ macro_rules! policies {
                     ttl: Setting(Duration), lease: Setting(Duration), max_wait: Setting(Duration),
                     release_when: Hook, record_err: Hook, operation: Binding,
                     store: Name, transaction: Transaction,
-                    detach: Flag, lossy: Flag, keep_input: Input,
+                    detach: Flag, lossy: Flag, keep_input: Input, effects: Input,
                 }
             }
 
@@ -79,6 +79,7 @@ macro_rules! policies {
                 options: {
                     limit: Setting(Count), queue: Setting(Count), max_wait: Setting(Duration),
                     priority: Input, reserve: Setting(Number),
+                    adaptive: Setting(Switch), min_limit: Setting(Count),
                 }
             }
         }

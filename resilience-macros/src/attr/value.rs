@@ -111,6 +111,7 @@ impl Value {
     pub(super) fn read_bare(name: &Ident, syntax: Syntax, list: Option<TokenStream>) -> Result<Self> {
         let wrong = |message: String| Err(Error::new(name.span(), message));
         match (syntax, list) {
+            (Syntax::Setting(Unit::Switch), None) => Ok(Self::Setting(Setting::Expr(syn::parse_quote!(true)))),
             (Syntax::Flag, None) => Ok(Self::Flag(())),
             (Syntax::Flag, Some(_)) => wrong(format!("`{name}` takes no value: write it alone, or leave it out")),
             (Syntax::Arguments, Some(list)) => {

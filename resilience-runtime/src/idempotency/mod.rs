@@ -4,12 +4,14 @@
 //! |---|---|
 //! | `protocol` | Claims, leases and records. Its `machine` decides every transition. |
 //! | `encoding` | Users' values as bytes, and fingerprints |
-//! | `workflow` | Steps, recovery, and resolving unknown records |
+//! | `workflow` | Steps, sagas and recovery |
+//! | `inspect` | Listing, counting and resolving records |
 //! | `transaction` | A claim that commits with the body's SQL |
 //! | `attempt` | Where all that stands in a call's pipeline |
 
 mod attempt;
 mod encoding;
+pub(crate) mod inspect;
 mod key;
 pub(crate) mod macro_support;
 mod options;
@@ -20,7 +22,7 @@ mod registry;
 mod status;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;
-mod workflow;
+pub(crate) mod workflow;
 
 pub use self::encoding::{ByDebug, Comparable, Lossy};
 #[cfg(feature = "axum")]
@@ -34,6 +36,3 @@ pub(crate) use self::protocol::identity::MAX_KEY_BYTES;
 pub use self::status::IdempotentStatus;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use self::transaction::StepConnection;
-pub use self::workflow::operation::Operation;
-pub use self::workflow::recovery::Recovery;
-pub use self::workflow::unknown::UnknownRecord;

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::inspect::count::count_unknown;
 use super::policy::Idempotent;
-use super::workflow::count::count_unknown;
 use crate::backend::key_store::{KeyStore, Store};
 use crate::policy::Policy;
 use crate::registry::snapshot::Snapshot;

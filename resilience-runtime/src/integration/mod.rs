@@ -7,8 +7,10 @@ pub mod http;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "reqwest")]
-mod reqwest;
+pub mod reqwest;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sqlx;
+#[cfg(feature = "tonic")]
+pub mod tonic;
 #[cfg(feature = "tower")]
 pub mod tower;

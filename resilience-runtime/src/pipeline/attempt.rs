@@ -232,11 +232,11 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&mut self, failed: Option<bool>, cut_off: bool) {
         self.stage = Stage::Ended;
-        let (function, throttled_for) = (&self.policies.function, self.report.class.throttled_for());
+        let (function, class, answered_at) = (&self.policies.function, self.report.class, Timestamp::NEVER);
         let (began_at, deadline) = (self.began_at, self.deadline().at);
         self.permits.release::<HAS>(
             &self.policies,
-            &mut Completion { function, failed, throttled_for, cut_off, began_at, deadline, now: &mut self.now },
+            &mut Completion { function, failed, class, cut_off, began_at, answered_at, deadline, now: &mut self.now },
         );
     }
 

@@ -10,6 +10,7 @@ mod call;
 mod classifier;
 mod compose;
 mod deadline;
+mod held;
 pub(crate) mod injection;
 mod permits;
 mod plain;
@@ -30,6 +31,7 @@ pub use self::classifier::{ByCause, ByClass, Classifier, Unclassified, no_hook};
 pub use self::compose::Pipeline;
 #[cfg(feature = "tower")]
 pub(crate) use self::compose::run_once;
+pub(crate) use self::held::Held;
 pub(crate) use self::policies::{Misconfiguration, Policies};
 
 /// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of

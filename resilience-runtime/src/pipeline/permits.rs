@@ -8,6 +8,8 @@ use std::task::{Context, Poll, ready};
 
 use super::policies::{Policies, if_in};
 use crate::error::Error;
+use crate::policy::bulkhead::Holding;
+use crate::policy::circuit_breaker::Probing;
 use crate::policy::{Admission, Completion, Demand, Limiter, Wait};
 use crate::table::{PolicyKind, policies};
 use crate::util::clock::{LazyNow, Timestamp};
@@ -57,8 +59,7 @@ macro_rules! permits {
             /// After a wait, gives back an earlier permit that has lapsed and all that follow it, for `acquire` to ask anew.
             pub(super) fn release_lapsed(&mut self, policies: &Policies, now: &mut LazyNow) {
                 let mut held = [$(self.$name.is_some()),*].into_iter().filter(|&held| held).count();
-                let (function, began_at, deadline) = (&policies.function, Timestamp::NEVER, Timestamp::NEVER);
-                let mut unused = Completion { function, failed: None, throttled_for: None, cut_off: false, began_at, deadline, now };
+                let mut unused = Completion::unused(&policies.function, now);
                 let mut lapsed = false;
                 $(if let (Some(limiter), Some(_)) = (&policies.$name, &self.$name) {
                     held -= 1;
@@ -67,6 +68,12 @@ macro_rules! permits {
                     if let Some(permit) = self.$name.take_if(|_| lapsed) {
                         limiter.release(permit, &mut unused);
                     }
+                })*
+            }
+
+            pub(super) fn hold(&self, policies: &Policies, now: &mut LazyNow) {
+                $(if let (Some(limiter), Some(permit)) = (&policies.$name, &self.$name) {
+                    limiter.hold(permit, now);
                 })*
             }
 
@@ -93,6 +100,19 @@ impl Permits {
     #[inline]
     pub(super) fn is_waiting(&self) -> bool {
         self.waiting.is_some()
+    }
+
+    /// For one poll of a body: calls inside it are a part of its probe, and can borrow its bulkhead's permit.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn enter<'a, const HAS: u16>(
+        &'a mut self,
+        policies: &Policies,
+    ) -> (Option<Probing>, Option<Holding<'a>>) {
+        let probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, policies.circuit_breaker.as_ref())
+            .and_then(|breaker| breaker.probing(self.circuit_breaker?));
+        let holding = if_in::<HAS, _>(PolicyKind::Bulkhead, policies.bulkhead.as_ref())
+            .and_then(|bulkhead| Some(bulkhead.holding(self.bulkhead.as_mut()?)));
+        (probing, holding)
     }
 
     pub(super) fn stop_waiting(&mut self) {

@@ -9,11 +9,10 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::attempt::{Attempt, Stage};
-use super::policies::{Policies, if_in};
+use super::policies::Policies;
 use crate::context::Expiries;
 use crate::error::Error;
 use crate::pipeline::injection::InjectedFault;
-use crate::table::PolicyKind;
 use crate::util::timer::Timer;
 
 pin_project! {
@@ -108,10 +107,7 @@ impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, 
         // The body goes first, so that one that has finished is never reported as timed out.
         let progress = {
             let _guard = attempt.enter_deadline();
-            let _probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, attempt.policies.circuit_breaker.as_ref())
-                .and_then(|breaker| breaker.probing(attempt.permits.circuit_breaker?));
-            let _holding = if_in::<HAS, _>(PolicyKind::Bulkhead, attempt.policies.bulkhead.as_ref())
-                .and_then(|bulkhead| Some(bulkhead.holding(attempt.permits.bulkhead.as_mut()?)));
+            let _inside = attempt.permits.enter::<HAS>(&attempt.policies);
             this.body.as_mut().poll(cx)
         };
         if Expiries::so_far() != expiries {

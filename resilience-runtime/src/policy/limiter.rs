@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Policy;
 use crate::context::Priority;
-use crate::error::Error;
+use crate::error::{Class, Error};
 use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
@@ -30,6 +30,9 @@ pub(crate) trait Limiter: Policy {
     fn wants_latency(&self) -> bool {
         false
     }
+
+    /// The body has returned, and `permit` stays out for as long as its answer is read.
+    fn hold(&self, _permit: &Self::Permit, _now: &mut LazyNow) {}
 
     fn release(&self, _permit: Self::Permit, _completion: &mut Completion<'_>) {}
 }
@@ -64,12 +67,28 @@ pub(crate) struct Completion<'a> {
     pub(crate) function: &'a Reporter,
     /// `None` if it says nothing of the dependency: its body never began, its client left, or its class says so.
     pub(crate) failed: Option<bool>,
-    /// The wait that a throttled answer asked for.
-    pub(crate) throttled_for: Option<Duration>,
+    /// Of the body's error or value.
+    pub(crate) class: Class,
     /// Whether the body was stopped, or gave up, before it had its answer.
     pub(crate) cut_off: bool,
     /// `NEVER` if the body never began, or no limiter wanted to know.
     pub(crate) began_at: Timestamp,
+    /// When the body returned, if its permits were held longer, as for a stream. Otherwise `NEVER`.
+    pub(crate) answered_at: Timestamp,
     pub(crate) deadline: Timestamp,
     pub(crate) now: &'a mut LazyNow,
+}
+
+impl<'a> Completion<'a> {
+    /// For a permit whose body never began.
+    pub(crate) fn unused(function: &'a Reporter, now: &'a mut LazyNow) -> Self {
+        let [began_at, answered_at, deadline] = [Timestamp::NEVER; 3];
+        Self { function, failed: None, class: Class::NONE, cut_off: false, began_at, answered_at, deadline, now }
+    }
+
+    /// How long the body took to answer. A stream's later life is no part of that.
+    #[inline]
+    pub(crate) fn latency(&mut self) -> Duration {
+        self.answered_at.min(self.now.get()).since(self.began_at)
+    }
 }

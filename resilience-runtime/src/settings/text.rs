@@ -11,6 +11,12 @@ pub(crate) trait FromText: Sized {
     fn from_text(text: &str) -> Result<Self, &'static str>;
 }
 
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, &'static str> {
+        text.parse().map_err(|_| "`true` or `false`")
+    }
+}
+
 impl FromText for u32 {
     fn from_text(text: &str) -> Result<Self, &'static str> {
         text.parse().map_err(|_| "a whole number from 0 to 4294967295")

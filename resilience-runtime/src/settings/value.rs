@@ -98,13 +98,14 @@ macro_rules! values {
     };
 }
 
-values!(Count(u32), Size(usize), Number(f64), Duration(Duration) at most LONGEST, Window(Window), Rate(Rate));
+values!(Switch(bool), Count(u32), Size(usize), Number(f64), Duration(Duration) at most LONGEST, Window(Window), Rate(Rate));
 
 /// As one would write it in a file.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Count(count) | Self::Window(Window::Calls(count)) => count.fmt(f),
+            Self::Switch(is_on) => is_on.fmt(f),
             Self::Size(size) => size.fmt(f),
             Self::Number(number) => write!(f, "{number:?}"),
             Self::Rate(Rate { calls, period }) => write!(f, "{calls}/{}", Self::Duration(period)),

@@ -57,12 +57,20 @@ counts! {
     gave_up: Event::GaveUp { .. },
     /// Degraded answers.
     fallbacks: Event::Fallback { .. },
+    /// Extra copies that it started.
+    hedges: Event::Hedge { .. },
+    /// Extra copies that answered first.
+    hedges_won: Event::HedgeWon,
     /// Times that it opened.
     opened: Event::StateChanged { to: BreakerState::Open, .. },
     /// Recorded outcomes that it answered with.
     replays: Event::Replay,
     /// Attempts that ended with an unknown outcome, which a later one may have settled.
     unknown_outcomes: Event::OutcomeUnknown,
+    /// Sagas that decided to undo their steps.
+    undone: Event::Undoing,
+    /// Undos that failed.
+    failed_undos: Event::UndoFailed,
     /// Times that a record could not be written as it should have been.
     record_troubles: Event::RecordTrouble { .. },
 }

@@ -25,6 +25,12 @@ const GAVE_UP: Metric = ("resilience_retries_abandoned_total", "Calls whose retr
 const FALLBACKS: Metric = ("resilience_fallbacks_total", "Degraded answers.");
 const TRANSITIONS: Metric = ("resilience_circuit_breaker_transitions_total", "Changes of a breaker's state.");
 const PAUSES: Metric = ("resilience_rate_limit_pauses_total", "Pauses that throttled answers began.");
+const LIMIT_CHANGES: Metric = ("resilience_bulkhead_limit_changes_total", "Changes of an adaptive limit.");
+const HEDGES: Metric = ("resilience_hedges_total", "Extra copies of slow attempts.");
+const HEDGES_WON: Metric = ("resilience_hedges_won_total", "Extra copies that answered first.");
+const UNDONE: Metric = ("resilience_sagas_undone_total", "Sagas that decided to undo their steps.");
+const FAILED_UNDOS: Metric = ("resilience_failed_undos_total", "Undos that failed.");
+const FORGOTTEN: Metric = ("resilience_forgotten_records_total", "Finished records that were removed on request.");
 const REPLAYS: Metric = ("resilience_replays_total", "Recorded outcomes that were replayed.");
 const UNKNOWN: Metric = ("resilience_unknown_outcomes_total", "Attempts that ended with an unknown outcome.");
 const RESOLVED: Metric = ("resilience_resolved_outcomes_total", "Unknown outcomes that were resolved by hand.");
@@ -32,6 +38,10 @@ const RECOVERIES: Metric = ("resilience_recoveries_total", "Abandoned operations
 const TROUBLES: Metric = ("resilience_record_troubles_total", "Records that could not be written as they should.");
 const BREAKERS: Metric = ("resilience_circuit_breakers", "Breaker instances in each state.");
 const OCCUPANCY: Metric = ("resilience_bulkhead_calls", "Calls that run in a bulkhead, or wait for it.");
+const LIMITS: Metric = ("resilience_bulkhead_limit", "The adaptive limits of a bulkhead's instances, added up.");
+const UNFINISHED: Metric = ("resilience_unfinished_operations", "Operations in the store that have no outcome yet.");
+const OLDEST: Metric = ("resilience_oldest_unfinished_operation_seconds", "The age of the oldest such operation.");
+const COUNTED: Metric = ("resilience_unfinished_operations_counted", "1 if the latest count saw them all, or else 0.");
 const BODIES: Metric = ("resilience_attempt_duration_seconds", "How long bodies ran, by how they ended.");
 
 const STATES: [BreakerState; 3] = [BreakerState::Closed, BreakerState::Open, BreakerState::HalfOpen];
@@ -48,6 +58,8 @@ pub(super) struct Meter {
     others: RwLock<BTreeMap<(&'static str, Extra), Key>>,
     /// The instances in each of `STATES`.
     breakers: Arc<[AtomicI64; 3]>,
+    /// The sum of the instances' adaptive limits.
+    limits: Arc<AtomicI64>,
 }
 
 /// Holds the gauge that it raised, so that it lowers the same one.
@@ -62,12 +74,16 @@ impl Drop for Occupancy {
 
 impl Meter {
     pub(super) fn new(name: &'static str, kind: Option<PolicyKind>) -> Self {
-        let (bodies, occupancy, others, breakers) = Default::default();
-        Self { name, kind, bodies, occupancy, others, breakers }
+        let (bodies, occupancy, others, breakers, limits) = Default::default();
+        Self { name, kind, bodies, occupancy, others, breakers, limits }
     }
 
     pub(super) fn sibling(&self) -> Self {
-        Self { breakers: Arc::clone(&self.breakers), ..Self::new(self.name, self.kind) }
+        Self {
+            breakers: Arc::clone(&self.breakers),
+            limits: Arc::clone(&self.limits),
+            ..Self::new(self.name, self.kind)
+        }
     }
 
     pub(super) fn count(&self, event: Event) {
@@ -79,6 +95,16 @@ impl Meter {
             Event::Fallback { cause, .. } => (FALLBACKS, Some(("cause", cause_of(cause)))),
             Event::StateChanged { to, .. } => (TRANSITIONS, Some(("to", to.as_str()))),
             Event::Paused { .. } => (PAUSES, None),
+            Event::LimitChanged { from, to } => {
+                (LIMIT_CHANGES, Some(("direction", if to > from { "up" } else { "down" })))
+            }
+            Event::Hedge { .. } => (HEDGES, None),
+            Event::HedgeWon => (HEDGES_WON, None),
+            Event::Undoing => (UNDONE, None),
+            Event::UndoFailed => (FAILED_UNDOS, None),
+            // The gauge has it.
+            Event::UnfinishedFound { .. } => return,
+            Event::Forgotten => (FORGOTTEN, None),
             Event::Replay => (REPLAYS, None),
             Event::OutcomeUnknown => (UNKNOWN, None),
             Event::Resolved => (RESOLVED, None),
@@ -95,16 +121,30 @@ impl Meter {
             with_recorder(|recorder| describe(recorder, BREAKERS));
         }
         for (state, instances) in STATES.into_iter().zip(&*self.breakers) {
-            instances.fetch_add(i64::from(to == Some(state)) - i64::from(from == Some(state)), SeqCst);
-            let key = self.other_key(BREAKERS, Some(("state", state.as_str())));
-            let gauge = with_recorder(|recorder| recorder.register_gauge(&key, &METADATA));
-            // Until it holds, because another thread's older value can land after ours.
-            let mut shown = None;
-            while let Some(count) = Some(instances.load(SeqCst)).filter(|count| shown != Some(*count)) {
-                gauge.set(u32::try_from(count).unwrap_or_default());
-                shown = Some(count);
-            }
+            let change = i64::from(to == Some(state)) - i64::from(from == Some(state));
+            add_to_sum(&self.gauge(BREAKERS, Some(("state", state.as_str()))), instances, change);
         }
+    }
+
+    pub(super) fn limit_moved(&self, from: usize, to: usize) {
+        let [from, to] = [from, to].map(|limit| i64::try_from(limit).unwrap_or_default());
+        add_to_sum(&self.gauge(LIMITS, None), &self.limits, to - from);
+    }
+
+    #[cfg(feature = "idempotent")]
+    pub(super) fn show_unfinished(&self, state: &'static str, count: usize, oldest: Duration) {
+        self.gauge(UNFINISHED, Some(("state", state))).set(u32::try_from(count).unwrap_or(u32::MAX));
+        self.gauge(OLDEST, Some(("state", state))).set(oldest);
+    }
+
+    #[cfg(feature = "idempotent")]
+    pub(super) fn show_counted(&self, is_whole: bool) {
+        self.gauge(COUNTED, None).set(u8::from(is_whole));
+    }
+
+    fn gauge(&self, metric: Metric, extra: Extra) -> Gauge {
+        let key = self.other_key(metric, extra);
+        with_recorder(|recorder| recorder.register_gauge(&key, &METADATA))
     }
 
     pub(super) fn occupy(&self, running: bool) -> Occupancy {
@@ -132,8 +172,8 @@ impl Meter {
 
     fn key(&self, metric: Metric, extra: Extra) -> Key {
         with_recorder(|recorder| describe(recorder, metric));
-        // Not for the gauge that `install` makes, as the recorder and the log may both come after that.
-        if metric != BREAKERS && with_recorder(is_missing) {
+        // Not for the gauges that `install` makes, as the recorder and the log may both come after that.
+        if ![BREAKERS, LIMITS].contains(&metric) && with_recorder(is_missing) {
             warn_of_missing_recorder();
         }
         let subject = (if metric == BODIES { "function" } else { "policy" }, self.name);
@@ -145,11 +185,21 @@ impl Meter {
     }
 }
 
+fn add_to_sum(gauge: &Gauge, sum: &AtomicI64, change: i64) {
+    sum.fetch_add(change, SeqCst);
+    // Until it holds, because another thread's older value can land after ours.
+    let mut shown = None;
+    while let Some(value) = Some(sum.load(SeqCst)).filter(|value| shown != Some(*value)) {
+        gauge.set(u32::try_from(value).unwrap_or_default());
+        shown = Some(value);
+    }
+}
+
 fn describe(recorder: &dyn Recorder, metric: Metric) {
     let (name, help) = (metric.0.into(), metric.1.into());
     match metric {
         BODIES => recorder.describe_histogram(name, Some(Unit::Seconds), help),
-        BREAKERS | OCCUPANCY => recorder.describe_gauge(name, None, help),
+        BREAKERS | OCCUPANCY | LIMITS | UNFINISHED | OLDEST | COUNTED => recorder.describe_gauge(name, None, help),
         _ => recorder.describe_counter(name, None, help),
     }
 }

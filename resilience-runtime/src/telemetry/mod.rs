@@ -115,6 +115,20 @@ pub enum Event {
         /// For how long.
         pause: Duration,
     },
+    /// An adaptive bulkhead, or one of its `per` instances, changed its limit.
+    LimitChanged {
+        /// The limit before.
+        from: usize,
+        /// The limit now.
+        to: usize,
+    },
+    /// A slow attempt got another copy.
+    Hedge {
+        /// Its number: 2 for the first extra copy.
+        copy: u32,
+    },
+    /// An extra copy answered before the first one.
+    HedgeWon,
     /// The caller gets a recorded outcome.
     Replay,
     /// An attempt ended, and its effect may or may not have happened.
@@ -126,6 +140,19 @@ pub enum Event {
         /// How often one has, this time included.
         attempt: u32,
     },
+    /// A saga decided to undo its steps.
+    Undoing,
+    /// An undo failed, so its operation stays unfinished until the next call or a recovery worker resumes it.
+    UndoFailed,
+    /// A count of the store found unfinished operations that no call is working on, and that it had not found before.
+    UnfinishedFound {
+        /// Their state, as the gauge's label spells it.
+        state: &'static str,
+        /// How many the function now has in that state.
+        count: usize,
+    },
+    /// Someone removed a finished record, so its key can run again.
+    Forgotten,
     /// A record could not be written as it should have been. The caller may not have been told.
     RecordTrouble {
         /// What went wrong.

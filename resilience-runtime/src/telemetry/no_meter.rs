@@ -26,6 +26,14 @@ impl Meter {
 
     pub(super) fn breaker_moved(&self, _: Option<BreakerState>, _: Option<BreakerState>) {}
 
+    pub(super) fn limit_moved(&self, _: usize, _: usize) {}
+
+    #[cfg(feature = "idempotent")]
+    pub(super) fn show_unfinished(&self, _: &'static str, _: usize, _: Duration) {}
+
+    #[cfg(feature = "idempotent")]
+    pub(super) fn show_counted(&self, _: bool) {}
+
     #[inline]
     pub(super) fn occupy(&self, _: bool) -> Occupancy {
         Occupancy

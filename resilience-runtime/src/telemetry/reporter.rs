@@ -67,6 +67,23 @@ impl Reporter {
         self.0.meter.breaker_moved(from, to);
     }
 
+    /// Adds an adaptive limit to the gauge of all instances' limits. Zero is an instance that is made or dropped.
+    pub(crate) fn limit_moved(&self, from: usize, to: usize) {
+        self.0.meter.limit_moved(from, to);
+    }
+
+    /// Shows how many of a function's operations are unfinished in `state`, and the age of the oldest.
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn show_unfinished(&self, state: &'static str, count: usize, oldest: Duration) {
+        self.0.meter.show_unfinished(state, count, oldest);
+    }
+
+    /// Shows whether the latest count of unfinished operations saw them all.
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn show_counted(&self, is_whole: bool) {
+        self.0.meter.show_counted(is_whole);
+    }
+
     /// Counts a call as running in this bulkhead, or as waiting for it, until the result is dropped.
     #[inline]
     pub(crate) fn occupy(&self, running: bool) -> Occupancy {
@@ -104,6 +121,15 @@ fn log(policy: &str, event: Event) {
             log!(warn, "state_changed", from = from.as_str(), to = to.as_str(), "the breaker is now {to}");
         }
         Event::Paused { pause } => log!(warn, "paused", ?pause, "the dependency asked for a pause"),
+        Event::LimitChanged { from, to } => log!(debug, "limit_changed", from, to, "the limit is now {to}"),
+        Event::Hedge { copy } => log!(debug, "hedge", copy, "starting another copy of a slow attempt"),
+        Event::HedgeWon => log!(debug, "hedge_won", "an extra copy answered first"),
+        Event::Undoing => log!(info, "undoing", "undoing a saga's steps"),
+        Event::UndoFailed => log!(error, "undo_failed", "an undo failed, and its operation is unfinished"),
+        Event::UnfinishedFound { state, count } => {
+            log!(warn, "unfinished_found", state, count, "found unfinished operations that no call is working on");
+        }
+        Event::Forgotten => log!(warn, "forgotten", "a finished record was removed on request"),
         Event::Replay => log!(info, "replay", "replaying the recorded outcome"),
         Event::OutcomeUnknown => log!(warn, "outcome_unknown", "an attempt ended with no known outcome"),
         Event::Resolved => log!(info, "resolved", "an unknown outcome was resolved"),

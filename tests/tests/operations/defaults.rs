@@ -12,10 +12,14 @@ use resilience_tests::secs;
 enum Value {
     Number(f64),
     Span(Duration),
+    Switch(bool),
 }
 
 fn value_of(literal: &str) -> Value {
     let literal = literal.trim_matches(['`', '"']).replace('_', "");
+    if let Ok(is_on) = literal.parse() {
+        return Value::Switch(is_on);
+    }
     literal.parse().map_or_else(|_| Value::Span(humantime::parse_duration(&literal).unwrap()), Value::Number)
 }
 

@@ -13,9 +13,9 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::recovering::only_for;
-use super::unfinished::Unfinished;
 use crate::error::Error;
 use crate::idempotency::encoding::decode_input;
+use crate::idempotency::inspect::unfinished::Unfinished;
 use crate::idempotency::policy::Idempotent;
 use crate::policy::Policy;
 use crate::registry::Registry;

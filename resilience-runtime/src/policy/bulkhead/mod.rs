@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::functions::Sample;
-use self::holding::Holding;
+pub(crate) use self::holding::Holding;
 use self::loans::{LoanId, Permit};
 pub use self::options::BulkheadOptions;
 use self::options::BulkheadSettings;

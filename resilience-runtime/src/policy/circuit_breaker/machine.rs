@@ -13,6 +13,9 @@ use crate::util::clock::{Timestamp, scale};
 /// Epochs wrap at this mask, to share a word with other state.
 pub(super) const EPOCH_MASK: u64 = (1 << 30) - 1;
 
+/// A probe's stream that has not broken for this long is a success. Some streams never end.
+const PROVEN_AFTER: Duration = Duration::from_secs(5);
+
 /// What an admitted call hands back with its result.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BreakerPermit {
@@ -39,7 +42,14 @@ pub(super) enum Forced {
 enum Phase {
     Closed(SlidingWindow, Lasting),
     Open { until: Timestamp },
-    HalfOpen { since: Timestamp, running: Vec<Timestamp>, succeeded: u32 },
+    HalfOpen { since: Timestamp, running: Vec<Probe>, succeeded: u32 },
+}
+
+#[derive(Debug)]
+struct Probe {
+    since: Timestamp,
+    /// When it counts as a success if it has not ended. `NEVER` until it opens a stream.
+    passes_at: Timestamp,
 }
 
 impl Phase {
@@ -130,13 +140,17 @@ impl Machine {
                 self.enter(Phase::HalfOpen { since, running: Vec::new(), succeeded: 0 });
             }
             Phase::Open { .. } => {}
-            Phase::HalfOpen { running, succeeded, .. } => match running.first() {
-                Some(&oldest) if oldest + settings.probe_timeout <= now => {
-                    self.open(oldest + settings.probe_timeout, settings);
+            Phase::HalfOpen { running, succeeded, .. } => {
+                for passed in running.extract_if(.., |probe| probe.passes_at <= now) {
+                    *succeeded += 1;
+                    self.outage_since = passed.passes_at;
                 }
-                None if *succeeded >= settings.probes => self.enter(Phase::closed(now, settings)),
-                _ => {}
-            },
+                match running.first().map(|oldest| oldest.since + settings.probe_timeout) {
+                    Some(timed_out) if timed_out <= now => self.open(timed_out, settings),
+                    None if *succeeded >= settings.probes => self.enter(Phase::closed(now, settings)),
+                    _ => {}
+                }
+            }
         }
     }
 
@@ -155,11 +169,23 @@ impl Machine {
                 if running.len() + *succeeded as usize >= settings.probes as usize {
                     return Err(None);
                 }
-                running.push(now);
+                running.push(Probe { since: now, passes_at: Timestamp::NEVER });
                 Role::Probe { since: now }
             }
         };
         Ok(BreakerPermit { epoch: self.epoch, role })
+    }
+
+    /// Notes that a probe has opened a stream, whose end may be far off.
+    pub(super) fn hold(&mut self, permit: BreakerPermit, now: Timestamp, settings: &BreakerSettings) {
+        let is_it = |probe: &&mut Probe| {
+            permit.role == Role::Probe { since: probe.since } && probe.passes_at == Timestamp::NEVER
+        };
+        if let (Phase::HalfOpen { running, .. }, true) = (&mut self.phase, permit.epoch == self.epoch)
+            && let Some(probe) = running.iter_mut().find(is_it)
+        {
+            probe.passes_at = (now + PROVEN_AFTER).min(probe.since + settings.probe_timeout);
+        }
     }
 
     /// Takes the tally of one call. `None` counts as nothing, and only frees a probe's slot.
@@ -192,7 +218,7 @@ impl Machine {
             }
             (Phase::HalfOpen { .. }, Some(result)) if !result.is_clean() => self.open(now, settings),
             (Phase::HalfOpen { running, succeeded, .. }, _) => {
-                if let Some(slot) = running.iter().position(|&since| permit.role == Role::Probe { since }) {
+                if let Some(slot) = running.iter().position(|probe| permit.role == Role::Probe { since: probe.since }) {
                     running.remove(slot);
                     if result.is_some() {
                         *succeeded += 1;

@@ -23,7 +23,7 @@ use self::window::Tally;
 use crate::error::{Error, ErrorKind};
 use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{BreakerState, Reporter};
-use crate::util::clock::Timestamp;
+use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
 
 /// Stops calling a dependency that keeps failing: `#[circuit_breaker]` as a plain type. Clones
@@ -103,10 +103,17 @@ impl Limiter for CircuitBreaker {
         self.0.slow_call().is_some()
     }
 
+    fn hold(&self, permit: &BreakerPermit, now: &mut LazyNow) {
+        if permit.role != Role::Ordinary {
+            let now = now.get();
+            self.0.update(now, |machine| machine.hold(*permit, now, &self.0.named.settings()));
+        }
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&self, permit: BreakerPermit, completion: &mut Completion<'_>) {
-        let Completion { failed, began_at, now, .. } = completion;
-        let slow = self.0.slow_call().is_some_and(|limit| now.get().since(*began_at) >= limit);
+        let slow = self.0.slow_call().is_some_and(|limit| completion.latency() >= limit);
+        let Completion { failed, now, .. } = completion;
         let result =
             failed.or(slow.then_some(false)).map(|failed| Tally { calls: 1, failed: failed.into(), slow: slow.into() });
         let settled = permit.role == Role::Ordinary

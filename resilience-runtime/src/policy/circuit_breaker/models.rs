@@ -17,18 +17,10 @@ fn breaker(min_calls: u32, failure_rate: f64) -> CircuitBreaker {
 }
 
 fn release(breaker: &CircuitBreaker, permit: BreakerPermit, failed: Option<bool>) {
-    let (began_at, deadline, now) = (Timestamp::NEVER, Timestamp::NEVER, &mut LazyNow::new());
+    let now = &mut LazyNow::new();
     breaker.release(
         permit,
-        &mut Completion {
-            function: breaker.reporter(),
-            failed,
-            throttled_for: None,
-            cut_off: failed.is_none(),
-            began_at,
-            deadline,
-            now,
-        },
+        &mut Completion { failed, cut_off: failed.is_none(), ..Completion::unused(breaker.reporter(), now) },
     );
 }
 

@@ -118,7 +118,7 @@ impl Limiter for RateLimit {
 
     #[inline]
     fn release(&self, (): (), completion: &mut Completion<'_>) {
-        if let Some(hint) = completion.throttled_for {
+        if let Some(hint) = completion.class.throttled_for() {
             self.pause(hint, completion.now.get());
         }
     }

@@ -100,17 +100,34 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
 
 /// The counts that are not zero, with their labels.
 pub(super) fn labelled(counts: &Counts) -> Vec<(&'static str, u64)> {
-    let Counts { refused, timed_out, retries, gave_up, fallbacks, opened, replays, unknown_outcomes, record_troubles } =
-        *counts;
+    let Counts {
+        refused,
+        timed_out,
+        retries,
+        gave_up,
+        fallbacks,
+        hedges,
+        hedges_won,
+        opened,
+        replays,
+        unknown_outcomes,
+        undone,
+        failed_undos,
+        record_troubles,
+    } = *counts;
     let all = [
         ("refused", refused),
         ("timed out", timed_out),
         ("retried", retries),
         ("given up", gave_up),
         ("degraded", fallbacks),
+        ("hedged", hedges),
+        ("won by a hedge", hedges_won),
         ("opened", opened),
         ("replayed", replays),
         ("ended unknown", unknown_outcomes),
+        ("undone", undone),
+        ("failed to undo", failed_undos),
         ("failed to record", record_troubles),
     ];
     all.into_iter().filter(|(_, count)| *count > 0).collect()

@@ -13,17 +13,17 @@ use crate::policy::Policy;
 const PAGE: usize = 100;
 
 /// An operation without an outcome, as it was when it was read.
-pub(super) struct Unfinished {
-    pub(super) policy: Idempotent,
-    pub(super) id: RecordId,
-    pub(super) open: Open,
+pub(crate) struct Unfinished {
+    pub(crate) policy: Idempotent,
+    pub(crate) id: RecordId,
+    pub(crate) open: Open,
     /// Without its value.
-    pub(super) entry: Entry,
+    pub(crate) entry: Entry,
 }
 
 impl Unfinished {
     /// An unreadable entry is an error, and not a miss.
-    pub(super) fn read(policy: &Idempotent, id: RecordId, mut entry: Entry) -> Result<Option<Self>, Error> {
+    pub(crate) fn read(policy: &Idempotent, id: RecordId, mut entry: Entry) -> Result<Option<Self>, Error> {
         let record = Record::decode(&entry).map_err(|reason| policy.reporter().refuse(ErrorKind::Store, reason))?;
         entry.value = Vec::new();
         Ok(match record {
@@ -35,7 +35,7 @@ impl Unfinished {
     }
 
     /// The policy's operations in the next page of the store's list, and where the page after starts.
-    pub(super) async fn page(
+    pub(crate) async fn page(
         policy: &Idempotent,
         after: Option<RecordId>,
     ) -> Result<(Vec<Self>, Option<RecordId>), Error> {
@@ -47,7 +47,7 @@ impl Unfinished {
     }
 
     /// False if the record has changed since it was read.
-    pub(super) async fn replace(&self, record: &Record) -> Result<bool, Error> {
+    pub(crate) async fn replace(&self, record: &Record) -> Result<bool, Error> {
         let (value, keep) = (record.encode(), machine::keep(record, self.policy.lease_settings()));
         let write = Write { version: Version::fresh(), value: &value, keep, listed: record.is_listed() };
         let swap = self.policy.store()?.swap(self.id, Some(self.entry.version), write).await;
@@ -57,7 +57,7 @@ impl Unfinished {
     /// The recovery's number and the kept input, if the operation is abandoned and ours to finish.
     ///
     /// Counts the attempt in the record first, so that one worker makes it, and a crash cannot undo the cap.
-    pub(super) async fn take_up(&self, after: Duration, max_attempts: u32) -> Result<Option<(u32, &[u8])>, Error> {
+    pub(crate) async fn take_up(&self, after: Duration, max_attempts: u32) -> Result<Option<(u32, &[u8])>, Error> {
         let Self { open, entry, .. } = self;
         let status = match machine::unknown_since(open, entry) {
             Some(last_attempt) => RecordStatus::Unknown { last_attempt: Some(last_attempt) },

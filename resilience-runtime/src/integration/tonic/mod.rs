@@ -1,0 +1,1 @@
+//! For gRPC servers and clients.
