@@ -16,7 +16,7 @@ macro_rules! policies {
                 usage: "the answer comes first, and then options, as in `#[fallback(0, on = [timeout])]`",
                 options: {
                     answer: Answer, on: Kinds, when: Hook,
-                    last_good: Setting(Duration), capacity: Setting(Count), skip: Arguments,
+                    last_good: Setting(Duration), capacity: Setting(Count), skip: Arguments, report_error: Setting(Switch),
                 }
             }
 
@@ -24,7 +24,7 @@ macro_rules! policies {
                 options_type: TimeoutOptions, unnamed_first: true, takes_per: false,
                 raises: [],
                 usage: "the limit comes first, and then options, as in `#[timeout(\"2s\", total = \"5s\")]`",
-                options: { limit: Setting(Duration), total: Setting(Duration) }
+                options: { limit: Setting(Duration), total: Setting(Duration), idle: Setting(Duration) }
             }
 
             retry => Retry {
@@ -36,6 +36,7 @@ macro_rules! policies {
                     delay: Setting(Duration), multiplier: Setting(Number), max_delay: Setting(Duration),
                     jitter: Setting(Number), budget: Setting(Number),
                     on: Kinds, when: Hook, when_ok: Hook, retry_after: Hook, retry_after_ok: Hook,
+                    report_error: Setting(Switch),
                 }
             }
 
@@ -48,7 +49,7 @@ macro_rules! policies {
                     ttl: Setting(Duration), lease: Setting(Duration), max_wait: Setting(Duration),
                     release_when: Hook, record_err: Hook, operation: Binding,
                     store: Name, transaction: Transaction,
-                    detach: Flag, lossy: Flag, keep_input: Input, effects: Input,
+                    detach: Flag, lossy: Flag, keep_input: Input, effects: Input, report_error: Setting(Switch),
                 }
             }
 
