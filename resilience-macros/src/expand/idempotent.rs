@@ -98,8 +98,9 @@ impl Expansion<'_> {
             hygienic!(let keyed = #kept;)
         });
         let mutable = records_step_errors(idempotent).then(|| quote!(mut));
+        let effects = idempotent.effects.is_some().then(|| hygienic!(.with_effects_in_steps()));
         hygienic! {
-            let keyed = #keyed;
+            let keyed = #keyed #effects;
             #kept
             let #mutable errors = #errors;
             let keyed = keyed.recording(shape.error_type(&errors));
@@ -143,11 +144,11 @@ impl Expansion<'_> {
             Some(map_err) => hygienic!(at map_err.span() => shape.converting(#map_err)),
             None => self.default_conversion(),
         };
-        let private = self.private();
+        let (private, reader) = (self.private(), idempotent.transaction.is_none().then(|| hygienic!(&reader)));
         Some(if records_step_errors(idempotent) {
-            hygienic!(let (#binding, mut step_errors) = #private::StepErrors::of(owned.operation(#convert));)
+            hygienic!(let (#binding, mut step_errors) = #private::StepErrors::of(owned.operation(#convert, #reader));)
         } else {
-            hygienic!(let #binding = owned.operation(#convert);)
+            hygienic!(let #binding = owned.operation(#convert, #reader);)
         })
     }
 
@@ -201,9 +202,11 @@ impl Expansion<'_> {
         let ran = body.run(lend, &serving(hygienic!(owned.run(&mut attempt, body))));
         let release_when =
             idempotent.release_when.as_deref().map_or_else(|| hygienic!(|_| false), |hook| self.hook(hook));
+        let (classifiers, text) = (self.classifiers(), self.error_text());
         hygienic!({
+            let reader = shape.error_reader(#classifiers, #text);
             #private::claimed!(
-                attempt, keyed, errors, |owned| bind: { #operation }, #reconcile run: { shape.split(#ran) },
+                attempt, keyed, errors, reader, |owned| bind: { #operation }, #reconcile run: { shape.split(#ran) },
                 classify(#classification), release_when(#release_when)
             )
         })

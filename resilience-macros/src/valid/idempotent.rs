@@ -4,6 +4,7 @@ use proc_macro2::Group;
 
 use crate::attr::{Attributes, Common, Given, Idempotent, ON_UNKNOWN_CHOICES, OnUnknown, Transaction};
 use crate::diagnose::{Errors, list};
+use crate::expr::word;
 use crate::function::Function;
 use crate::tokens::scan::find_step;
 
@@ -42,7 +43,8 @@ pub(super) fn check_beside(idempotent: &Idempotent, attributes: &Attributes, err
         }
     }
     let Some(retry) = attributes.retry() else { return };
-    if matches!(idempotent.on_unknown.as_deref(), Some(OnUnknown::Refuse)) && idempotent.release_when.is_none() {
+    let frees_key = idempotent.release_when.is_some() || idempotent.effects.is_some();
+    if matches!(idempotent.on_unknown.as_deref(), Some(OnUnknown::Refuse)) && !frees_key {
         let message = "with `on_unknown = refuse` a failed body never starts again, so `#[retry]` cannot help: add \
                        `release_when` for errors that had no effect, choose `rerun` or `reconcile(..)`, or remove it";
         errors.at(retry.span, message);
@@ -66,6 +68,8 @@ pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, bo
     refuse_unused(idempotent.lease.as_ref(), errors);
     refuse_unused(idempotent.release_when.as_ref(), errors);
     refuse_unused(idempotent.keep_input.as_ref(), errors);
+    refuse_unused(idempotent.effects.as_ref(), errors);
+    refuse_unused(idempotent.report_error.as_ref(), errors);
     refuse_unused(idempotent.store.as_ref(), errors);
     let is_argument = function.arguments.iter().any(|argument| argument.ident == *connection);
     if pool.is_some() && is_argument {
@@ -84,7 +88,15 @@ pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, bo
 }
 
 pub(super) fn check_long_operation(idempotent: &Idempotent, function: &Function, errors: &mut Errors) {
-    if let Some(OnUnknown::Refuse) = idempotent.on_unknown.as_deref() {
+    if let Some(effects) = idempotent.effects.as_ref().filter(|_| idempotent.transaction.is_none()) {
+        if word(effects).is_none_or(|value| value != "steps") {
+            errors.at(effects.span, "`effects` can only be `steps`, which declares that every effect is inside a step");
+        } else if idempotent.operation.is_none() {
+            let message = "`effects = steps` needs steps: add `operation = op`, and put each effect in `op.step(..)`";
+            errors.at(effects.span, message);
+        }
+    }
+    if let (Some(OnUnknown::Refuse), None) = (idempotent.on_unknown.as_deref(), &idempotent.effects) {
         let message =
             "with `on_unknown = refuse` no recovery may start the body again: choose `rerun` or `reconcile(..)`";
         errors.refuse(idempotent.keep_input.as_ref(), message);

@@ -10,9 +10,11 @@ use super::policy::Idempotent;
 use super::protocol::claim::{Claim, Claimed};
 use super::protocol::machine::{Ending, Mode};
 use super::protocol::request::Request;
+use super::workflow::UnknownCause;
+use super::workflow::error_reader::ErrorReader;
 use super::workflow::operation::Operation;
 use crate::backend::key_store::STORE_WAIT;
-use crate::error::{Error, ErrorKind, Failure, Outcome, Reason};
+use crate::error::{Classify, Error, ErrorKind, Failure, Outcome, Reason};
 use crate::pipeline::{Attempt, Finality, Policies};
 use crate::policy::Policy;
 use crate::telemetry::Event;
@@ -28,7 +30,7 @@ use crate::util::timer::Timer;
 #[macro_export]
 macro_rules! __resilience_claimed {
     (
-        $attempt:ident, $keyed:ident, $errors:tt, |$claimed:ident|
+        $attempt:ident, $keyed:ident, $errors:tt, $reader:ident, |$claimed:ident|
         bind: { $($bind:tt)* }, $(reconcile: $reconcile:tt,)? run: $run:tt,
         classify($($classification:tt)*), release_when($($release_when:tt)*)
     ) => {
@@ -45,7 +47,7 @@ macro_rules! __resilience_claimed {
             })?
             let mut outcome = $run;
             $attempt.classify(&outcome, $($classification)*);
-            $claimed.classify(&mut $attempt, &mut outcome, &$errors, $($release_when)*);
+            $claimed.classify(&mut $attempt, &mut outcome, &$errors, &$reader, $($release_when)*);
             $claimed.settle(&$attempt).await;
             outcome
         }
@@ -73,6 +75,15 @@ impl<T> Keyed<'_, T> {
     pub fn recording(mut self, error_type: Option<RecordedType>) -> Self {
         if let Ok((policy, request)) = &mut self.request {
             request.types = Some(policy.0.types.note(self.values.recorded, error_type));
+        }
+        self
+    }
+
+    /// `effects = steps`.
+    #[must_use]
+    pub fn with_effects_in_steps(mut self) -> Self {
+        if let Ok((_, request)) = &mut self.request {
+            request.effects_in_steps = true;
         }
         self
     }
@@ -119,9 +130,11 @@ impl<T> Keyed<'_, T> {
 
 impl<T> ClaimedAttempt<T> {
     /// The body's `op`.
-    pub fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
+    pub fn operation<E>(&self, convert: fn(Error) -> E, reader: &ErrorReader<E>) -> Operation<E> {
         let lease = &self.claim.lease;
-        Operation::new(&lease.policy, lease.id, Some(Arc::clone(lease)), convert)
+        let mut operation = Operation::new(&lease.policy, lease.id, Some(Arc::clone(lease)), convert);
+        operation.reader = reader.clone();
+        operation
     }
 
     /// Asks what became of an earlier attempt, if one is in doubt. `None` lets the body run.
@@ -172,6 +185,7 @@ impl<T> ClaimedAttempt<T> {
             let began = run.attempt().body_began();
             if (stops_with_lease || !began) && self.claim.lease.held_until() <= Timestamp::now() {
                 let (kind, reason) = if began {
+                    self.claim.set_ending(Ending::Unknown(UnknownCause::LostLease));
                     (ErrorKind::OutcomeUnknown, &"the lease ran out, so the body was stopped")
                 } else {
                     (ErrorKind::Store, &"the lease ran out before the body began")
@@ -179,11 +193,16 @@ impl<T> ClaimedAttempt<T> {
                 return Poll::Ready(Err(run.attempt().stamp(self.refuse(kind, reason))));
             }
             // Set before the poll, because the body may begin and panic within it.
-            self.claim.set_ending(Ending::Unknown);
+            self.claim.set_ending(Ending::Unknown(UnknownCause::Panic));
             let progress = run.as_mut().poll(cx);
-            if !run.attempt().body_began() {
-                self.claim.set_ending(Ending::Release);
-            }
+            self.claim.set_ending(match &progress {
+                _ if !run.attempt().body_began() => Ending::Release,
+                Poll::Ready(Err(error)) if error.kind() == ErrorKind::Timeout => Ending::Unknown(UnknownCause::Timeout),
+                Poll::Ready(Err(error)) => Ending::Unknown(UnknownCause::error(error.classify(), None)),
+                // What the body returned is still to be classified, by hooks that can panic too.
+                Poll::Ready(Ok(_)) => Ending::Unknown(UnknownCause::Panic),
+                Poll::Pending => Ending::Unknown(UnknownCause::Cancelled),
+            });
             if progress.is_pending() {
                 self.claim.keep_renewed();
                 if stops_with_lease && lease_end.as_mut().poll_until(self.claim.lease.held_until(), cx).is_ready() {
@@ -201,14 +220,21 @@ impl<T> ClaimedAttempt<T> {
         attempt: &mut Attempt<&Policies>,
         outcome: &mut Outcome<T, E>,
         errors: &(impl ErrorCodec<E> + ?Sized),
+        reader: &ErrorReader<E>,
         release_when: impl FnOnce(&E) -> bool,
     ) {
         match outcome {
-            Ok(value) => self.complete(attempt, self.values.encode(value)),
-            Err(Failure::Body(error)) => match errors.encode(error) {
-                Some(recorded) => self.complete(attempt, recorded),
-                None if release_when(error) => self.claim.set_ending(Ending::Release),
-                None => {}
+            Ok(value) => self.complete_unless_mid_saga(attempt, self.values.encode(value), outcome),
+            Err(Failure::Body(error)) => match errors.encode(error).ok_or_else(|| self.error_after_undos()) {
+                Ok(recorded) => self.complete_unless_mid_saga(attempt, recorded, outcome),
+                Err(Some(original)) => {
+                    let replayed = original.replay(self.values, errors).map(|result| result.map_err(Failure::Body));
+                    *outcome = replayed
+                        .unwrap_or_else(|reason| Err(attempt.stamp(self.refuse(ErrorKind::Store, reason)).into()));
+                    self.complete(attempt, original);
+                }
+                Err(None) if release_when(error) => self.claim.set_ending(Ending::Release),
+                Err(None) => self.claim.set_ending(Ending::Unknown(reader.cause(&self.claim.lease.policy, error))),
             },
             Err(Failure::Policy(error)) => {
                 let reads_as_never_ran =
@@ -230,8 +256,33 @@ impl<T> ClaimedAttempt<T> {
         self.claim.settle(attempt.deadline().at.since(Timestamp::now()).min(STORE_WAIT)).await;
     }
 
+    /// Whether `effects = steps` proves that another attempt would repeat no effect.
+    pub(super) fn is_free_of_doubt(&self) -> bool {
+        self.claim.lease.state.lock().journal.open.progress.is_free_of_doubt()
+    }
+
     fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
         self.claim.lease.policy.reporter().refuse(kind, reason)
+    }
+
+    /// The error that ended the saga, once all its steps are undone.
+    fn error_after_undos(&self) -> Option<Payload> {
+        let state = self.claim.lease.state.lock();
+        state.journal.open.progress.undoing.as_ref().filter(|undoing| undoing.left == 0).map(|it| it.error.clone())
+    }
+
+    fn complete_unless_mid_saga<E>(
+        &mut self,
+        attempt: &mut Attempt<&Policies>,
+        recorded: Payload,
+        outcome: &mut Outcome<T, E>,
+    ) {
+        if !self.claim.lease.state.lock().journal.saga_is_unfinished() {
+            return self.complete(attempt, recorded);
+        }
+        let reason = &"the body gave an outcome, but its saga has neither finished nor been undone";
+        *outcome = Err(self.refuse(ErrorKind::OutcomeUnknown, reason).into());
+        self.claim.set_ending(Ending::Unknown(UnknownCause::SagaAbandoned));
     }
 
     fn complete(&mut self, attempt: &mut Attempt<&Policies>, outcome: Payload) {

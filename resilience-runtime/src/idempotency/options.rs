@@ -21,5 +21,7 @@ options! {
         lease: Duration = Duration::from_secs(30), |v| v.as_millis() >= 10 => "at least 10 ms";
         /// How long a duplicate waits for the running call's outcome. Default: 5 s.
         max_wait: Duration = Duration::from_secs(5);
+        /// Whether an unknown record keeps what its error displayed. Default: false.
+        report_error: bool = false;
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use super::key::Key;
 use super::policy::Idempotent;
 use super::protocol::machine::Mode;
 use super::protocol::request::Request;
+use super::workflow::error_reader::ErrorReader;
 use super::workflow::operation::Operation;
 use super::workflow::step_errors::StepErrors;
 use crate::error::{Error, ErrorKind, Failure, On, Reason};
@@ -97,6 +99,7 @@ pub struct IdempotentCall<'a, E> {
     request: Result<Request, Error>,
     errors: Box<dyn ErrorCodec<E> + Send + Sync + 'a>,
     release_when: Box<dyn Fn(&E) -> bool + Send + Sync + 'a>,
+    reader: ErrorReader<E>,
 }
 
 impl Idempotent {
@@ -109,7 +112,13 @@ impl Idempotent {
         input: &(impl Serialize + ?Sized),
     ) -> IdempotentCall<'_, E> {
         let request = Request::new(self.reporter(), scope, key, Fingerprint::of(input));
-        IdempotentCall { policy: self, request, errors: Box::new(()), release_when: Box::new(|_| false) }
+        IdempotentCall {
+            policy: self,
+            request,
+            errors: Box::new(()),
+            release_when: Box::new(|_| false),
+            reader: ErrorReader::default(),
+        }
     }
 }
 
@@ -127,6 +136,32 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         E: From<D>,
     {
         self.errors = Box::new(RecordErr { select, codec: Codec::comparable() });
+        self
+    }
+
+    /// Declares that every effect of the body is inside a step, as `effects = steps` does. An error then frees the key
+    /// unless a step is in doubt: one that was cut off, or whose error `classes` does not mark as `no_effect`.
+    ///
+    /// `classes` is [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause) or a closure.
+    pub fn effects_in_steps(mut self, classes: impl Classifier<E> + Send + Sync + 'static) -> Self {
+        if let Ok(request) = &mut self.request {
+            request.effects_in_steps = true;
+        }
+        self.errors(classes)
+    }
+
+    /// Gives errors their classes, for the cause in an unknown record and for the steps of a saga.
+    pub fn errors(mut self, classes: impl Classifier<E> + Send + Sync + 'static) -> Self {
+        self.reader.classifier = Some(Arc::new(classes));
+        self
+    }
+
+    /// Lets the option `report_error` read an error's text.
+    pub fn display_errors(mut self) -> Self
+    where
+        E: fmt::Display,
+    {
+        self.reader.text = |error| Some(format!("{error:#}"));
         self
     }
 
@@ -166,12 +201,17 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     {
         let request = self.request.map(|request| (self.policy, request));
         let keyed = Keyed { request, mode, values: Codec::comparable() }.recording(self.errors.recorded());
+        let (reader, records_errors) = (self.reader, self.errors.recorded().is_some());
         let mut call = Call::new(policies, On::NOTHING, None);
         let outcome = attempts!(
             call,
             |attempt| {
-                let outcome = claimed!(attempt, keyed, (*self.errors), |claimed|
-                    bind: { let (operation, mut step_errors) = StepErrors::of(claimed.operation(E::from)); },
+                let mut is_free_of_doubt = false;
+                let outcome = claimed!(attempt, keyed, (*self.errors), reader, |claimed|
+                    bind: {
+                        let (mut operation, mut step_errors) = StepErrors::of(claimed.operation(E::from, &reader));
+                        operation.record_err.take_if(|_| !records_errors);
+                    },
                     reconcile: {
                         let asked = || self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, ALREADY_RECONCILED);
                         let asking = pin!(async { ask.take().ok_or_else(asked)?(operation.clone()).await });
@@ -181,9 +221,13 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
                         step_errors.serve(&mut *self.errors, found).await
                     },
                     run: {
-                        let body = pin!(async { body(operation).await });
-                        let run = pin!(claimed.run(&mut attempt, body));
-                        Failure::flatten(step_errors.serve(&mut *self.errors, run).await)
+                        let ran = {
+                            let body = pin!(async { body(operation).await });
+                            let run = pin!(claimed.run(&mut attempt, body));
+                            step_errors.serve(&mut *self.errors, run).await
+                        };
+                        is_free_of_doubt = claimed.is_free_of_doubt();
+                        Failure::flatten(ran)
                     },
                     classify(|error| errors.class_of(error), |value| values.class_of(value), no_hook(), no_hook()),
                     release_when(&self.release_when)
@@ -194,7 +238,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
                     Err(Failure::Policy(error)) => error.kind() == ErrorKind::Timeout && error.may_have_run(),
                 };
                 // With nobody left to ask, a retry would only put `OutcomeUnknown` in place of this error.
-                if is_in_doubt && mode != Mode::Rerun && ask.is_none() {
+                if is_in_doubt && !is_free_of_doubt && mode != Mode::Rerun && ask.is_none() {
                     attempt.report.finality = Finality::Final;
                 }
                 outcome

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod detach;
+mod error_reader;
 pub mod kept_part;
 mod recorded;
 mod shape;

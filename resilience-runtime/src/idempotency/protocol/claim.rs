@@ -18,7 +18,6 @@ use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
 use crate::policy::Policy;
-use crate::telemetry::Event;
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
@@ -84,7 +83,7 @@ impl Request {
                     });
                     races += 1;
                     match swap.map_err(failed)? {
-                        Swap::Written { .. } => return Ok(Claimed::Acquired(claim)),
+                        Swap::Written { .. } => return claim.with_older_steps().await.map(Claimed::Acquired),
                         Swap::Conflict(current) => current,
                     }
                 }
@@ -145,6 +144,20 @@ impl Claim {
         self.ending = Some(ending);
     }
 
+    async fn with_older_steps(mut self) -> Result<Self, Error> {
+        if self.lease.state.lock().journal.open.progress.spilled.is_none() {
+            return Ok(self);
+        }
+        self.keep_renewed();
+        let policy = &self.lease.policy;
+        let spilled = self.lease.read_spilled().await.map_err(|error| policy.store_failed(error))?;
+        if spilled.is_partial {
+            return Err(policy.reporter().refuse(ErrorKind::Store, &"the key store has lost steps of this operation"));
+        }
+        self.lease.state.lock().journal.load(spilled);
+        Ok(self)
+    }
+
     /// A task of its own renews the lease, so that a call that is polled late does not lose it.
     pub(crate) fn keep_renewed(&mut self) {
         if self.renewer.is_none() {
@@ -162,10 +175,8 @@ impl Claim {
     fn recording(&mut self) -> Option<impl Future<Output = ()> + Send + use<>> {
         self.renewer.take().inspect(AbortHandle::abort);
         let ending = self.ending.take()?;
-        match &ending {
-            Ending::Unknown => self.lease.policy.reporter().emit(Event::OutcomeUnknown),
-            Ending::Complete(outcome) => outcome.loss().into_iter().for_each(|loss| self.lease.report(loss)),
-            Ending::Release => {}
+        if let Ending::Complete(outcome) = &ending {
+            outcome.loss().inspect(|loss| self.lease.report(loss));
         }
         Some(Arc::clone(&self.lease).end(ending))
     }

@@ -3,7 +3,6 @@
 //! Each is a compare-and-swap on the version of the write before, and they go one at a time. After a conflict an owner
 //! writes again only if no other owner has the record, so one that was replaced cannot undo its successor's work.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::machine::{self, Ending, InDoubtAttempt, LeaseSettings};
-use super::record::{Open, Record};
+use super::journal::Journal;
+use super::machine::{self, Ending, InDoubtAttempt, KEEP_UNFINISHED, LeaseSettings};
+use super::progress::Coverage;
+use super::record::{Open, Record, RecordStatus};
 use super::request::Request;
+use super::spill::{Chunk, Chunks, Spilled};
 use crate::backend::key_store::{
     Admitted, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write,
 };
@@ -50,17 +52,24 @@ pub(crate) struct Lease {
     pub(crate) state: Mutex<State>,
     /// The version of our latest write. Holding it keeps our writes in order.
     written: tokio::sync::Mutex<Version>,
+    /// Held while steps move out of the record.
+    spilling: tokio::sync::Mutex<()>,
 }
 
 #[derive(Debug)]
 pub(crate) struct State {
-    pub(crate) open: Open,
-    pub(crate) labels_used: HashSet<String>,
-    /// Steps that began and never returned, or whose commit got no answer. Each may have had its effect.
-    pub(crate) steps_in_doubt: usize,
-    /// One for each transaction step. It gets a message once the step is known to have committed or rolled back.
-    pub(crate) step_transactions: Vec<oneshot::Receiver<()>>,
+    pub(crate) journal: Journal,
+    /// The label of each transaction step, with a message once it is known to have committed or rolled back.
+    pub(crate) step_transactions: Vec<(String, oneshot::Receiver<()>)>,
     ownership: Ownership,
+    /// The time of the claim, on the store's clock and on ours.
+    claimed_at: (Duration, Timestamp),
+}
+
+impl State {
+    pub(crate) fn store_time(&self) -> Duration {
+        self.claimed_at.0.saturating_add(Timestamp::now().since(self.claimed_at.1))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,13 +94,12 @@ impl Lease {
         in_doubt: Option<InDoubtAttempt>,
     ) -> Self {
         let (owner, settings) = (Version::fresh(), policy.lease_settings());
-        let open = machine::claim(earlier, request, owner, settings);
+        let earlier_cause = earlier.as_ref().filter(|it| it.status != RecordStatus::Released).map(Open::cause).cloned();
         let state = State {
-            open,
-            labels_used: HashSet::new(),
-            steps_in_doubt: 0,
+            journal: Journal::new(machine::claim(earlier, request, owner, settings), earlier_cause, in_doubt),
             step_transactions: Vec::new(),
             ownership: Ownership::Unconfirmed,
+            claimed_at: (Duration::ZERO, Timestamp::MIN),
         };
         Self {
             policy: policy.clone(),
@@ -104,6 +112,7 @@ impl Lease {
             claimed_over,
             state: Mutex::new(state),
             written: tokio::sync::Mutex::new(owner),
+            spilling: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -113,7 +122,8 @@ impl Lease {
         let swap = store.swap(self.id, self.claimed_over, self.write_of(self.owner, &record, &value)).await?;
         if let Swap::Written { at } = swap {
             let mut state = self.state.lock();
-            state.open.first_claim.get_or_insert(at);
+            state.journal.open.first_claim.get_or_insert(at);
+            state.claimed_at = (at, Timestamp::now());
             state.ownership = Ownership::Held(sent + self.settings.lease);
         }
         Ok(swap)
@@ -127,6 +137,37 @@ impl Lease {
     /// Extends the lease and saves the finished steps. False if the record is no longer ours.
     pub(crate) async fn renew(&self) -> Result<bool, StoreError> {
         self.renew_after(0).await
+    }
+
+    /// If the store fails here, the steps go with the next write, and no step starts before that.
+    pub(crate) async fn checkpoint(&self) {
+        self.spill().await;
+        if self.renew().await.is_err() {
+            self.report(&"the key store failed at a step's checkpoint");
+        }
+    }
+
+    /// Moves the steps out of the record if they are too large for it. If that fails, they stay.
+    async fn spill(&self) {
+        let Ok(_spilling) = self.spilling.try_lock() else { return };
+        let due = Chunk::due(&self.state.lock().journal.open);
+        let Some((id, chunk)) = due.filter(|_| self.held_until() > Timestamp::now()) else { return };
+        let version = Version::fresh();
+        self.state.lock().journal.spilled.entries.push((id, version));
+        match self.chunks(Some(self.held_until())).write(id, version, &chunk).await {
+            Ok(()) => self.state.lock().journal.move_out(id, chunk),
+            Err(error) if error.may_have_written() => {}
+            Err(_) => drop(self.state.lock().journal.spilled.entries.pop()),
+        }
+    }
+
+    pub(super) async fn read_spilled(&self) -> Result<Spilled, StoreError> {
+        let latest = self.state.lock().journal.open.progress.spilled;
+        self.chunks(Some(self.held_until())).read_and_renew(latest).await
+    }
+
+    fn chunks(&self, lease_end: Option<Timestamp>) -> Chunks<'_> {
+        Chunks { store: &self.store, settings: self.settings, lease_end }
     }
 
     async fn renew_after(&self, failures: u32) -> Result<bool, StoreError> {
@@ -146,8 +187,12 @@ impl Lease {
         sleep_until(due().min(Timestamp::now() + LONG_BODY).instant()).await;
         let _counted = (self.store.renewing_every(interval), Arc::clone(&self.policy.0.long_bodies));
         let (backoff, mut failures) = (Backoff { longest: BACKOFF.longest.min(interval / 2), ..BACKOFF }, 0);
+        let mut spilled_renewal = Timestamp::now() + KEEP_UNFINISHED / 2;
         loop {
             sleep_until(due().instant()).await;
+            if spilled_renewal <= Timestamp::now() && self.read_spilled().await.is_ok() {
+                spilled_renewal = Timestamp::now() + KEEP_UNFINISHED / 2;
+            }
             match self.renew_after(failures).await {
                 Ok(true) => failures = 0,
                 Ok(false) => return,
@@ -168,28 +213,59 @@ impl Lease {
     pub(super) fn end(self: Arc<Self>, ending: Ending) -> impl Future<Output = ()> + Send + 'static {
         // Before the first poll, so that no step can start from here on.
         let ownership = std::mem::replace(&mut self.state.lock().ownership, Ownership::Ended);
-        let (mut open, began_no_step, is_in_doubt, transactions) = {
-            let state = &mut *self.state.lock();
-            let transactions = std::mem::take(&mut state.step_transactions);
-            (state.open.clone(), state.labels_used.is_empty(), state.steps_in_doubt > 0, transactions)
-        };
         async move {
-            let ending = match ending {
-                Ending::Release if is_in_doubt || !all_settle(transactions).await => Ending::Unknown,
-                ending => ending,
-            };
-            // A takeover that did nothing has replaced nobody.
-            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, began_no_step) {
-                open.owner = in_doubt.owner;
-            }
-            let record = machine::end(&open, self.in_doubt, ending);
+            let record = self.conclude(ending).await;
             let unconfirmed = ownership == Ownership::Unconfirmed;
             match self.write_with_retries(&record, ownership).await {
                 Ok(None) if !unconfirmed => self.report(&"another call took over, so this attempt was not recorded"),
                 Err(error) if !(unconfirmed && error.is_full()) => self.report(&"gave up recording an attempt"),
+                Ok(Some(_)) if !record.is_listed() => self.remove_spilled(),
                 _ => {}
             }
             self.policy.0.single_flight.notify_settled(self.id, self.input);
+        }
+    }
+
+    async fn conclude(&self, ending: Ending) -> Record {
+        let all_in_steps = self.state.lock().journal.open.progress.coverage == Coverage::AllEffects;
+        if matches!((&ending, all_in_steps), (Ending::Release, _) | (Ending::Unknown(_), true)) {
+            self.wait_for_rollbacks().await;
+        }
+        let (record, event) = {
+            let state = &mut *self.state.lock();
+            let (now, journal) = (state.store_time(), &mut state.journal);
+            let ending = journal.conclude(ending, now);
+            // A takeover that did nothing has replaced nobody.
+            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, journal.began_no_step()) {
+                journal.open.owner = in_doubt.owner;
+            }
+            let unfinished = if journal.open.is_undoing() { Event::UndoFailed } else { Event::OutcomeUnknown };
+            let event = matches!(ending, Ending::Unknown(_)).then_some(unfinished);
+            (machine::end(&journal.open, self.in_doubt, ending), event)
+        };
+        if let Some(event) = event {
+            self.policy.reporter().emit(event);
+        }
+        record
+    }
+
+    /// A step that was dropped rolls back in the background, and only that shows whether its writes are all undone.
+    async fn wait_for_rollbacks(&self) {
+        let transactions = std::mem::take(&mut self.state.lock().step_transactions);
+        for (label, settled) in transactions {
+            match timeout(STORE_WAIT, settled).await {
+                Ok(Ok(())) => self.state.lock().journal.cancel_step(&label),
+                Ok(Err(_)) => {}
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn remove_spilled(self: &Arc<Self>) {
+        let entries = std::mem::take(&mut self.state.lock().journal.spilled.entries);
+        if !entries.is_empty() {
+            let lease = Arc::clone(self);
+            self.policy.0.background.spawn(async move { lease.chunks(None).remove(entries).await });
         }
     }
 
@@ -249,7 +325,7 @@ impl Lease {
     }
 
     fn running(&self) -> Record {
-        Record::Open(self.state.lock().open.clone())
+        Record::Open(self.state.lock().journal.open.clone())
     }
 
     pub(crate) fn report(&self, reason: Reason) {
@@ -258,19 +334,9 @@ impl Lease {
 }
 
 /// The lease that ends first goes first. Among retries a fresh one does, so that one bad key holds up no other.
-fn owners_ticket(lease_end: Timestamp, failures: u32, until: Timestamp) -> Ticket {
+pub(super) fn owners_ticket(lease_end: Timestamp, failures: u32, until: Timestamp) -> Ticket {
     match failures {
         0 => Ticket { rank: Rank::Owner, order: lease_end.0, until },
         _ => Ticket { rank: Rank::OwnerRetry, order: failures.into(), until },
     }
-}
-
-/// A step that was dropped rolls back in the background, and only that shows whether its writes are all undone.
-async fn all_settle(transactions: Vec<oneshot::Receiver<()>>) -> bool {
-    for settled in transactions {
-        if !matches!(timeout(STORE_WAIT, settled).await, Ok(Ok(()))) {
-            return false;
-        }
-    }
-    true
 }

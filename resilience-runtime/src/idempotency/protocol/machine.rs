@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::progress::{Coverage, Progress};
 use super::record::{Open, Record, RecordStatus};
 use super::request::Request;
 use crate::backend::key_store::{Entry, Version};
 use crate::error::Reason;
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::encoding::fingerprint::StoredDigest;
+use crate::idempotency::workflow::UnknownCause;
 
 pub(crate) const KEEP_UNFINISHED: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -49,7 +51,7 @@ pub(crate) enum Decision {
 /// An earlier attempt may have had its effect.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct InDoubtAttempt {
-    last_attempt: Duration,
+    pub(super) last_attempt: Duration,
     /// Who made that attempt, and may yet come back with its outcome.
     pub(super) owner: [u8; 16],
     /// How much longer that attempt's request may still land.
@@ -61,7 +63,7 @@ pub(crate) struct InDoubtAttempt {
 pub(crate) enum Ending {
     /// It had no effect beyond its finished steps.
     Release,
-    Unknown,
+    Unknown(UnknownCause),
     Complete(Payload),
 }
 
@@ -85,7 +87,7 @@ pub(crate) fn decide(
     settings: LeaseSettings,
 ) -> Result<Decision, Reason> {
     let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
-    let open = match Record::decode(entry)? {
+    let mut open = match Record::decode(entry)? {
         Record::Tombstone => return Ok(Decision::Claim(None, None)),
         Record::Complete { fingerprint: ref first, .. } | Record::Open(Open { fingerprint: ref first, .. })
             if !request.has_input(first) =>
@@ -95,17 +97,26 @@ pub(crate) fn decide(
         Record::Complete { outcome, .. } => return Ok(Decision::Replay(outcome)),
         Record::Open(open) => open,
     };
-    let Some(last_attempt) = unknown_since(&open, entry) else {
-        return Ok(if open.status == RecordStatus::Released {
-            Decision::Claim(Some(open), None)
-        } else {
-            Decision::Wait
-        });
-    };
-    let age = entry.read_at.saturating_sub(open.first_claim.unwrap_or_default());
+    let unknown_since = unknown_since(&open, entry);
+    if unknown_since.is_none() && open.status != RecordStatus::Released {
+        return Ok(Decision::Wait);
+    }
+    let last_attempt = unknown_since.unwrap_or(entry.written_at);
+    open.progress.stop_steps(last_attempt);
+    if unknown_since.is_none() || open.progress.is_free_of_doubt() {
+        return Ok(Decision::Claim(Some(open), None));
+    }
+    // If an undo is all that can be repeated, only its key must still be known.
+    let undoing = open.progress.undoing.as_ref().filter(|_| open.progress.coverage == Coverage::AllEffects);
+    let first_use = undoing.map_or(open.first_claim, |undoing| undoing.in_doubt_since);
+    let age = entry.read_at.saturating_sub(first_use.unwrap_or_default());
     Ok(match mode {
         Mode::Refuse => {
             Decision::Unknown(&"an earlier attempt's outcome is unknown, until someone resolves its record")
+        }
+        // Its question is about the operation's effect, and not about an undo.
+        Mode::Reconcile if open.is_undoing() => {
+            Decision::Unknown(&"an undo's outcome is unknown, until someone resolves its record")
         }
         Mode::Rerun if age >= settings.ttl => {
             Decision::Unknown(&"an earlier attempt's outcome is unknown, and it is too old to run again safely")
@@ -122,7 +133,7 @@ pub(crate) fn decide(
 pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, settings: LeaseSettings) -> Open {
     let (owner, status) = (owner.0, RecordStatus::Running { lease: settings.lease });
     let (fingerprint, types) = (request.stored_digest(), request.types.clone());
-    match earlier {
+    let mut open = match earlier {
         // The first call's input stands, because matching is not transitive.
         Some(open @ Open { fingerprint: StoredDigest::Version2(_), .. }) => Open { owner, status, types, ..open },
         Some(open) => Open { fingerprint, owner, status, types, ..open },
@@ -137,21 +148,31 @@ pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, se
             input: request.input.clone(),
             recoveries: 0,
             types,
+            progress: Progress { coverage: Coverage::AllEffects, ..Progress::default() },
         },
-    }
+    };
+    let declared = if request.effects_in_steps { Coverage::AllEffects } else { Coverage::Steps };
+    open.progress.coverage = open.progress.coverage.min(declared);
+    open.progress.cause = UnknownCause::LostLease;
+    open
 }
 
 /// The record that an attempt leaves behind.
 pub(crate) fn end(open: &Open, in_doubt: Option<InDoubtAttempt>, ending: Ending) -> Record {
-    let status = match (ending, in_doubt) {
+    let has_history = !open.steps.is_empty() || open.progress.spilled.is_some() || open.is_undoing();
+    let (status, cause) = match (ending, in_doubt.filter(|_| !open.progress.is_free_of_doubt())) {
         (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint.clone(), outcome },
-        (Ending::Unknown, _) => RecordStatus::Unknown { last_attempt: None },
-        (Ending::Release, Some(in_doubt)) => RecordStatus::Unknown { last_attempt: Some(in_doubt.last_attempt) },
+        (Ending::Unknown(cause), _) => (RecordStatus::Unknown { last_attempt: None }, cause),
+        (Ending::Release, Some(in_doubt)) => {
+            (RecordStatus::Unknown { last_attempt: Some(in_doubt.last_attempt) }, open.cause().clone())
+        }
         // Only the claim that made the record: an older generation may have a step that committed unheard.
-        (Ending::Release, None) if open.steps.is_empty() && open.generation == open.owner => return Record::Tombstone,
-        (Ending::Release, None) => RecordStatus::Released,
+        (Ending::Release, None) if !has_history && open.generation == open.owner => return Record::Tombstone,
+        (Ending::Release, None) => (RecordStatus::Released, UnknownCause::NotRecorded),
     };
-    Record::Open(Open { status, ..open.clone() })
+    let mut open = Open { status, ..open.clone() };
+    open.progress.cause = cause;
+    Record::Open(open)
 }
 
 /// How long the store must keep `record`.
@@ -161,9 +182,13 @@ pub(crate) fn keep(record: &Record, settings: LeaseSettings) -> Duration {
         Record::Complete { .. } => settings.ttl,
         Record::Open(open) => {
             let running = if let RecordStatus::Running { lease } = open.status { lease } else { Duration::ZERO };
-            running + KEEP_UNFINISHED.max(settings.ttl)
+            running + keep_unfinished(settings)
         }
     }
+}
+
+pub(crate) fn keep_unfinished(settings: LeaseSettings) -> Duration {
+    KEEP_UNFINISHED.max(settings.ttl)
 }
 
 /// Whether `owner` may write `record` over `current`, which is not the entry that it expected.

@@ -3,8 +3,11 @@
 pub(super) mod background;
 pub(super) mod claim;
 pub(super) mod identity;
+pub(super) mod journal;
 pub(super) mod lease;
 pub(super) mod machine;
+pub(super) mod progress;
 pub(super) mod record;
 pub(super) mod request;
 pub(super) mod single_flight;
+pub(super) mod spill;

@@ -7,17 +7,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
+use super::progress::Progress;
 use crate::backend::key_store::Entry;
 use crate::error::Reason;
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::encoding::fingerprint::StoredDigest;
 use crate::idempotency::encoding::outcome_types::OutcomeTypes;
+use crate::idempotency::workflow::UnknownCause;
 
-/// Format 2 adds version 2 of the fingerprint, errors among the steps, and `Open::types`. So whatever is in
-/// format 1 reads as format 2.
+/// Format 2 adds version 2 of the fingerprint, errors among the steps, `Open::types` and `Open::progress`. So
+/// whatever is in format 1 reads as format 2.
 const FORMAT: u8 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a record is encoded or matched as soon as it is made")]
 pub(crate) enum Record {
     /// Reads as absent. It is there so that a delayed claim, which expects no entry, fails.
     #[serde(rename = "Vacant")]
@@ -43,6 +46,7 @@ pub(crate) struct Open {
     pub(crate) generation: [u8; 16],
     pub(crate) first_claim: Option<Duration>,
     pub(crate) status: RecordStatus,
+    /// The recent steps. `spill` has the older ones.
     pub(crate) steps: BTreeMap<String, Payload>,
     /// `keep_input`, for the recovery worker.
     pub(crate) input: Option<Payload>,
@@ -50,6 +54,8 @@ pub(crate) struct Open {
     pub(crate) recoveries: u32,
     #[serde(default)]
     pub(crate) types: Option<OutcomeTypes>,
+    #[serde(default)]
+    pub(crate) progress: Progress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,8 +86,10 @@ impl Record {
         };
         if let Self::Open(open) = &mut record {
             open.first_claim.get_or_insert(entry.written_at);
-            if let RecordStatus::Unknown { last_attempt } = &mut open.status {
-                last_attempt.get_or_insert(entry.written_at);
+            match &mut open.status {
+                RecordStatus::Running { .. } => open.progress.cause = UnknownCause::LostLease,
+                RecordStatus::Unknown { last_attempt } => *last_attempt = last_attempt.or(Some(entry.written_at)),
+                RecordStatus::Released => open.progress.release(),
             }
         }
         Ok(record)

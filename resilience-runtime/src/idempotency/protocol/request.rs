@@ -23,6 +23,8 @@ pub(crate) struct Request {
     pub(crate) fingerprint: Option<InputDigest>,
     pub(crate) input: Option<Payload>,
     pub(crate) types: Option<OutcomeTypes>,
+    /// `effects = steps`.
+    pub(crate) effects_in_steps: bool,
 }
 
 impl Request {
@@ -44,7 +46,14 @@ impl Request {
             reporter.emit(Event::RecordTrouble { reason });
             return Err(invalid(reason));
         }
-        Ok(Self { id, identity: Arc::new(identity), fingerprint: Some(fingerprint), input: None, types: None })
+        Ok(Self {
+            id,
+            identity: Arc::new(identity),
+            fingerprint: Some(fingerprint),
+            input: None,
+            types: None,
+            effects_in_steps: false,
+        })
     }
 
     /// Equal for the calls in this process that are duplicates of each other, if their ids are.

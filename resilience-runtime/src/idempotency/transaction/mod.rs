@@ -22,6 +22,7 @@ use super::protocol::machine::{self, Decision, Ending, LeaseSettings, Mode};
 use super::protocol::record::Record;
 use super::protocol::request::Request;
 use super::protocol::single_flight::Waiter;
+use super::workflow::UnknownCause;
 use super::workflow::operation::Operation;
 use crate::backend::key_store::{Entry, OwnedWrite, RecordId, STORE_WAIT, Swap, Version, Write};
 use crate::backend::sql::{CommitError, Dialect, LockWait, Resource, Session, bounded, is_stale};
@@ -158,7 +159,10 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
                 (found.map(|entry| entry.version), write_of(self.claim, &Record::Open(open.clone())));
             match DB::swap(self.session.connection(), self.id, expected, claim.borrowed(), wait).await {
                 Ok(Swap::Written { .. }) => {
-                    let mut if_lost = write_of(Version::fresh(), &machine::end(&open, None, Ending::Unknown));
+                    let mut if_lost = write_of(
+                        Version::fresh(),
+                        &machine::end(&open, None, Ending::Unknown(UnknownCause::TransactionInDoubt)),
+                    );
                     if let Some(mark) = step {
                         (if_lost.version, if_lost.listed) = (mark.version(), false);
                     }
@@ -240,6 +244,11 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
             Some(Err(CommitError { cause, .. })) => Err(self.commit_unanswered().with_source(cause)),
             None => Err(self.commit_unanswered()),
         }
+    }
+
+    pub(crate) async fn record_and_commit(&mut self, outcome: &Payload) -> Result<(), Error> {
+        self.record(outcome, false).await?;
+        self.commit(outcome).await
     }
 
     pub(crate) fn commit_unanswered(&self) -> Error {

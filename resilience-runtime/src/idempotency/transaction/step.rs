@@ -15,13 +15,16 @@ use super::{Begun, ConnectionSource, Transaction};
 use crate::backend::key_store::RecordId;
 use crate::backend::sql::{Dialect, Session};
 use crate::error::{Error, ErrorKind};
-use crate::idempotency::encoding::{Codec, Comparable};
+use crate::idempotency::encoding::{Codec, Comparable, Payload};
 use crate::idempotency::protocol::lease::Lease;
-use crate::idempotency::protocol::machine::{KEEP_UNFINISHED, LeaseSettings};
+use crate::idempotency::protocol::machine::{LeaseSettings, keep_unfinished};
 use crate::idempotency::protocol::request::Request;
+use crate::idempotency::workflow::UnknownCause;
 use crate::idempotency::workflow::operation::{Operation, Step};
-use crate::policy::Policy;
 use crate::util::canonical::hash_lists;
+
+/// Part of the id of a step's row.
+pub(super) const STEP_ROW: &[u8] = b"step";
 
 /// The connection of [`Operation::transaction_step`]. Run queries on `&mut *tx`.
 ///
@@ -69,76 +72,134 @@ impl<E> Operation<E> {
         pool: &Pool<DB>,
         work: impl FnOnce(StepConnection<DB>) -> F,
     ) -> Result<T, E> {
-        let fail = |error: Error| (self.convert)(error.after_running(true));
-        let lease = match self.begin_step(label).await.map_err(fail)? {
+        self.use_label(label).map_err(self.convert)?;
+        self.run_labelled_transaction(values, label, pool, work, false).await
+    }
+
+    /// Runs a step whose label has been reserved.
+    pub(super) async fn run_labelled_transaction<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+        &self,
+        values: Codec<T>,
+        label: &str,
+        pool: &Pool<DB>,
+        work: impl FnOnce(StepConnection<DB>) -> F,
+        has_undo: bool,
+    ) -> Result<T, E> {
+        let mut step = match self.begin_step(label).await.map_err(self.convert)? {
             Step::Recorded(recorded) => return self.replay_step(recorded, values).await,
-            Step::Due(lease) => lease,
+            Step::Due(step) => step,
+        };
+        let lease = step.lease;
+        let mut transaction = match self.claim_row(lease, STEP_ROW, label, pool).await {
+            Ok(Begun::Claimed(transaction)) => transaction,
+            Ok(Begun::Recorded(Payload::Failure(_))) => {
+                let reason = &"another call has taken over, and is undoing the operation";
+                return Err((self.convert)(self.refuse(ErrorKind::InProgress, reason)));
+            }
+            Ok(Begun::Recorded(recorded)) => {
+                step.finish(recorded.clone());
+                lease.checkpoint().await;
+                return self.replay_step(recorded, values).await;
+            }
+            Err(error) => {
+                (step.may_have_effect, step.failure) = (is_unknown(&error), Some(UnknownCause::TransactionInDoubt));
+                return Err((self.convert)(error));
+            }
+        };
+        // Until we have seen how the transaction ended. A released operation would forget this step's row.
+        step.may_have_effect = true;
+        let (settled, pending) = oneshot::channel();
+        lease.state.lock().step_transactions.push((label.to_owned(), pending));
+        transaction.session.settled = Some(settled);
+        match self.commit_with(transaction, work, |value| values.encode(value)).await {
+            Ok((value, recorded)) => {
+                step.finish(recorded);
+                lease.checkpoint().await;
+                Ok(value)
+            }
+            Err((error, Uncommitted::WorkFailed)) => {
+                step.may_have_effect = false;
+                // A stalled owner may yet commit its own try, so the saga must still look at the row.
+                let keeps_doubt = has_undo && lease.state.lock().journal.was_in_doubt(label);
+                Err(if keeps_doubt { error } else { self.fail_step(step, error).await })
+            }
+            Err((error, Uncommitted::Refused)) => {
+                step.may_have_effect = false;
+                Err(error)
+            }
+            Err((error, Uncommitted::InDoubt)) => {
+                step.failure = Some(UnknownCause::TransactionInDoubt);
+                Err(error)
+            }
+        }
+    }
+
+    /// Begins a transaction that holds the row of `label`, which a later use of the same key does not share.
+    pub(super) async fn claim_row<DB: Dialect>(
+        &self,
+        lease: &Lease,
+        kind: &[u8],
+        label: &str,
+        pool: &Pool<DB>,
+    ) -> Result<Begun<'_, PoolConnection<DB>, DB>, Error> {
+        let (request, mark) = {
+            let open = &lease.state.lock().journal.open;
+            let id = RecordId(hash_lists([[kind, &lease.id.0, &open.generation, label.as_bytes()]]));
+            let identity = open.identity.clone();
+            let request =
+                Request { identity, id, fingerprint: None, input: None, types: None, effects_in_steps: false };
+            (request, StepMark::new(id, open.first_claim))
         };
         // The row must outlive the operation's record, which may not hear of this step.
-        let settings = LeaseSettings { ttl: KEEP_UNFINISHED.max(lease.settings.ttl) * 2, ..lease.settings };
-        let request = step_request(lease, label);
-        let mark = StepMark::new(request.id, lease.state.lock().open.first_claim);
+        let settings = LeaseSettings { ttl: keep_unfinished(lease.settings) * 2, ..lease.settings };
         let begun = Transaction::begin(&self.policy, &request, ConnectionSource::of_step(pool, mark), settings).await;
-        let is_unknown = |error: &Error| error.kind() == ErrorKind::OutcomeUnknown;
-        lease.state.lock().steps_in_doubt += usize::from(begun.as_ref().is_err_and(is_unknown));
-        let value = match begun.map_err(fail)? {
-            Begun::Recorded(recorded) => {
-                let value = recorded.value(values);
-                lease.add_step(label, recorded);
-                value.map_err(|reason| fail(self.policy.reporter().refuse(ErrorKind::Store, reason)))?
-            }
-            Begun::Claimed(mut transaction) => {
-                // Until we have seen how the transaction ended. A released operation would forget this step's row.
-                let (settled, pending) = oneshot::channel();
-                lease.state.lock().step_transactions.push(pending);
-                transaction.session.settled = Some(settled);
-                let session = Arc::new(Mutex::new(transaction.session));
-                let result = work(StepConnection(Arc::clone(&session).lock_owned().await)).await;
-                let Some(session) = Arc::into_inner(session) else {
-                    let kept = &"a step kept its connection after it returned, so nothing was committed";
-                    return Err(result
-                        .err()
-                        .unwrap_or_else(|| fail(self.policy.reporter().refuse(ErrorKind::Config, kept))));
-                };
-                transaction.session = session.into_inner();
-                let value = match result {
-                    Ok(value) => value,
-                    Err(error) => {
-                        if transaction.roll_back().await {
-                            return Err(error);
-                        }
-                        transaction.session.settle();
-                        // On SQLite the checkpoint would wait for this transaction's turn.
-                        drop(transaction);
-                        return Err(self.fail_step(lease, label, error).await);
-                    }
-                };
-                let recorded = values.encode(&value);
-                let committed = async {
-                    transaction.record(&recorded, false).await?;
-                    transaction.commit(&recorded).await
-                };
-                let committed = committed.await;
-                if committed.is_ok() {
-                    lease.add_step(label, recorded);
-                }
-                if !committed.as_ref().is_err_and(is_unknown) {
-                    transaction.session.settle();
-                }
-                committed.map_err(fail)?;
-                value
+        begun.map_err(|error| error.after_running(true))
+    }
+
+    /// Runs `work` in `transaction`, and commits it with what `encode` makes of its value.
+    pub(super) async fn commit_with<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+        &self,
+        mut transaction: Transaction<'_, PoolConnection<DB>, DB>,
+        work: impl FnOnce(StepConnection<DB>) -> F,
+        encode: impl FnOnce(&T) -> Payload,
+    ) -> Result<(T, Payload), (E, Uncommitted)> {
+        let session = Arc::new(Mutex::new(transaction.session));
+        let result = work(StepConnection(Arc::clone(&session).lock_owned().await)).await;
+        let Some(session) = Arc::into_inner(session) else {
+            let kept = &"a step kept its connection after it returned, so nothing was committed";
+            let error = result.err().unwrap_or_else(|| (self.convert)(self.refuse(ErrorKind::Config, kept)));
+            return Err((error, Uncommitted::InDoubt));
+        };
+        transaction.session = session.into_inner();
+        let value = match result {
+            Ok(value) => value,
+            Err(error) => {
+                let was_lost = transaction.roll_back().await;
+                return Err((error, if was_lost { Uncommitted::InDoubt } else { Uncommitted::WorkFailed }));
             }
         };
-        lease.checkpoint().await;
-        Ok(value)
+        let recorded = encode(&value);
+        match transaction.record_and_commit(&recorded).await {
+            Ok(()) => Ok((value, recorded)),
+            Err(error) => {
+                let how = if is_unknown(&error) { Uncommitted::InDoubt } else { Uncommitted::Refused };
+                Err(((self.convert)(error.after_running(true)), how))
+            }
+        }
     }
 }
 
-/// A record for this step alone, which a later use of the same key does not share.
-fn step_request(lease: &Lease, label: &str) -> Request {
-    let open = &lease.state.lock().open;
-    let id = RecordId(hash_lists([[&b"step"[..], &lease.id.0, &open.generation, label.as_bytes()]]));
-    Request { identity: open.identity.clone(), id, fingerprint: None, input: None, types: None }
+/// Why a step's transaction is not known to have committed.
+pub(super) enum Uncommitted {
+    /// It was rolled back, after an error of its work.
+    WorkFailed,
+    /// The database would not commit it.
+    Refused,
+    InDoubt,
+}
+
+pub(super) fn is_unknown(error: &Error) -> bool {
+    error.kind() == ErrorKind::OutcomeUnknown
 }
 
 impl<DB: Dialect> Deref for StepConnection<DB> {

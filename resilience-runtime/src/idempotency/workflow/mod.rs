@@ -1,9 +1,13 @@
 //! Operations that take several steps, or that their first call did not finish.
 
+mod cause;
+pub(super) mod error_reader;
 pub(super) mod operation;
 pub(super) mod recovering;
 mod recovery;
+pub(super) mod running_step;
 pub(super) mod step_errors;
 
+pub use self::cause::UnknownCause;
 pub use self::operation::Operation;
 pub use self::recovery::Recovery;

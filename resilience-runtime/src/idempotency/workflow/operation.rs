@@ -1,7 +1,7 @@
 //! A body's `op`: derived keys, and steps that are checkpointed in the operation's record.
 //!
-//! A step starts only after a write has confirmed the lease and saved the steps before it. So a rerun skips every
-//! step that finished, except one that was cut off before its checkpoint.
+//! A step starts only after a write has confirmed the lease, saved the steps before it and noted this one as in doubt.
+//! So a rerun skips every step that finished, except one that was cut off before its checkpoint.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,19 +10,20 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use super::UnknownCause;
+use super::error_reader::ErrorReader;
+use super::running_step::RunningStep;
 use super::step_errors::{Queries, Query, ask};
 use crate::backend::key_store::RecordId;
 use crate::error::{Error, ErrorKind, Reason};
-use crate::idempotency::encoding::{Codec, Comparable, MAX_BYTES, NO_RECORD_ERR, Payload};
+use crate::idempotency::encoding::{Codec, Comparable, NO_RECORD_ERR, Payload};
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::identity::derived_key;
 use crate::idempotency::protocol::lease::Lease;
 use crate::policy::Policy;
 
-const MAX_STEPS: usize = 256;
-const MAX_LABEL_BYTES: usize = 255;
-
-const OVER: Reason = &"this attempt is over, or another call has taken over";
+pub(super) const OVER: Reason = &"this attempt is over, or another call has taken over";
+const UNDOING: Reason = &"the operation's saga has decided to undo it, so no step can start";
 
 /// What `operation = op` gives a body: keys for its effects, and steps that a rerun skips.
 ///
@@ -43,18 +44,19 @@ pub struct Operation<E> {
     /// `None` in a transaction.
     lease: Option<Arc<Lease>>,
     pub(crate) convert: fn(Error) -> E,
-    pub(super) record_err: Option<Queries<E>>,
+    pub(crate) record_err: Option<Queries<E>>,
+    pub(crate) reader: ErrorReader<E>,
 }
 
 pub(crate) enum Step<'a> {
     Recorded(Payload),
     /// The store has just confirmed that the operation is still ours.
-    Due(&'a Lease),
+    Due(RunningStep<'a>),
 }
 
 impl<E> Operation<E> {
     pub(crate) fn new(policy: &Idempotent, id: RecordId, lease: Option<Arc<Lease>>, convert: fn(Error) -> E) -> Self {
-        Self { policy: policy.clone(), id, lease, convert, record_err: None }
+        Self { policy: policy.clone(), id, lease, convert, record_err: None, reader: ErrorReader::default() }
     }
 
     /// An idempotency key to send to a provider. It depends only on the operation's name, scope and
@@ -74,10 +76,9 @@ impl<E> Operation<E> {
     /// [derived key](Self::derived_key). An operation has up to 256 steps, of 1 MiB together.
     ///
     /// # Errors
-    /// The error of `work`. Without starting it: `Config` if this attempt has used `label` before
-    /// or the function has `transaction`,
-    /// `InProgress` if another call has taken over, and `Store` if the store cannot confirm that
-    /// none has, or the recorded value cannot be replayed.
+    /// The error of `work`. Without starting it: `Config` if this attempt has used `label` before, the function has
+    /// `transaction`, or its saga has decided to undo; `InProgress` if another call has taken over; and `Store` if the
+    /// store cannot confirm that none has, or the recorded value cannot be replayed.
     ///
     /// # Cancellation
     /// Dropping this drops `work`. A value that `work` has returned is recorded all the same.
@@ -94,30 +95,68 @@ impl<E> Operation<E> {
         label: &str,
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let lease = match self.begin_step(label).await.map_err(self.convert)? {
+        self.use_label(label).map_err(self.convert)?;
+        self.run_labelled(values, label, work).await
+    }
+
+    /// Runs a step whose label has been reserved.
+    pub(super) async fn run_labelled<T>(
+        &self,
+        values: Codec<T>,
+        label: &str,
+        work: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let mut step = match self.begin_step(label).await.map_err(self.convert)? {
             Step::Recorded(recorded) => return self.replay_step(recorded, values).await,
-            Step::Due(lease) => lease,
+            Step::Due(step) => step,
         };
-        lease.state.lock().steps_in_doubt += 1;
-        let returned = work.await;
-        lease.state.lock().steps_in_doubt -= 1;
-        let value = match returned {
+        step.may_have_effect = true;
+        let value = match work.await {
             Ok(value) => value,
-            Err(error) => return Err(self.fail_step(lease, label, error).await),
+            Err(error) => {
+                let cause = self.reader.cause(&self.policy, &error);
+                step.may_have_effect = !matches!(cause, UnknownCause::Error { class, .. } if class.no_effect());
+                step.failure = Some(cause);
+                return Err(self.fail_step(step, error).await);
+            }
         };
-        lease.add_step(label, values.encode(&value));
-        lease.checkpoint().await;
+        step.finish(values.encode(&value));
+        step.lease.checkpoint().await;
         Ok(value)
     }
 
-    pub(crate) async fn begin_step(&self, label: &str) -> Result<Step<'_>, Error> {
+    pub(crate) fn lease(&self) -> Result<&Lease, Error> {
         let no_steps = &"a function with `transaction` commits as a whole, and has no steps";
-        let lease = self.lease.as_deref().ok_or_else(|| self.refuse(ErrorKind::Config, no_steps))?;
-        if let Some(recorded) = lease.use_label(label).map_err(|reason| self.refuse(ErrorKind::Config, reason))? {
-            return Ok(Step::Recorded(recorded));
+        self.lease.as_deref().ok_or_else(|| self.refuse(ErrorKind::Config, no_steps))
+    }
+
+    pub(crate) fn use_label(&self, label: &str) -> Result<(), Error> {
+        let used = self.lease()?.state.lock().journal.use_label(label);
+        used.map_err(|reason| self.refuse(ErrorKind::Config, reason))
+    }
+
+    pub(crate) async fn begin_step<'a>(&'a self, label: &'a str) -> Result<Step<'a>, Error> {
+        let lease = self.lease()?;
+        if let Some(recorded) = lease.state.lock().journal.result_of(label) {
+            return Ok(Step::Recorded(recorded.clone()));
         }
+        let goes_forward = || {
+            let is_undoing = lease.state.lock().journal.open.is_undoing();
+            if is_undoing { Err(self.refuse(ErrorKind::Config, UNDOING)) } else { Ok(()) }
+        };
+        goes_forward()?;
+        lease.state.lock().journal.begin_step(label);
+        let step = RunningStep { lease, label, may_have_effect: false, failure: None };
+        self.confirm(lease).await?;
+        // A saga that runs beside this step may have decided meanwhile.
+        goes_forward()?;
+        Ok(Step::Due(step))
+    }
+
+    /// Writes the record, which also proves that the operation is still ours.
+    pub(super) async fn confirm(&self, lease: &Lease) -> Result<(), Error> {
         match lease.renew().await {
-            Ok(true) => Ok(Step::Due(lease)),
+            Ok(true) => Ok(()),
             Ok(false) => Err(self.refuse(ErrorKind::InProgress, OVER)),
             Err(error) => Err(self.policy.store_failed(error).after_running(true)),
         }
@@ -136,16 +175,24 @@ impl<E> Operation<E> {
     }
 
     /// Records an error that is an outcome before the body can act on it, so that a rerun takes the same path.
-    pub(crate) async fn fail_step(&self, lease: &Lease, label: &str, error: E) -> E {
-        let Some(record_err) = &self.record_err else { return error };
-        let Some((error, recorded)) = ask(record_err, |reply| Query::Encode(error, reply)).await else {
-            return (self.convert)(self.refuse(ErrorKind::InProgress, OVER));
-        };
+    pub(crate) async fn fail_step(&self, step: RunningStep<'_>, error: E) -> E {
+        let (error, recorded) = self.encode_error(error).await;
+        let (lease, has_news) = (step.lease, recorded.is_some() || !step.may_have_effect);
         if let Some(recorded) = recorded {
-            lease.add_step(label, recorded);
+            step.finish(recorded);
+        }
+        drop(step);
+        if has_news {
             lease.checkpoint().await;
         }
         error
+    }
+
+    /// The error, and what `record_err` makes of it.
+    pub(crate) async fn encode_error(&self, error: E) -> (E, Option<Payload>) {
+        let Some(record_err) = &self.record_err else { return (error, None) };
+        let encoded = ask(record_err, |reply| Query::Encode(error, reply)).await;
+        encoded.unwrap_or_else(|| ((self.convert)(self.refuse(ErrorKind::InProgress, OVER)), None))
     }
 
     pub(crate) fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
@@ -153,41 +200,15 @@ impl<E> Operation<E> {
     }
 }
 
-impl Lease {
-    fn use_label(&self, label: &str) -> Result<Option<Payload>, Reason> {
-        let mut state = self.state.lock();
-        let recorded = state.open.steps.get(label).cloned();
-        if label.len() > MAX_LABEL_BYTES {
-            Err(&"a step's label must be at most 255 bytes long")
-        } else if state.labels_used.len() >= MAX_STEPS || (recorded.is_none() && state.open.steps.len() >= MAX_STEPS) {
-            Err(&"an operation can have at most 256 steps")
-        } else if state.labels_used.insert(label.to_owned()) {
-            Ok(recorded)
-        } else {
-            Err(&"a step's label was used twice in one attempt")
-        }
-    }
-
-    pub(crate) fn add_step(&self, label: &str, value: Payload) {
-        let loss = {
-            let steps = &mut self.state.lock().open.steps;
-            let fits = steps.values().map(Payload::len).sum::<usize>() + value.len() <= MAX_BYTES;
-            steps.entry(label.to_owned()).or_insert(if fits { value } else { Payload::TooLarge }).loss()
-        };
-        loss.inspect(|loss| self.report(loss));
-    }
-
-    /// If the store fails here, the steps go with the next write, and no step starts before that.
-    pub(crate) async fn checkpoint(&self) {
-        if self.renew().await.is_err() {
-            self.report(&"the key store failed at a step's checkpoint");
-        }
-    }
-}
-
 impl<E> Clone for Operation<E> {
     fn clone(&self) -> Self {
-        Self { policy: self.policy.clone(), lease: self.lease.clone(), record_err: self.record_err.clone(), ..*self }
+        Self {
+            policy: self.policy.clone(),
+            lease: self.lease.clone(),
+            record_err: self.record_err.clone(),
+            reader: self.reader.clone(),
+            ..*self
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::operation::Operation;
 use crate::error::Reason;
 use crate::idempotency::encoding::{ErrorCodec, Payload};
 
-pub(super) enum Query<E> {
+pub(crate) enum Query<E> {
     Encode(E, oneshot::Sender<(E, Option<Payload>)>),
     Decode(ByteBuf, oneshot::Sender<Result<E, Reason>>),
 }
@@ -23,7 +23,7 @@ pub(super) enum Query<E> {
 pub struct StepErrors<E>(mpsc::UnboundedReceiver<Query<E>>);
 
 /// A step's end.
-pub(super) type Queries<E> = mpsc::UnboundedSender<Query<E>>;
+pub(crate) type Queries<E> = mpsc::UnboundedSender<Query<E>>;
 
 impl<E> StepErrors<E> {
     /// Has the steps of `operation` record their errors.

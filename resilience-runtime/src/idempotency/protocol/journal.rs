@@ -1,0 +1,261 @@
+//! An owner's copy of its record, and what its steps, its saga and its ending make of it.
+//!
+//! It is a state machine that is handed the store's time and does no I/O. A step is in doubt from before it starts
+//! until it has a result, or until every try of it is known to have had no effect.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::machine::{Ending, InDoubtAttempt};
+use super::progress::{Coverage, SagaEvent, Undoing};
+use super::record::Open;
+use super::spill::{Chunk, ChunkId, Spilled};
+use crate::error::Reason;
+use crate::idempotency::encoding::{MAX_BYTES, Payload};
+use crate::idempotency::workflow::UnknownCause;
+
+const MAX_STEPS: usize = 256;
+const MAX_LABEL_BYTES: usize = 255;
+
+#[derive(Debug)]
+pub(crate) struct Journal {
+    /// What the next write stores.
+    pub(crate) open: Open,
+    pub(super) spilled: Spilled,
+    /// Of the values of all steps.
+    bytes: usize,
+    /// Why the operation was unknown before this attempt, if it was.
+    earlier_cause: Option<UnknownCause>,
+    /// When an attempt that did not note its steps ended.
+    untracked_attempt: Option<Duration>,
+    labels_used: HashSet<String>,
+    /// This attempt's steps that are running or may have had their effect.
+    tries: Vec<Try>,
+    /// All of the saga's events, spilled or not.
+    saga_events: HashSet<SagaEvent>,
+    saga_steps: usize,
+    /// Why this attempt's undo failed. The body may give any error after that.
+    pub(crate) undo_failure: Option<UnknownCause>,
+}
+
+#[derive(Debug)]
+struct Try {
+    label: String,
+    /// When an earlier try stopped, if that is in doubt.
+    earlier: Option<Duration>,
+    /// `None` while it runs, and if it was cut off.
+    failure: Option<UnknownCause>,
+}
+
+impl Try {
+    fn gave_error(&self) -> bool {
+        matches!(self.failure, Some(UnknownCause::Error { .. }))
+    }
+}
+
+impl Journal {
+    pub(super) fn new(open: Open, earlier_cause: Option<UnknownCause>, in_doubt: Option<InDoubtAttempt>) -> Self {
+        let is_untracked = open.progress.coverage == Coverage::Nothing;
+        let mut journal = Self {
+            open,
+            spilled: Spilled::default(),
+            bytes: 0,
+            earlier_cause,
+            untracked_attempt: in_doubt.filter(|_| is_untracked).map(|attempt| attempt.last_attempt),
+            labels_used: HashSet::new(),
+            tries: Vec::new(),
+            saga_events: HashSet::new(),
+            saga_steps: 0,
+            undo_failure: None,
+        };
+        journal.load(Spilled::default());
+        journal
+    }
+
+    pub(super) fn load(&mut self, spilled: Spilled) {
+        self.spilled = spilled;
+        self.bytes = self.spilled.steps.values().chain(self.open.steps.values()).map(Payload::len).sum();
+        self.saga_events = self.spilled.saga.iter().chain(&self.open.progress.saga).cloned().collect();
+        self.saga_steps = self.started().count();
+    }
+
+    /// Takes what the store now has under `id` out of the record.
+    pub(super) fn move_out(&mut self, id: ChunkId, chunk: Chunk) {
+        self.open.steps.retain(|label, _| !chunk.steps.contains_key(label));
+        self.open.progress.saga.drain(..chunk.saga.len());
+        self.open.progress.spilled = Some(id);
+        self.spilled.steps.extend(chunk.steps);
+        self.spilled.saga.extend(chunk.saga);
+    }
+
+    pub(crate) fn result_of(&self, label: &str) -> Option<&Payload> {
+        self.open.steps.get(label).or_else(|| self.spilled.steps.get(label))
+    }
+
+    pub(super) fn began_no_step(&self) -> bool {
+        self.labels_used.is_empty()
+    }
+
+    /// Reserves `label` for one step of this attempt.
+    pub(crate) fn use_label(&mut self, label: &str) -> Result<(), Reason> {
+        let (finished, in_doubt) = (self.open.steps.len() + self.spilled.steps.len(), &self.open.progress.in_doubt);
+        let is_new = self.result_of(label).is_none() && !in_doubt.contains_key(label);
+        let saga_is_full = self.saga_steps >= MAX_STEPS && !self.has(SagaEvent::Started, label);
+        if label.len() > MAX_LABEL_BYTES {
+            Err(&"a step's label must be at most 255 bytes long")
+        } else if self.labels_used.len() >= MAX_STEPS
+            || (is_new && (finished.max(in_doubt.len()) >= MAX_STEPS || saga_is_full))
+        {
+            Err(&"an operation can have at most 256 steps")
+        } else if self.labels_used.insert(label.to_owned()) {
+            Ok(())
+        } else {
+            Err(&"a step's label was used twice in one attempt")
+        }
+    }
+
+    pub(crate) fn begin_step(&mut self, label: &str) {
+        let earlier = self.open.progress.in_doubt.insert(label.to_owned(), None).flatten().or(self.untracked_attempt);
+        self.tries.push(Try { label: label.to_owned(), earlier, failure: None });
+    }
+
+    /// Whether an earlier try of a running step is in doubt.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn was_in_doubt(&self, label: &str) -> bool {
+        self.tries.iter().any(|it| it.label == label && it.earlier.is_some())
+    }
+
+    /// Gives the reason if the result cannot be replayed.
+    pub(crate) fn finish_step(&mut self, label: &str, result: Payload) -> Option<Reason> {
+        self.tries.retain(|it| it.label != label);
+        self.open.progress.in_doubt.remove(label);
+        let result = if self.bytes + result.len() <= MAX_BYTES { result } else { Payload::TooLarge };
+        self.bytes += result.len();
+        self.open.steps.entry(label.to_owned()).or_insert(result).loss()
+    }
+
+    /// This try had no effect, which says nothing of earlier ones.
+    pub(crate) fn cancel_step(&mut self, label: &str) {
+        let Some(at) = self.tries.iter().position(|it| it.label == label) else { return };
+        let Try { label, earlier, .. } = self.tries.remove(at);
+        match earlier {
+            Some(_) => self.open.progress.in_doubt.insert(label, earlier),
+            None => self.open.progress.in_doubt.remove(&label),
+        };
+    }
+
+    /// The step has stopped with no result, and may have had its effect.
+    pub(crate) fn leave_in_doubt(&mut self, label: &str, failure: Option<UnknownCause>, now: Duration) {
+        let Some(at) = self.tries.iter().position(|it| it.label == label) else { return };
+        // They are kept in the order of their ends.
+        let stopped = Try { failure, ..self.tries.remove(at) };
+        self.open.progress.in_doubt.insert(stopped.label.clone(), Some(now));
+        self.tries.push(stopped);
+    }
+
+    /// What the record becomes, given how the body ended.
+    pub(super) fn conclude(&mut self, ending: Ending, now: Duration) -> Ending {
+        self.open.progress.stop_steps(now);
+        let all_in_steps = self.open.progress.coverage == Coverage::AllEffects;
+        let cause = match ending {
+            Ending::Complete(_) => return ending,
+            Ending::Unknown(cause) => Some(cause),
+            Ending::Release => None,
+        };
+        if let Some(undoing) = &self.open.progress.undoing {
+            if undoing.left == 0 {
+                return Ending::Complete(undoing.error.clone());
+            }
+            let cut_off = undoing.in_doubt_since.map(|_| UnknownCause::Cancelled);
+            let cause = self.undo_failure.take().or(cause).or_else(|| self.earlier_cause.clone()).or(cut_off);
+            return cause.map_or(Ending::Release, Ending::Unknown);
+        }
+        let doubtful = match &cause {
+            Some(cause) if !all_in_steps || *cause == UnknownCause::SagaAbandoned => {
+                return Ending::Unknown(cause.clone());
+            }
+            Some(_) => self.tries.last(),
+            None => {
+                // `release_when` has accepted the error, which is that of the step that failed last.
+                if let Some(label) = self.tries.iter().rfind(|it| it.gave_error()).map(|it| it.label.clone()) {
+                    self.cancel_step(&label);
+                }
+                let is_strict = all_in_steps || self.open.progress.saga_is_open;
+                self.tries.iter().rfind(|it| is_strict || !it.gave_error())
+            }
+        };
+        let Some(doubtful) = doubtful else {
+            self.open.progress.cause = self.earlier_cause.take().unwrap_or_default();
+            return Ending::Release;
+        };
+        let interruption = cause.filter(|cause| !matches!(cause, UnknownCause::Error { .. }));
+        Ending::Unknown(doubtful.failure.clone().or(interruption).unwrap_or(UnknownCause::Cancelled))
+    }
+}
+
+/// The saga.
+impl Journal {
+    pub(crate) fn has(&self, event: fn(String) -> SagaEvent, label: &str) -> bool {
+        self.saga_events.contains(&event(label.to_owned()))
+    }
+
+    /// `failed` has the steps that have given the body an error since the last start.
+    pub(crate) fn start_saga_step(&mut self, label: &str, failed: Vec<String>) {
+        let is_new = !self.has(SagaEvent::Started, label);
+        self.saga_steps += usize::from(is_new);
+        self.open.progress.saga_is_open |= is_new || self.result_of(label).is_none();
+        for event in failed.into_iter().map(SagaEvent::Tolerated).chain([SagaEvent::Started(label.to_owned())]) {
+            if self.saga_events.insert(event.clone()) {
+                self.open.progress.saga.push(event);
+            }
+        }
+    }
+
+    fn started(&self) -> impl Iterator<Item = &str> {
+        self.spilled.saga.iter().chain(&self.open.progress.saga).filter_map(|event| match event {
+            SagaEvent::Started(label) => Some(label.as_str()),
+            SagaEvent::Tolerated(_) => None,
+        })
+    }
+
+    /// The steps that may have had an effect and are not undone, in the order of their start, with their places in it.
+    pub(crate) fn steps_to_undo(&self) -> Vec<(usize, String)> {
+        let progress = &self.open.progress;
+        let needs_undo = |label: &str| match self.result_of(label) {
+            Some(result) => !matches!(result, Payload::Failure(_)),
+            None => progress.in_doubt.contains_key(label),
+        };
+        let left = self.started().take(progress.undoing.as_ref().map_or(usize::MAX, |undoing| undoing.left));
+        left.enumerate().filter(|(_, label)| needs_undo(label)).map(|(at, label)| (at, label.to_owned())).collect()
+    }
+
+    /// Decides to undo. `declared` has all the steps that the body has named, whether or not they began in this attempt.
+    pub(crate) fn decide_to_undo(&mut self, error: Payload, declared: &[String]) {
+        for label in declared {
+            // A record of format 1 does not tell which of them an earlier attempt began.
+            let is_finished = self.result_of(label).is_some();
+            if let (false, Some(stopped)) = (is_finished, self.untracked_attempt) {
+                self.open.progress.in_doubt.entry(label.clone()).or_insert(Some(stopped));
+            }
+            if is_finished || self.open.progress.in_doubt.contains_key(label) {
+                self.start_saga_step(label, Vec::new());
+            }
+        }
+        let next = self.steps_to_undo().pop();
+        self.open.progress.undoing = Some(Undoing { error, left: 0, step: None, in_doubt_since: None });
+        self.turn_to_undo(next);
+    }
+
+    /// The undos after `next` are done.
+    pub(crate) fn turn_to_undo(&mut self, next: Option<(usize, String)>) {
+        let Some(undoing) = &mut self.open.progress.undoing else { return };
+        undoing.step.as_ref().and_then(|undone| self.open.progress.in_doubt.remove(undone));
+        (undoing.left, undoing.step) = next.map_or((0, None), |(at, label)| (at + 1, Some(label)));
+        undoing.in_doubt_since = None;
+    }
+
+    /// Whether an outcome now would leave the saga's steps neither all done nor all undone.
+    pub(crate) fn saga_is_unfinished(&self) -> bool {
+        (self.open.progress.saga_is_open || self.open.is_undoing()) && !self.steps_to_undo().is_empty()
+    }
+}

@@ -1,0 +1,184 @@
+//! Older steps, moved out of their record so that a step's writes do not grow with the steps before it.
+//!
+//! They form a hash chain of unlisted entries: each names the one before, and the record names the latest. An entry's
+//! id is the hash of its content and of the operation's generation, so no owner, however stale, can change one. It is
+//! written before any record names it, and is kept for three times as long as the record. Whoever prolongs the record
+//! first renews the entries that are down to twice as long. Whoever completes the record removes them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::lease::owners_ticket;
+use super::machine::{self, LeaseSettings};
+use super::progress::SagaEvent;
+use super::record::{Open, Record};
+use crate::backend::key_store::{Entry, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write};
+use crate::idempotency::encoding::Payload;
+use crate::util::canonical::hash_lists;
+use crate::util::clock::Timestamp;
+
+/// A record holds steps of up to this many bytes, with their labels.
+const INLINE_BYTES: usize = 2048;
+
+/// An operation's limits keep a chain well below this, unless the store is damaged.
+const MAX_CHUNKS: usize = 1024;
+
+/// Only another owner of the same operation can get in the way of a write.
+const MAX_CONFLICTS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ChunkId(#[serde(with = "serde_bytes")] [u8; 32]);
+
+/// Steps and saga events, with the entry that holds those before them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    previous: Option<ChunkId>,
+    pub(super) steps: BTreeMap<String, Payload>,
+    pub(super) saga: Vec<SagaEvent>,
+}
+
+/// What a record's entries hold.
+#[derive(Debug, Default)]
+pub(crate) struct Spilled {
+    pub(super) steps: BTreeMap<String, Payload>,
+    pub(super) saga: Vec<SagaEvent>,
+    /// With those that may have been written, and that no record names.
+    pub(super) entries: Vec<(ChunkId, Version)>,
+    /// The store has lost an entry, and so those before it.
+    pub(super) is_partial: bool,
+}
+
+/// A store, and the place of these requests in its queue.
+pub(super) struct Chunks<'a> {
+    pub(super) store: &'a Store,
+    pub(super) settings: LeaseSettings,
+    /// `None` behind the work of calls.
+    pub(super) lease_end: Option<Timestamp>,
+}
+
+impl Chunk {
+    /// The record's own steps, if they have grown too large for it.
+    pub(super) fn due(open: &Open) -> Option<(ChunkId, Self)> {
+        const OVERHEAD: usize = 12;
+        let steps = open.steps.iter().map(|(label, value)| label.len() + value.len());
+        let events = open.progress.saga.iter().map(|(SagaEvent::Started(it) | SagaEvent::Tolerated(it))| it.len());
+        if steps.chain(events).map(|bytes| bytes + OVERHEAD).sum::<usize>() <= INLINE_BYTES {
+            return None;
+        }
+        let chunk =
+            Self { previous: open.progress.spilled, steps: open.steps.clone(), saga: open.progress.saga.clone() };
+        Some((ChunkId(hash_lists([[&b"spilled steps"[..], &open.generation, &encode(&chunk)]])), chunk))
+    }
+}
+
+impl Chunks<'_> {
+    pub(super) async fn write(&self, id: ChunkId, version: Version, chunk: &Chunk) -> Result<(), StoreError> {
+        let keep = self.record_keep() * 3;
+        self.put(id, None, Write { version, value: &encode(&(keep, chunk)), keep, listed: false }).await
+    }
+
+    /// Reads the chain that ends in `latest`, and makes it outlast a record that is written now or within 30 days.
+    pub(super) async fn read_and_renew(&self, latest: Option<ChunkId>) -> Result<Spilled, StoreError> {
+        self.read(latest, true).await
+    }
+
+    async fn read(&self, mut next: Option<ChunkId>, renews: bool) -> Result<Spilled, StoreError> {
+        let mut spilled = Spilled::default();
+        while let Some(id) = next.filter(|_| spilled.entries.len() < MAX_CHUNKS) {
+            let Some(mut entry) = self.get(RecordId(id.0)).await? else { break };
+            let Ok((keep, chunk)) = rmp_serde::from_slice::<(Duration, Chunk)>(&entry.value) else { break };
+            if renews && entry.written_at.saturating_add(keep) < entry.read_at.saturating_add(self.record_keep() * 2) {
+                let (version, keep) = (Version::fresh(), self.record_keep() * 3);
+                let write = Write { version, value: &encode(&(keep, &chunk)), keep, listed: false };
+                self.put(id, Some(entry.version), write).await?;
+                entry.version = version;
+            }
+            spilled.entries.push((id, entry.version));
+            spilled.steps.extend(chunk.steps);
+            spilled.saga.extend(chunk.saga.into_iter().rev());
+            next = chunk.previous;
+        }
+        spilled.saga.reverse();
+        Ok(Spilled { is_partial: next.is_some(), ..spilled })
+    }
+
+    /// A store has no delete, so this makes the entries expire. After a failure the rest expire in their own time.
+    pub(super) async fn remove(&self, entries: Vec<(ChunkId, Version)>) {
+        for (id, version) in entries {
+            let write = Write { version: Version::fresh(), value: &[0], keep: Duration::from_millis(1), listed: false };
+            if self.put(id, Some(version), write).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn put(&self, id: ChunkId, mut expected: Option<Version>, write: Write<'_>) -> Result<(), StoreError> {
+        for _ in 0..MAX_CONFLICTS {
+            match self.swap(RecordId(id.0), expected, write).await? {
+                Swap::Written { .. } => return Ok(()),
+                Swap::Conflict(current) => expected = current.map(|entry| entry.version),
+            }
+        }
+        Err(StoreError::new("the store keeps refusing the version that it reports"))
+    }
+
+    async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
+        match self.ticket() {
+            Some(ticket) => self.store.admit(|| ticket).await?.get(id).await,
+            None => self.store.get(id).await,
+        }
+    }
+
+    async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
+        match self.ticket() {
+            Some(ticket) => self.store.admit(|| ticket).await?.swap(id, expected, write).await,
+            None => self.store.swap(id, expected, write).await,
+        }
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        self.lease_end.map(|lease_end| owners_ticket(lease_end, 0, Timestamp::now() + STORE_WAIT))
+    }
+
+    fn record_keep(&self) -> Duration {
+        self.settings.lease + machine::keep_unfinished(self.settings)
+    }
+}
+
+/// For `inspect`: the labels of all of `open`'s finished steps, in alphabetical order. `open.steps` has only the recent
+/// ones. This asks the store only if there are older ones.
+pub(crate) async fn step_labels(
+    store: &Store,
+    open: &Open,
+    settings: LeaseSettings,
+) -> Result<Vec<String>, StoreError> {
+    let spilled = Chunks { store, settings, lease_end: None }.read(open.progress.spilled, false).await?;
+    let mut labels: Vec<_> = spilled.steps.into_keys().chain(open.steps.keys().cloned()).collect();
+    labels.sort_unstable();
+    Ok(labels)
+}
+
+/// For `inspect`: writes `record` over `open`, which was read at `version`, and renews or removes its older steps.
+/// False if the record has changed since.
+pub(crate) async fn replace_record(
+    store: &Store,
+    (id, version, open): (RecordId, Version, &Open),
+    record: &Record,
+    settings: LeaseSettings,
+) -> Result<bool, StoreError> {
+    let (chunks, stays_open) = (Chunks { store, settings, lease_end: None }, record.is_listed());
+    let spilled = chunks.read(open.progress.spilled, stays_open).await?;
+    let (value, keep) = (record.encode(), machine::keep(record, settings));
+    let write = Write { version: Version::fresh(), value: &value, keep, listed: stays_open };
+    let is_written = matches!(store.swap(id, Some(version), write).await?, Swap::Written { .. });
+    if is_written && !stays_open {
+        chunks.remove(spilled.entries).await;
+    }
+    Ok(is_written)
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec(value).expect("a chunk has only plain fields")
+}
