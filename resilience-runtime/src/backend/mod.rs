@@ -1,5 +1,6 @@
 //! Storage: a map with compare-and-swap, on each database. It knows nothing of what records mean.
 
+pub(crate) mod background;
 pub(crate) mod key_store;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) mod sql;

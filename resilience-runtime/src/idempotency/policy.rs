@@ -3,7 +3,12 @@
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use super::encoding::outcome_types::SeenTypes;
+use super::inspect::count::Warned;
+use super::inspect::monitor::Monitor;
+use super::inspect::stores::Tables;
 use super::options::{IdempotentOptions, IdempotentSettings};
 use super::protocol::background::BackgroundJobs;
 use super::protocol::machine::LeaseSettings;
@@ -12,6 +17,7 @@ use super::status::IdempotentStatus;
 use crate::backend::key_store::{KeyStore, Store, StoreError};
 use crate::error::{ConfigError, Error, ErrorKind};
 use crate::policy::{Named, Policy, SettingsOf};
+use crate::registry::stores::StoreOffer;
 use crate::telemetry::Reporter;
 
 /// Gives one key one effect: `#[idempotent]` as a plain type. Clones share their store.
@@ -37,6 +43,11 @@ pub struct Idempotent(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) named: Named<IdempotentSettings>,
     pub(super) store: OnceLock<Store>,
+    /// Only for a function with `transaction`, which has no store.
+    pub(super) tables: Mutex<Option<Tables>>,
+    /// Only for a policy that belongs to no registry.
+    monitor: OnceLock<Option<Monitor>>,
+    pub(super) warned: Warned,
     pub(super) background: BackgroundJobs,
     pub(super) single_flight: SingleFlight,
     /// Each body that has run for long holds a clone.
@@ -47,6 +58,9 @@ pub(crate) struct Shared {
 impl Idempotent {
     /// A policy that belongs to no registry. `name` is part of every record's identity.
     ///
+    /// It counts its unfinished operations in the background, unless it is made on a paused clock or in an
+    /// isolated registry.
+    ///
     /// # Errors
     /// If an option is out of range.
     pub fn new(
@@ -54,7 +68,10 @@ impl Idempotent {
         store: impl KeyStore,
         configure: impl FnOnce(IdempotentOptions) -> IdempotentOptions,
     ) -> Result<Self, ConfigError> {
-        Self::standalone(name, configure).inspect(|policy| policy.attach(&Store::new(store)))
+        let policy = Self::standalone(name, configure)?;
+        policy.0.store.get_or_init(|| Store::new(store));
+        policy.0.monitor.get_or_init(|| Monitor::start_for(&policy));
+        Ok(policy)
     }
 
     /// Waits until nothing is being recorded in the background.
@@ -90,7 +107,14 @@ impl Idempotent {
 
     pub(crate) fn status(&self) -> IdempotentStatus {
         let (waiting, background) = (self.0.single_flight.len(), self.0.background.len());
-        IdempotentStatus { waiting, background, unknown_records: None, partly_counted: false, store_failed: false }
+        IdempotentStatus {
+            waiting,
+            background,
+            unfinished: Vec::new(),
+            unknown_records: None,
+            partly_counted: false,
+            store_failed: false,
+        }
     }
 
     pub(super) fn lease_settings(&self) -> LeaseSettings {
@@ -119,6 +143,9 @@ impl Policy for Idempotent {
         Self(Arc::new(Shared {
             named: Named::new(reporter, settings),
             store: OnceLock::new(),
+            tables: Mutex::default(),
+            monitor: OnceLock::new(),
+            warned: Warned::default(),
             background: BackgroundJobs::default(),
             single_flight: SingleFlight::default(),
             long_bodies: Arc::default(),
@@ -135,9 +162,18 @@ impl Policy for Idempotent {
     }
 
     /// The first store stays.
-    fn attach(&self, store: &dyn Any) {
-        if let Some(store) = store.downcast_ref::<Store>() {
+    fn attach(&self, offer: &dyn Any) {
+        let Some(StoreOffer { chosen, all, is_global }) = offer.downcast_ref() else { return };
+        if let Some(store) = chosen.as_ref().and_then(|store| store.downcast_ref::<Store>()) {
             self.0.store.get_or_init(|| store.clone());
+        }
+        if let Some(all) = all {
+            let stores = all.iter().filter_map(|store| store.downcast_ref::<Store>());
+            let installed = stores.filter(|store| store.is_sql()).cloned().collect();
+            *self.0.tables.lock() = Some(Tables { installed, includes_open: *is_global });
+        }
+        if *is_global {
+            Monitor::start_global();
         }
     }
 }

@@ -1,8 +1,8 @@
-//! What a registry does for idempotent functions: their stores, `flush`, and counting unknown records.
+//! What a registry does for idempotent functions: their stores, `flush`, and counting unfinished operations.
 
 use std::collections::HashMap;
 
-use super::inspect::count::count_unknown;
+use super::inspect::count::count;
 use super::policy::Idempotent;
 use crate::backend::key_store::{KeyStore, Store};
 use crate::policy::Policy;
@@ -35,28 +35,21 @@ impl Registry {
         }
     }
 
-    /// A [`snapshot`](Self::snapshot) that also counts the unknown records in the stores, reading up to
-    /// 10,000 unfinished records from each. A store that hangs delays it by 5 s.
+    /// A [`snapshot`](Self::snapshot) that also counts the unfinished operations in the stores, and brings their
+    /// gauges up to date. It reads up to 10,000 from each store. A store that hangs delays it by 5 s.
     ///
     /// # Cancellation
     /// This only reads.
     pub async fn snapshot_with_stores(&self) -> Snapshot {
-        let (mut by_store, mut store_of) = (Vec::<(Store, _)>::new(), HashMap::new());
-        for policy in self.all_named::<Idempotent>() {
-            let Some(store) = policy.0.store.get() else { continue };
-            let index = by_store.iter().position(|(asked, _)| asked.is(store)).unwrap_or(by_store.len());
-            if index == by_store.len() {
-                by_store.push((store.clone(), count_unknown(store).await));
-            }
-            store_of.insert(policy.reporter().name(), index);
-        }
+        let policies = self.all_named::<Idempotent>();
+        let counted = count(&policies).await;
+        let mut counted: HashMap<_, _> = policies.iter().map(|policy| policy.reporter().name()).zip(counted).collect();
         let mut snapshot = self.snapshot();
         for policy in &mut snapshot.policies {
-            if let (Some(Status::Idempotent(status)), Some(&index)) = (&mut policy.status, store_of.get(policy.name)) {
-                let counts = by_store[index].1.as_ref();
-                status.unknown_records = counts.map(|counts| counts.by_name.get(policy.name).copied().unwrap_or(0));
-                status.partly_counted = counts.is_some_and(|counts| counts.is_partial);
-                status.store_failed = counts.is_none();
+            if let Some(Status::Idempotent(status)) = &mut policy.status
+                && let Some(counted) = counted.remove(policy.name)
+            {
+                *status = counted;
             }
         }
         snapshot

@@ -1,5 +1,7 @@
 //! What a snapshot says of an idempotent function.
 
+use super::inspect::UnfinishedCount;
+
 /// An idempotent function's state.
 ///
 /// ```
@@ -23,9 +25,12 @@ pub struct IdempotentStatus {
     pub waiting: usize,
     /// Recordings and detached calls that go on in the background.
     pub background: usize,
-    /// The store's records whose outcome is unknown. `None` if it was not asked.
+    /// The states that have unfinished operations, the most urgent first.
+    pub unfinished: Vec<UnfinishedCount>,
+    /// The records whose outcome is unknown. `None` if they were not counted, and then `unfinished` may lack any.
     pub unknown_records: Option<usize>,
-    /// Whether there may be more: only a store's first 10,000 unfinished records are looked at.
+    /// Whether there may be more: a store had over 10,000 unfinished records, or was too slow, or held one that
+    /// cannot be read.
     pub partly_counted: bool,
     /// Whether the store was asked and did not answer.
     pub store_failed: bool,

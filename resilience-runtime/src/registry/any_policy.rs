@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use super::stores::StoreOffer;
 use super::{Registry, RegistryBuilder};
 use crate::error::ConfigError;
 use crate::pipeline::Policies;
@@ -26,13 +27,11 @@ macro_rules! any_policy {
                 }
             }
 
-            /// Puts `layer` in force, and offers `store`.
-            pub(super) fn apply(&self, layer: &Layer, store: Option<&dyn Any>) {
+            /// Puts `layer` in force, and offers the stores.
+            pub(super) fn apply(&self, layer: &Layer, stores: &StoreOffer) {
                 match self {$($(#[$cfg])* Self::$Kind(policy) => {
                     policy.apply($Options::from_layer(layer).settings());
-                    if let Some(store) = store {
-                        policy.attach(store);
-                    }
+                    policy.attach(stores);
                 })*}
             }
 

@@ -10,6 +10,7 @@ use super::catalog::{CATALOG, Mention, MergedDeclarations, mentions};
 use super::setup::{Setup, combine, explain};
 use super::site::{CallSite, StoreChoice};
 use super::snapshot::Setting;
+use super::stores::StoreOffer;
 use super::validate;
 use crate::error::{Error, ErrorKind};
 use crate::pipeline::{Misconfiguration, Policies};
@@ -22,6 +23,7 @@ pub(super) struct Instances {
     /// Empty until `install` or `build`.
     pub(super) setup: Arc<Setup>,
     pub(super) is_set_up: bool,
+    is_global: bool,
     /// Replaced with `setup`, which was checked against every instance, and so ends their misconfigurations.
     generation: Arc<()>,
     pub(super) subscribers: Subscribers,
@@ -38,9 +40,13 @@ struct NamedInstance {
 }
 
 impl Instances {
+    pub(super) fn global() -> Self {
+        Self { is_global: true, ..Self::default() }
+    }
+
     /// Reaches the instances that exist already, too.
     pub(super) fn set_up(&mut self, setup: Setup) {
-        self.named.values().for_each(|named| named.refresh(&setup));
+        self.named.values().for_each(|named| named.refresh(&setup, self.is_global));
         self.setup = Arc::new(setup);
         (self.is_set_up, self.generation) = (true, Arc::default());
     }
@@ -135,7 +141,7 @@ impl Instances {
         });
         let conflict = mention.and_then(|mention| named.merged.join(name, mention).err());
         if changed || mention.is_some() {
-            named.refresh(&self.setup);
+            named.refresh(&self.setup, self.is_global);
         }
         let problems = named.problems(&self.setup);
         (named.policy.clone(), conflict, (!problems.is_empty()).then(|| problems.join("; ")))
@@ -143,10 +149,12 @@ impl Instances {
 }
 
 impl NamedInstance {
-    fn refresh(&self, setup: &Setup) {
+    fn refresh(&self, setup: &Setup, is_global: bool) {
         let declared = &self.merged.layer;
         let assignments = setup.assignments(declared.kind(), self.policy.reporter().name());
-        self.policy.apply(&combine(declared, assignments), setup.plan.store(self.store));
+        let all = (self.store == StoreChoice::Unneeded).then(|| setup.plan.stores.values().cloned().collect());
+        let stores = StoreOffer { chosen: setup.plan.store(self.store).cloned(), all, is_global };
+        self.policy.apply(&combine(declared, assignments), &stores);
     }
 
     fn problems(&self, setup: &Setup) -> Vec<String> {

@@ -15,6 +15,7 @@ mod reload;
 mod setup;
 mod site;
 pub(crate) mod snapshot;
+pub(crate) mod stores;
 mod validate;
 
 use std::any::TypeId;
@@ -35,7 +36,8 @@ use crate::pipeline::injection::Injector;
 use crate::policy::Policy;
 use crate::table::PolicyKind;
 
-static GLOBAL: LazyLock<Registry> = LazyLock::new(|| Registry(Arc::default()));
+static GLOBAL: LazyLock<Registry> =
+    LazyLock::new(|| Registry(Arc::new(Shared { instances: Mutex::new(Instances::global()), ..Shared::default() })));
 
 /// The policy instances and key stores that annotated functions use. Clones are one registry.
 ///
@@ -82,6 +84,11 @@ impl Registry {
         current::isolated().unwrap_or_else(|| GLOBAL.clone())
     }
 
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn global() -> Self {
+        GLOBAL.clone()
+    }
+
     /// The instances of one policy that have a name.
     #[cfg(feature = "idempotent")]
     pub(crate) fn all_named<P: Policy>(&self) -> Vec<P> {
@@ -93,7 +100,7 @@ impl Registry {
         Ok(policy.downcast().expect("instances are kept by kind"))
     }
 
-    fn is_global(&self) -> bool {
+    pub(crate) fn is_global(&self) -> bool {
         Arc::ptr_eq(&self.0, &GLOBAL.0)
     }
 }

@@ -1,12 +1,11 @@
 //! The settings and stores that a registry was given.
 
-use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
 use super::catalog::{CATALOG, mentions};
 use super::site::StoreChoice;
 use super::snapshot::Setting;
+use super::stores::AnyStore;
 use crate::settings::{Assignment, Layer, Source};
 use crate::table::PolicyKind;
 
@@ -18,8 +17,8 @@ pub(super) struct Plan {
     pub(super) inputs: Vec<super::config::Input>,
     /// Names that are used without an attribute.
     pub(super) declared: BTreeSet<(PolicyKind, String)>,
-    /// By name, with `None` for the default one. Only the policy that uses them knows their type.
-    pub(super) stores: HashMap<Option<String>, Arc<dyn Any + Send + Sync>>,
+    /// By name, with `None` for the default one.
+    pub(super) stores: HashMap<Option<String>, AnyStore>,
     pub(super) allow_unused_names: bool,
     pub(super) allow_missing_stores: bool,
 }
@@ -63,13 +62,13 @@ impl Plan {
         annotated.chain(declared).collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
     }
 
-    pub(super) fn store(&self, choice: StoreChoice) -> Option<&dyn Any> {
+    pub(super) fn store(&self, choice: StoreChoice) -> Option<&AnyStore> {
         let name = match choice {
             StoreChoice::Unneeded => return None,
             StoreChoice::Default => None,
             StoreChoice::Named(name) => Some(name.to_owned()),
         };
-        Some(&**self.stores.get(&name)?)
+        self.stores.get(&name)
     }
 }
 

@@ -2,6 +2,7 @@ use axum::Router;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
 use resilience::axum::status_router;
+use resilience::store::{KeyStore, MemoryStore, RecordId, Version, Write};
 use resilience::{PolicyKind, Registry, idempotent};
 use resilience_tests::{AppError, Fault, FaultyStore};
 use serde_json::Value;
@@ -42,9 +43,14 @@ async fn with_unknown_outcome() -> (Registry, FaultyStore) {
 #[tokio::test]
 async fn the_json_is_the_snapshot_with_stores() {
     let (registry, _) = with_unknown_outcome().await;
-    let served: Value = serve(&registry).await.get("/ops/json").await.json().await.unwrap();
+    let mut served: Value = serve(&registry).await.get("/ops/json").await.json().await.unwrap();
     assert_eq!(served["policies"][0]["status"]["unknown_records"], 1);
-    assert_eq!(served, serde_json::to_value(registry.snapshot_with_stores().await).unwrap());
+    let mut taken = serde_json::to_value(registry.snapshot_with_stores().await).unwrap();
+    for snapshot in [&mut served, &mut taken] {
+        let found = &mut snapshot["policies"][0]["status"]["unfinished"][0];
+        assert!(found["oldest_seconds"].take().is_u64() && found["state"] == "unknown");
+    }
+    assert_eq!(served, taken);
 }
 
 #[tokio::test]
@@ -101,6 +107,33 @@ async fn unknown_outcomes_come_first_and_so_does_a_store_that_hides_them() {
     assert!(!page_of(&registry).await.contains("secret-key"));
     store.always(Fault::Fail);
     assert!(troubles_of(&registry).await.contains(">Store failing<"));
+}
+
+#[tokio::test]
+async fn unfinished_operations_are_listed_by_function_and_state_with_the_oldest() {
+    let (registry, store) = with_unknown_outcome().await;
+    store.jump_clock(resilience_tests::secs(3 * 3600));
+    registry.scope(lost_charge("later")).await.unwrap_err();
+    let troubles = troubles_of(&registry).await;
+    let table = between(&troubles, "Unfinished operations", "</table>");
+    for part in [">shown_charge<", ">unknown<", "<td>2</td><td>3 h</td>"] {
+        assert!(table.contains(part), "{part} in {table}");
+    }
+}
+
+#[tokio::test]
+async fn records_that_were_not_all_counted_do_not_show_as_healthy() {
+    let without_store = Registry::builder().build().unwrap();
+    without_store.idempotent("shown_charge").unwrap();
+    assert!(troubles_of(&without_store).await.contains(">Records not counted<"));
+
+    let store = MemoryStore::new();
+    let registry = Registry::builder().key_store(store.clone()).build().unwrap();
+    registry.idempotent("shown_charge").unwrap();
+    assert!(troubles_of(&registry).await.contains("Nothing needs attention"));
+    let damaged = Write { version: Version::fresh(), value: b"?", keep: resilience_tests::secs(600), listed: true };
+    store.swap(RecordId([0; 32]), None, damaged).await.unwrap();
+    assert!(troubles_of(&registry).await.contains(">Records partly counted<"));
 }
 
 #[tokio::test]

@@ -31,9 +31,13 @@ impl<S: KeyStore> ErasedStore for S {
     }
 }
 
+/// The same for a SQL store and its clones, for as long as any of them lives.
+pub(crate) type TableId = usize;
+
 #[derive(Clone)]
 pub(crate) struct Store {
     inner: Arc<dyn ErasedStore>,
+    table: Option<TableId>,
     /// `None` for a store in this process, which has no queue to manage.
     admission: Option<Arc<Admission>>,
 }
@@ -46,16 +50,24 @@ pub(crate) struct Admitted<'a> {
 
 impl Store {
     pub(crate) fn new<S: KeyStore>(store: S) -> Self {
-        Self { inner: Arc::new(store), admission: (!S::IN_PROCESS).then(|| Arc::new(Admission::new())) }
+        #[cfg(any(feature = "sqlite", feature = "postgres"))]
+        let table = crate::backend::store::table_of(&store);
+        #[cfg(not(any(feature = "sqlite", feature = "postgres")))]
+        let table = None;
+        Self { inner: Arc::new(store), table, admission: (!S::IN_PROCESS).then(|| Arc::new(Admission::new())) }
     }
 
     /// For the conformance suite, whose requests must race.
     pub(crate) fn without_admission(store: impl KeyStore) -> Self {
-        Self { inner: Arc::new(store), admission: None }
+        Self { inner: Arc::new(store), table: None, admission: None }
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.inner, &other.inner)
+        Arc::ptr_eq(&self.inner, &other.inner) || (self.is_sql() && self.table == other.table)
+    }
+
+    pub(crate) fn is_sql(&self) -> bool {
+        self.table.is_some()
     }
 
     pub(crate) fn is_in_process(&self) -> bool {

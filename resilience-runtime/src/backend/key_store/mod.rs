@@ -13,6 +13,8 @@ use uuid::Uuid;
 
 use self::admission::NotAdmitted;
 pub(crate) use self::admission::{Rank, Ticket};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use self::erased::TableId;
 pub(crate) use self::erased::{Admitted, Store};
 
 /// The longest wait for a store, with or without a `#[timeout]`.

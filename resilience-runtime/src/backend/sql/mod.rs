@@ -1,6 +1,5 @@
 //! What the SQL stores, transactions and the outbox share, and what each database does its own way.
 
-pub(crate) mod background;
 mod columns;
 mod dialect;
 mod failover;

@@ -5,6 +5,8 @@
 pub mod conformance;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod open_tables;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod pools;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -16,6 +18,8 @@ mod sqlite;
 mod table;
 
 pub use self::memory::MemoryStore;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use self::open_tables::{open_tables, table_of};
 #[cfg(feature = "postgres")]
 pub use self::postgres::PostgresStore;
 #[cfg(feature = "redis")]

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::pools::LOCK_WAIT;
 use super::table::{PoolOf, Table};
-use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, TableId, Version, Write};
 use crate::backend::sql::{
     Adapter, EntryRow, LockWait, Pooled, Reply, Session, bounded, connection_permit, is_stale, listed, page,
 };
@@ -27,12 +27,16 @@ const PING_AFTER: Duration = Duration::from_secs(1);
 const GET: &str = "SELECT version, value, written_at, now FROM resilience_records, resilience_now() now
     WHERE id = $1 AND expires_at > now";
 
+/// The subtraction keeps the planner off the index of expiry times, which has the finished records too.
 const LIST: &str = "SELECT id, version, value, written_at, now FROM resilience_records, resilience_now() now
-    WHERE listed AND id > $1 AND expires_at > now ORDER BY id LIMIT $2";
+    WHERE listed AND id > $1 AND expires_at - now > 0 ORDER BY id LIMIT $2";
+
+/// With statistics from when the table was small, the planner would read all of it.
+const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off";
 
 /// Keeps records in PostgreSQL, for any number of processes and machines. Clones share their connections.
 ///
-/// For TLS, permit on one of sqlx's `tls-*` features in the application.
+/// For TLS, turn on one of sqlx's `tls-*` features in the application.
 ///
 /// ```no_run
 /// # async fn start() -> Result<(), Box<dyn std::error::Error>> {
@@ -99,7 +103,13 @@ impl PostgresStore {
     }
 
     async fn new(pool: PgPool, owner: PoolOf, defaults_to_serializable: bool) -> Result<Self, StoreError> {
-        Ok(Self { table: Arc::new(Table::open(pool, owner, true, Self::SCHEMA).await?), defaults_to_serializable })
+        let table = Table::open(pool, owner, true, Self::SCHEMA).await?;
+        table.announce(|table| Self { table, defaults_to_serializable });
+        Ok(Self { table: Arc::new(table), defaults_to_serializable })
+    }
+
+    pub(super) fn table_id(&self) -> TableId {
+        self.table.id()
     }
 
     /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.
@@ -205,6 +215,7 @@ impl KeyStore for PostgresStore {
         let rows = self.request(true, move |on, _| {
             Box::pin(async move {
                 let (after, limit) = page(after.as_ref(), limit);
+                Postgres::run(on, BY_INDEX).await?;
                 query_as(LIST).bind(after).bind(limit).fetch_all(on).await
             })
         });

@@ -8,9 +8,11 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::open_tables::OpenTable;
 use super::pools::{LOCK_WAIT, Pools};
-use crate::backend::key_store::{STORE_WAIT, StoreError};
-use crate::backend::sql::{Dialect, Schema, background, bounded, migrate, write_permit};
+use crate::backend::background;
+use crate::backend::key_store::{KeyStore, STORE_WAIT, StoreError, TableId};
+use crate::backend::sql::{Dialect, Schema, bounded, migrate, write_permit};
 use crate::util::backoff::Backoff;
 use crate::util::clock::scale;
 
@@ -72,6 +74,22 @@ impl<DB: Dialect> Table<DB> {
             kept.own.close().await;
         });
         Ok(Self { lent, pools, runtime })
+    }
+
+    pub(super) fn id(&self) -> TableId {
+        Arc::as_ptr(&self.pools).addr()
+    }
+
+    /// Puts the table among the open ones until the pool is closed or gone. `store` makes a store of a table that
+    /// lends only our own pool, and so does not keep the application's alive.
+    pub(super) fn announce<S: KeyStore>(&self, store: impl FnOnce(Arc<Self>) -> S) {
+        let (pools, runtime) = (Arc::clone(&self.pools), self.runtime.clone());
+        let table = Self { lent: Arc::new(pools.own.clone()), pools, runtime };
+        let (open, closed) = (OpenTable::new(self.id(), store(Arc::new(table))), self.lent.close_event());
+        self.runtime.spawn(async move {
+            closed.await;
+            drop(open);
+        });
     }
 
     pub(super) async fn purge(&self) -> Result<u64, StoreError> {

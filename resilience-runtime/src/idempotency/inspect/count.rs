@@ -1,38 +1,178 @@
-//! Counts the unknown records of all of a store's functions, in one pass.
+//! Counts unfinished operations by function and state, and reports them.
+//!
+//! Each store is read once for all its functions. A store lists only unfinished records, so finished ones cost nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
-use crate::backend::key_store::Store;
-use crate::idempotency::protocol::machine::unknown_since;
+use parking_lot::Mutex;
+
+use super::state::{UnfinishedState, age};
+use crate::backend::key_store::{RecordId, Store, Version};
+use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::record::Record;
+use crate::idempotency::status::IdempotentStatus;
+use crate::policy::Policy;
+use crate::telemetry::Event;
+use crate::util::clock::Timestamp;
 
-const PAGE: usize = 1000;
+const PAGE: usize = 250;
 
 /// From one store. Running operations are among them, so a busy store can have more.
-const MOST_PAGES: usize = 10;
+const MOST_RECORDS: usize = 10_000;
 
-/// The unknown records of one store.
-#[derive(Default)]
-pub(crate) struct UnknownCounts {
-    pub(crate) by_name: HashMap<String, usize>,
-    /// Whether some records were not looked at.
-    pub(crate) is_partial: bool,
+/// No further page is asked of a store after this long.
+const MOST_TIME: Duration = Duration::from_secs(10);
+
+/// A function's operations in one state.
+///
+/// ```
+/// use resilience::{UnfinishedCount, UnfinishedState};
+///
+/// fn is_stuck(found: &UnfinishedCount) -> bool {
+///     found.state != UnfinishedState::Running && found.oldest_seconds > 600
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct UnfinishedCount {
+    /// The state.
+    pub state: UnfinishedState,
+    /// How many are in it.
+    pub count: usize,
+    /// How long ago the oldest of them began.
+    pub oldest_seconds: u64,
 }
 
-/// `None` if the store failed.
-pub(crate) async fn count_unknown(store: &Store) -> Option<UnknownCounts> {
-    let (mut counts, mut after) = (UnknownCounts::default(), None);
-    for _ in 0..MOST_PAGES {
-        let page = store.list(after, PAGE).await.ok()?;
-        for (_, entry) in &page {
-            if let Ok(Record::Open(open)) = Record::decode(entry)
-                && unknown_since(&open, entry).is_some()
-            {
-                *counts.by_name.entry(open.identity.name.clone()).or_default() += 1;
+struct Seen {
+    id: RecordId,
+    version: Version,
+    state: UnfinishedState,
+    age: Duration,
+}
+
+/// What one store holds.
+#[derive(Default)]
+struct Listing {
+    by_name: HashMap<String, Vec<Seen>>,
+    is_whole: bool,
+    has_failed: bool,
+}
+
+/// The state in which each operation was last warned of. It holds only those that the latest count saw.
+#[derive(Debug, Default)]
+pub(crate) struct Warned(Mutex<HashMap<RecordId, UnfinishedState>>);
+
+impl Idempotent {
+    /// Counts this name's unfinished operations now, as [`Registry::snapshot_with_stores`](crate::Registry::snapshot_with_stores)
+    /// does for all of a registry's functions.
+    ///
+    /// # Cancellation
+    /// This only reads.
+    pub async fn count_unfinished(&self) -> IdempotentStatus {
+        count(std::slice::from_ref(self)).await.remove(0)
+    }
+}
+
+/// The status of each policy, in their order. This also sets their gauges, and warns of what is new.
+pub(crate) async fn count(policies: &[Idempotent]) -> Vec<IdempotentStatus> {
+    let (mut listings, mut statuses) = (Vec::<(Store, Listing)>::new(), Vec::new());
+    for policy in policies {
+        let stores = policy.known_stores();
+        for store in &stores {
+            if !listings.iter().any(|(listed, _)| listed.is(store)) {
+                listings.push((store.clone(), list(store).await));
             }
         }
-        let Some((last, _)) = page.get(PAGE - 1) else { return Some(counts) };
-        after = Some(*last);
+        let own = listings.iter().filter(|(listed, _)| stores.iter().any(|store| store.is(listed)));
+        statuses.push(report(policy, &own.map(|(_, listing)| listing).collect::<Vec<_>>()));
     }
-    Some(UnknownCounts { is_partial: true, ..counts })
+    statuses
+}
+
+async fn list(store: &Store) -> Listing {
+    let (mut listing, mut after) = (Listing::default(), None);
+    let (until, mut is_readable) = (Timestamp::now() + MOST_TIME, true);
+    for _ in 0..MOST_RECORDS / PAGE {
+        let page = match store.list(after, PAGE).await {
+            Ok(page) => page,
+            Err(error) => {
+                tracing::warn!(target: "resilience", event = "count_failed", %error, "unfinished operations were not counted");
+                return Listing { has_failed: true, ..listing };
+            }
+        };
+        for (id, entry) in &page {
+            match Record::decode(entry) {
+                Ok(Record::Open(open)) => {
+                    let Some(state) = UnfinishedState::of(&open, entry) else { continue };
+                    let seen = Seen { id: *id, version: entry.version, state, age: age(&open, entry) };
+                    listing.by_name.entry(open.identity.name.clone()).or_default().push(seen);
+                }
+                Ok(_) => {}
+                // It may be any function's.
+                Err(_) => is_readable = false,
+            }
+        }
+        after = page.get(PAGE - 1).map(|(last, _)| *last);
+        if after.is_none() || Timestamp::now() >= until {
+            break;
+        }
+        // A store in this process never yields.
+        tokio::task::yield_now().await;
+    }
+    Listing { is_whole: is_readable && after.is_none(), ..listing }
+}
+
+fn report(policy: &Idempotent, listings: &[&Listing]) -> IdempotentStatus {
+    let (reporter, mut copies) = (policy.reporter(), HashSet::new());
+    let seen = listings.iter().filter_map(|listing| listing.by_name.get(reporter.name())).flatten();
+    let seen: Vec<_> = seen.filter(|seen| copies.insert((seen.id, seen.version))).collect();
+    let store_failed = listings.iter().any(|listing| listing.has_failed);
+    let is_answered = !listings.is_empty() && !store_failed;
+    let is_whole = is_answered && listings.iter().all(|listing| listing.is_whole);
+
+    let mut counts = BTreeMap::new();
+    for &&Seen { state, age, .. } in &seen {
+        let found = counts.entry(state).or_insert(UnfinishedCount { state, count: 0, oldest_seconds: 0 });
+        (found.count, found.oldest_seconds) = (found.count + 1, found.oldest_seconds.max(age.as_secs()));
+    }
+    for state in UnfinishedState::ALL {
+        match counts.get(&state) {
+            Some(found) => {
+                reporter.show_unfinished(state.as_str(), found.count, Duration::from_secs(found.oldest_seconds));
+            }
+            None if is_answered => reporter.show_unfinished(state.as_str(), 0, Duration::ZERO),
+            // A store that fails must not end an alert.
+            None => {}
+        }
+    }
+    reporter.show_counted(is_whole);
+    if is_answered {
+        for state in policy.0.warned.replace(&seen) {
+            reporter.emit(Event::UnfinishedFound { state: state.as_str(), count: counts[&state].count });
+        }
+    }
+    let unknown = counts.get(&UnfinishedState::Unknown).map_or(0, |found| found.count);
+    IdempotentStatus {
+        unfinished: counts.into_values().collect(),
+        unknown_records: is_answered.then_some(unknown),
+        partly_counted: is_answered && !is_whole,
+        store_failed,
+        ..policy.status()
+    }
+}
+
+impl Warned {
+    /// The states in which an operation is found for the first time. A rerun that fails again is not news.
+    fn replace(&self, seen: &[&Seen]) -> impl Iterator<Item = UnfinishedState> + use<> {
+        let (mut warned, mut news) = (self.0.lock(), BTreeSet::new());
+        let before = std::mem::take(&mut *warned);
+        for seen in seen {
+            let earlier = before.get(&seen.id).copied();
+            let state = if seen.state == UnfinishedState::Running { earlier } else { Some(seen.state) };
+            news.extend(state.filter(|_| state != earlier));
+            warned.extend(state.map(|state| (seen.id, state)));
+        }
+        news.into_iter()
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
+use crate::backend::key_store::{Entry, RecordId, Store, Swap, Version, Write};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
@@ -15,6 +15,7 @@ const PAGE: usize = 100;
 /// An operation without an outcome, as it was when it was read.
 pub(crate) struct Unfinished {
     pub(crate) policy: Idempotent,
+    store: Store,
     pub(crate) id: RecordId,
     pub(crate) open: Open,
     /// Without its value.
@@ -23,26 +24,39 @@ pub(crate) struct Unfinished {
 
 impl Unfinished {
     /// An unreadable entry is an error, and not a miss.
-    pub(crate) fn read(policy: &Idempotent, id: RecordId, mut entry: Entry) -> Result<Option<Self>, Error> {
+    pub(crate) fn read(
+        policy: &Idempotent,
+        store: &Store,
+        id: RecordId,
+        mut entry: Entry,
+    ) -> Result<Option<Self>, Error> {
         let record = Record::decode(&entry).map_err(|reason| policy.reporter().refuse(ErrorKind::Store, reason))?;
         entry.value = Vec::new();
         Ok(match record {
             Record::Open(open) if open.identity.name == policy.reporter().name() => {
-                Some(Self { policy: policy.clone(), id, open, entry })
+                Some(Self { policy: policy.clone(), store: store.clone(), id, open, entry })
             }
             _ => None,
         })
     }
 
-    /// The policy's operations in the next page of the store's list, and where the page after starts.
+    /// The policy's operations in the next page of its store's list, and where the page after starts.
     pub(crate) async fn page(
         policy: &Idempotent,
         after: Option<RecordId>,
     ) -> Result<(Vec<Self>, Option<RecordId>), Error> {
-        let entries = policy.store()?.list(after, PAGE).await.map_err(|error| policy.store_failed(error))?;
+        Self::page_in(policy, policy.store()?, after).await
+    }
+
+    pub(super) async fn page_in(
+        policy: &Idempotent,
+        store: &Store,
+        after: Option<RecordId>,
+    ) -> Result<(Vec<Self>, Option<RecordId>), Error> {
+        let entries = store.list(after, PAGE).await.map_err(|error| policy.store_failed(error))?;
         let next = entries.get(PAGE - 1).map(|(id, _)| *id);
         // One damaged entry, which is reported and may be another function's, must not hide the rest.
-        let readable = entries.into_iter().filter_map(|(id, entry)| Self::read(policy, id, entry).ok().flatten());
+        let readable = entries.into_iter().filter_map(|(id, entry)| Self::read(policy, store, id, entry).ok()?);
         Ok((readable.collect(), next))
     }
 
@@ -50,7 +64,7 @@ impl Unfinished {
     pub(crate) async fn replace(&self, record: &Record) -> Result<bool, Error> {
         let (value, keep) = (record.encode(), machine::keep(record, self.policy.lease_settings()));
         let write = Write { version: Version::fresh(), value: &value, keep, listed: record.is_listed() };
-        let swap = self.policy.store()?.swap(self.id, Some(self.entry.version), write).await;
+        let swap = self.store.swap(self.id, Some(self.entry.version), write).await;
         Ok(matches!(swap.map_err(|error| self.policy.store_failed(error))?, Swap::Written { .. }))
     }
 

@@ -1,4 +1,4 @@
-//! Listing and resolving operations whose outcome is unknown.
+//! Listing and resolving operations that no call is working on.
 
 use std::any::type_name;
 use std::fmt;
@@ -8,13 +8,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use super::state::{UnfinishedState, age};
 use super::unfinished::Unfinished;
-use crate::backend::key_store::Version;
+use crate::backend::key_store::{RecordId, Version};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
 use crate::idempotency::key::Key;
 use crate::idempotency::policy::Idempotent;
-use crate::idempotency::protocol::identity::{Identity, derived_key};
+use crate::idempotency::protocol::identity::derived_key;
 use crate::idempotency::protocol::machine::{self, Ending};
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::policy::Policy;
@@ -34,22 +35,51 @@ impl Idempotent {
         after: Option<&UnknownRecord>,
         limit: usize,
     ) -> Result<Vec<UnknownRecord>, Error> {
-        let mut found = Vec::new();
-        let mut after = after.map(|unknown| unknown.record.id);
-        loop {
-            let (page, next) = Unfinished::page(self, after).await?;
-            found.extend(page.into_iter().filter_map(UnknownRecord::of).take(limit - found.len()));
-            if next.is_none() || found.len() == limit {
-                return Ok(found);
-            }
-            after = next;
+        self.unfinished_records(UnfinishedState::Unknown, after, limit).await
+    }
+
+    /// As [`unknown_records`](Self::unknown_records), for the operations in `state`.
+    ///
+    /// # Errors
+    /// As `unknown_records`. Also `Config` for `Running`, as nobody may resolve those.
+    ///
+    /// # Cancellation
+    /// This only reads.
+    pub async fn unfinished_records(
+        &self,
+        state: UnfinishedState,
+        after: Option<&UnknownRecord>,
+        limit: usize,
+    ) -> Result<Vec<UnknownRecord>, Error> {
+        if state == UnfinishedState::Running {
+            return Err(self.reporter().refuse(ErrorKind::Config, &"running operations are counted, and not listed"));
         }
+        let (stores, after, mut found) = (self.stores()?, after.map(UnknownRecord::place), Vec::new());
+        // Another database may have the last record's id too.
+        let start = after.and_then(|(id, _)| if stores.len() > 1 { preceding(id) } else { Some(id) });
+        let is_wanted = |record: &UnknownRecord| record.state == state && Some(record.place()) > after;
+        for store in &stores {
+            let (mut start, enough) = (start, found.len().saturating_add(limit));
+            loop {
+                let (page, next) = Unfinished::page_in(self, store, start).await?;
+                found.extend(page.into_iter().filter_map(UnknownRecord::of).filter(is_wanted));
+                if next.is_none() || found.len() >= enough {
+                    break;
+                }
+                start = next;
+            }
+            found.sort_by_key(UnknownRecord::place);
+            found.dedup_by_key(|record| record.place());
+            found.truncate(limit);
+        }
+        Ok(found)
     }
 
     /// The record for this scope and key, if its outcome is unknown.
     ///
     /// # Errors
-    /// As [`unknown_records`](Self::unknown_records), and `InvalidKey`.
+    /// As [`unknown_records`](Self::unknown_records), and `InvalidKey`. Also `Config` if the function has
+    /// `transaction`, and several databases have the key.
     ///
     /// # Cancellation
     /// This only reads.
@@ -58,16 +88,35 @@ impl Idempotent {
         scope: &(impl Key + ?Sized),
         key: &(impl Key + ?Sized),
     ) -> Result<Option<UnknownRecord>, Error> {
-        let identity = Identity::new(self.reporter().name(), scope, key);
-        let id = identity.map_err(|reason| self.reporter().refuse(ErrorKind::InvalidKey, reason))?.id();
-        let Some(entry) = self.store()?.get(id).await.map_err(|error| self.store_failed(error))? else {
-            return Ok(None);
-        };
-        Ok(Unfinished::read(self, id, entry)?.and_then(UnknownRecord::of))
+        Ok(self.unfinished_record(scope, key).await?.filter(|record| record.state == UnfinishedState::Unknown))
+    }
+
+    /// The record for this scope and key, if it is unfinished in any state but `Running`.
+    ///
+    /// # Errors
+    /// As [`unknown_record`](Self::unknown_record).
+    ///
+    /// # Cancellation
+    /// This only reads.
+    pub async fn unfinished_record(
+        &self,
+        scope: &(impl Key + ?Sized),
+        key: &(impl Key + ?Sized),
+    ) -> Result<Option<UnknownRecord>, Error> {
+        let Some((store, id, entry)) = self.find(scope, key).await? else { return Ok(None) };
+        Ok(Unfinished::read(self, &store, id, entry)?.and_then(UnknownRecord::of))
     }
 }
 
-/// An operation that may or may not have had its effect. Find out which, then resolve it.
+/// The id just below `id`.
+fn preceding(RecordId(mut id): RecordId) -> Option<RecordId> {
+    let last = id.iter().rposition(|byte| *byte > 0)?;
+    id[last] -= 1;
+    id[last + 1..].fill(u8::MAX);
+    Some(RecordId(id))
+}
+
+/// An unfinished operation that no call is working on. Find out what it did, then resolve it.
 ///
 /// Resolving fails with `InProgress`, and changes nothing, if the record has changed since it was
 /// listed. If it fails with `Store` or is dropped, it may have taken effect: list the record again.
@@ -85,13 +134,33 @@ impl Idempotent {
 /// ```
 pub struct UnknownRecord {
     record: Unfinished,
+    state: UnfinishedState,
     since_last_attempt: Duration,
 }
 
 impl UnknownRecord {
     fn of(record: Unfinished) -> Option<Self> {
-        let last_attempt = machine::unknown_since(&record.open, &record.entry)?;
-        Some(Self { since_last_attempt: record.entry.read_at.saturating_sub(last_attempt), record })
+        let Unfinished { open, entry, .. } = &record;
+        let state = UnfinishedState::of(open, entry).filter(|state| *state != UnfinishedState::Running)?;
+        let last_attempt = machine::unknown_since(open, entry).unwrap_or(entry.written_at);
+        Some(Self { since_last_attempt: entry.read_at.saturating_sub(last_attempt), state, record })
+    }
+
+    /// Its place in a listing. The version tells the records of two databases apart.
+    fn place(&self) -> (RecordId, [u8; 16]) {
+        (self.record.id, self.record.entry.version.0)
+    }
+
+    /// Where the operation stands. Never `Running`.
+    #[must_use]
+    pub fn state(&self) -> UnfinishedState {
+        self.state
+    }
+
+    /// How long before the listing the operation began.
+    #[must_use]
+    pub fn age(&self) -> Duration {
+        age(&self.record.open, &self.record.entry)
     }
 
     /// The scope as text: one part for each string, integer or UUID in it.
@@ -202,6 +271,7 @@ impl fmt::Debug for UnknownRecord {
             .field("name", &self.record.open.identity.name)
             .field("scope", &self.scope())
             .field("key", &self.key())
+            .field("state", &self.state)
             .field("since_last_attempt", &self.since_last_attempt)
             .finish_non_exhaustive()
     }

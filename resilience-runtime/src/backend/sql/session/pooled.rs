@@ -11,9 +11,10 @@ use tokio::runtime::Handle;
 
 use super::claim::MAX_UNREAD_ERRORS;
 use super::{Session, Slot, State};
+use crate::backend::background;
 use crate::backend::sql::dialect::Dialect;
+use crate::backend::sql::failover;
 use crate::backend::sql::queue::{Class, Permit, Resource, address};
-use crate::backend::sql::{background, failover};
 use crate::util::timer::within;
 
 /// The pool's own check of a returned connection has no time limit, so a silent one would keep its slot.

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use self::writer::Writer;
 use super::pools::LOCK_WAIT;
 use super::table::{PoolOf, Table, run_on};
-use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, TableId, Version, Write};
 use crate::backend::sql::sqlite::{BUSY, now_millis, read, result_code};
 use crate::backend::sql::{Reply, listed, page};
 
@@ -95,7 +95,12 @@ impl SqliteStore {
         let takes_more: bool = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await?;
         let table = Table::open(pool, owner, takes_more, Self::SCHEMA).await?;
         let writer = Arc::new(Writer::new(Arc::clone(&table.pools), table.runtime.clone()));
+        table.announce(|table| Self { table, writer: Arc::clone(&writer) });
         Ok(Self { table: Arc::new(table), writer })
+    }
+
+    pub(super) fn table_id(&self) -> TableId {
+        self.table.id()
     }
 
     /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.

@@ -2,9 +2,9 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::reading::{Level, Reading, counted, labelled};
+use super::reading::{Level, Reading, age_in_words, counted, labelled, level_of};
 use crate::settings::Source;
-use crate::status::{PolicySnapshot, Setting, Snapshot};
+use crate::status::{PolicySnapshot, Setting, Snapshot, Status};
 use crate::table::PolicyKind;
 
 pub(super) const STYLE: &str = include_str!("page.css");
@@ -34,7 +34,7 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
                 p #stale role="alert" hidden { "The service does not answer. What follows is out of date." }
                 main {
                     // One element whatever it holds, so that a refresh finds the sections where they were.
-                    div { (overview(policies.len(), &troubles)) }
+                    div { (overview(policies.len(), &troubles)) (unfinished(policies)) }
                     @for group in policies.chunk_by(|a, b| a.kind == b.kind) {
                         section {
                             h2 { (kind_in_words(group[0].kind)) }
@@ -42,7 +42,7 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
                         }
                     }
                 }
-                footer { "Counts are of this process, since it started. Open a row for all its settings and their layers." }
+                footer { "Unfinished operations are of all processes. Other counts are of this one, since it started. Open a row for all its settings and their layers." }
                 script { (PreEscaped(SCRIPT)) }
             }
         }
@@ -63,6 +63,38 @@ fn overview(policies: usize, troubles: &[(&PolicySnapshot, Reading)]) -> Markup 
                         strong { (icon(reading.level)) (reading.state) }
                         span { (kind_in_words(policy.kind)) " " bdi.name { (policy.name) } }
                         small { (reading.detail) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A line for each function and state.
+fn unfinished(policies: &[PolicySnapshot]) -> Markup {
+    let functions = policies.iter().filter_map(|policy| match &policy.status {
+        Some(Status::Idempotent(status)) if !status.unfinished.is_empty() => Some((policy.name, status)),
+        _ => None,
+    });
+    let functions: Vec<_> = functions.collect();
+    html! {
+        @if !functions.is_empty() {
+            div.unfinished {
+                h2 { "Unfinished operations" }
+                table {
+                    thead { tr { th { "Function" } th { "State" } th { "Count" } th { "Oldest" } } }
+                    tbody {
+                        @for (name, status) in functions {
+                            @for found in &status.unfinished {
+                                @let level = level_of(found.state);
+                                tr.(class(level)) {
+                                    td { bdi.name { (name) } }
+                                    td { span.badge { (icon(level)) (found.state.as_str().replace('_', " ")) } }
+                                    td { (found.count) @if status.partly_counted || status.store_failed { " or more" } }
+                                    td { (age_in_words(found.oldest_seconds)) }
+                                }
+                            }
+                        }
                     }
                 }
             }

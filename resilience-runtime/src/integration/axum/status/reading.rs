@@ -1,5 +1,6 @@
 //! What a policy's state means to an operator, in words.
 
+use crate::idempotency::inspect::{UnfinishedCount, UnfinishedState};
 use crate::status::{BreakerStatus, BulkheadStatus, IdempotentStatus, PolicySnapshot, RateLimitStatus, Status};
 use crate::telemetry::{BreakerState, Counts};
 
@@ -24,7 +25,7 @@ impl Reading {
     pub(super) fn of(policy: &PolicySnapshot) -> Option<Self> {
         Some(match policy.status.as_ref()? {
             Status::CircuitBreaker(status) => breaker(status),
-            Status::Bulkhead(status) => bulkhead(status),
+            Status::Bulkhead(status) => bulkhead(status, is_on(policy, "adaptive")),
             Status::RateLimit(status) => rate_limit(status),
             Status::Idempotent(status) => idempotent(status),
         })
@@ -57,14 +58,20 @@ fn breaker(status: &BreakerStatus) -> Reading {
     }
 }
 
-fn bulkhead(status: &BulkheadStatus) -> Reading {
+fn is_on(policy: &PolicySnapshot, option: &str) -> bool {
+    policy.settings.iter().any(|setting| setting.option == option && setting.value.as_deref() == Some("true"))
+}
+
+fn bulkhead(status: &BulkheadStatus, is_adaptive: bool) -> Reading {
     let BulkheadStatus { running, waiting, limit, full, values } = *status;
     let (level, state) = if full { (Level::Alarm, "Full") } else { (Level::Fine, "Has room") };
+    let adaptive = if is_adaptive { " (adaptive)" } else { "" };
     if values > 0 {
         let instances = counted(values, "instance");
-        return Reading::new(level, state, format!("{running} running, {waiting} waiting in {instances} of {limit}"));
+        let detail = format!("{running} running, {waiting} waiting in {instances} of {limit}{adaptive}");
+        return Reading::new(level, state, detail);
     }
-    let detail = format!("{running} of {limit} running, {waiting} waiting");
+    let detail = format!("{running} of {limit}{adaptive} running, {waiting} waiting");
     Reading { gauge: Some((running, limit)), ..Reading::new(level, state, detail) }
 }
 
@@ -81,17 +88,46 @@ fn rate_limit(status: &RateLimitStatus) -> Reading {
 }
 
 fn idempotent(status: &IdempotentStatus) -> Reading {
-    let detail = format!("{} waiting, {} in the background", counted(status.waiting, "duplicate"), status.background);
-    match status.unknown_records {
-        _ if status.store_failed => Reading::new(Level::Alarm, "Store failing", "unknown outcomes cannot be counted"),
-        Some(unknown) if status.partly_counted => {
-            Reading::new(Level::Alarm, format!("{unknown} or more unknown"), "too many unfinished records to count")
-        }
-        Some(0) => Reading::new(Level::Fine, "None unknown", detail),
-        Some(unknown) => Reading::new(Level::Alarm, counted(unknown, "unknown outcome"), detail),
-        // A `transaction` keeps its records in the application's database.
-        None => Reading::new(Level::Fine, "Records not counted", detail),
+    if status.store_failed {
+        return Reading::new(Level::Alarm, "Store failing", "unfinished operations cannot be counted");
     }
+    let worst = status.unfinished.first().filter(|worst| level_of(worst.state) != Level::Fine);
+    match (worst, status.unknown_records) {
+        (_, None) => Reading::new(Level::Warning, "Records not counted", "no store of this function is known"),
+        (None, _) if status.partly_counted => {
+            Reading::new(Level::Warning, "Records partly counted", "there are too many, or some cannot be read")
+        }
+        (None, _) => {
+            let detail =
+                format!("{} waiting, {} in the background", counted(status.waiting, "duplicate"), status.background);
+            Reading::new(Level::Fine, "None unknown", detail)
+        }
+        (Some(&UnfinishedCount { state, count, oldest_seconds }), _) => {
+            let noun = match state {
+                UnfinishedState::UndoFailed => "failed undo",
+                UnfinishedState::Unknown => "unknown outcome",
+                UnfinishedState::PartDone | UnfinishedState::Running => "part-done operation",
+            };
+            let more = if status.partly_counted { " or more" } else { "" };
+            let detail = format!("the oldest began {} ago", age_in_words(oldest_seconds));
+            Reading::new(level_of(state), counted(count, noun) + more, detail)
+        }
+    }
+}
+
+pub(super) fn level_of(state: UnfinishedState) -> Level {
+    match state {
+        UnfinishedState::UndoFailed | UnfinishedState::Unknown => Level::Alarm,
+        UnfinishedState::PartDone => Level::Warning,
+        UnfinishedState::Running => Level::Fine,
+    }
+}
+
+/// Rounded down, in a unit of which there are at least two.
+pub(super) fn age_in_words(seconds: u64) -> String {
+    let unit = [(86_400, "days"), (3600, "h"), (60, "min")].into_iter().find(|(length, _)| seconds >= 2 * length);
+    let (length, name) = unit.unwrap_or((1, "s"));
+    format!("{} {name}", seconds / length)
 }
 
 pub(super) fn counted(count: usize, noun: &str) -> String {

@@ -1,4 +1,4 @@
-//! The thread that does the SQL stores' work.
+//! The thread that does the SQL stores' work, and times the counts of unfinished operations.
 //!
 //! A caller's runtime can end, or sit idle between two `block_on`s. Its tasks then stop, and so do the
 //! sockets that it opened.
@@ -18,6 +18,6 @@ pub(crate) fn runtime() -> io::Result<Handle> {
     }
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
-    std::thread::Builder::new().name("resilience-sql".to_owned()).spawn(move || runtime.block_on(pending::<()>()))?;
+    std::thread::Builder::new().name("resilience".to_owned()).spawn(move || runtime.block_on(pending::<()>()))?;
     Ok(started.insert(handle).clone())
 }

@@ -1,0 +1,10 @@
+//! What the person on call sees and does: counts, gauges, warnings, and records that are resolved or forgotten.
+
+mod background;
+mod cost;
+mod counts;
+mod forgetting;
+#[path = "../operations/own_process.rs"]
+mod own_process;
+mod support;
+mod transactions;
