@@ -1,0 +1,122 @@
+//! A response's body, which keeps its attempt's permits and bounds each wait for more of it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use reqwest::{Body, Response, ResponseBuilderExt};
+
+use crate::context::{self, Expiries};
+use crate::error::{Class, Error, ErrorKind};
+use crate::pipeline::{Held, Policies};
+use crate::policy::Policy;
+use crate::telemetry::Event;
+use crate::util::clock::{LazyNow, Timestamp};
+use crate::util::timer::Timer;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// `response`, the same in all but its body's guard. `held` is `None` if its attempt has been counted already.
+pub(super) fn guard(response: Response, held: Option<Held>, policies: Arc<Policies>) -> Response {
+    let url = response.url().clone();
+    let mut response = http::Response::from(response);
+    // A builder is the only way to give a response its URL, which it keeps in an extension.
+    let mut builder = http::Response::builder();
+    swap_extensions(&mut builder, response.extensions_mut());
+    swap_extensions(&mut builder.url(url), response.extensions_mut());
+    Response::from(response.map(|body| Body::wrap(Guarded { body, held, policies, wait: None, timer: None })))
+}
+
+fn swap_extensions(builder: &mut http::response::Builder, extensions: &mut http::Extensions) {
+    std::mem::swap(builder.extensions_mut().expect("nothing that can fail was set"), extensions);
+}
+
+struct Guarded {
+    body: Body,
+    held: Option<Held>,
+    policies: Arc<Policies>,
+    /// When the reader's present wait is over. A slow reader is not the host's fault.
+    wait: Option<Timestamp>,
+    /// Most bodies come with their headers, and need none.
+    timer: Option<Pin<Box<Timer>>>,
+}
+
+impl Guarded {
+    fn end(&mut self, class: Class) {
+        if let Some(held) = &mut self.held {
+            held.end(class);
+        }
+    }
+
+    #[cold]
+    fn poll_expiry(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let Some(timeout) = &self.policies.timeout else { return Poll::Pending };
+        let own = *self.wait.get_or_insert_with(|| timeout.attempt_deadline(Timestamp::NEVER, &mut LazyNow::new()).at);
+        // An enclosing `#[timeout]` reports its own deadline.
+        let (inherited, is_enforced) = context::deadline();
+        let at = if is_enforced { own } else { own.min(inherited.at) };
+        ready!(self.timer.get_or_insert_with(|| Box::pin(Timer::new())).as_mut().poll_deadline(at, cx));
+        Expiries::count_if_passed(inherited, Timestamp::now());
+        let (reporter, reason, class) = if at == own {
+            (timeout.reporter(), &"the response's body stalled", Class::TRANSIENT)
+        } else {
+            (&self.policies.function, &"the caller's deadline passed", Class::REFUSED)
+        };
+        reporter.emit(Event::TimedOut);
+        let error = Error::new(ErrorKind::Timeout, reporter.name(), reason).after_running(true);
+        self.end(class);
+        // Closes the connection, now that it has no permit.
+        self.body = Body::wrap(Failed(error.clone()));
+        Poll::Ready(error)
+    }
+}
+
+impl HttpBody for Guarded {
+    type Data = <Body as HttpBody>::Data;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Self::Data>, BoxError>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            // As an `io::Error`, which reqwest's `is_timeout` knows.
+            return self.poll_expiry(cx).map(|error| Some(Err(io::Error::from(error).into())));
+        };
+        self.wait = None;
+        match &frame {
+            Some(Ok(_)) if !self.body.is_end_stream() => {}
+            Some(Err(_)) => self.end(Class::TRANSIENT),
+            _ => self.end(Class::NONE),
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A good status is a success for a caller that wants no more, but not for one that gave up waiting.
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        if let (Some(held), None) = (&mut self.held, self.wait) {
+            held.progress();
+        }
+    }
+}
+
+/// What is left of a body that timed out. It never ends well, so that no reader takes a part for the whole.
+struct Failed(Error);
+
+impl HttpBody for Failed {
+    type Data = <Body as HttpBody>::Data;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Self::Data>>>> {
+        Poll::Ready(Some(Err(self.0.clone().into())))
+    }
+}

@@ -1,0 +1,178 @@
+//! The middleware: a call site, as an annotated function has, whose body sends a request.
+
+use std::any::TypeId;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::Extensions;
+use reqwest::{Request, Response, Url};
+use reqwest_middleware::{Error, Middleware, Next, Result};
+
+use super::body;
+use super::delivery::{Route, after_delivery};
+use super::hosts::Host;
+use super::repeat::{Packed, is_idempotent};
+use crate::error::{Class, Classify, Failure, On};
+use crate::macro_support::attempts;
+use crate::options::{BreakerOptions, BulkheadOptions, RetryOptions, TimeoutOptions};
+use crate::pipeline::{Call, Policies, no_hook};
+use crate::policy::rate_limit::RateLimit;
+use crate::registry::{CallSite, Declaration, StoreChoice};
+use crate::settings::Declared;
+use crate::table::PolicyKind;
+
+const TIMEOUT: TimeoutOptions = TimeoutOptions::new().limit(Duration::from_secs(10)).total(Duration::from_secs(30));
+/// A response has its permit until it is read, so a caller that sends a whole batch first needs one for each.
+const BULKHEAD: BulkheadOptions = BulkheadOptions::new().limit(512).queue(1024).max_wait(Duration::from_secs(5));
+
+/// Timeouts and retries for a client of reqwest-middleware, with a breaker and a bulkhead for each host.
+///
+/// It repeats a request only if its method is idempotent, or it has an `Idempotency-Key`, or it was never sent. The last
+/// response is returned whatever its status, and [`policy_error`](super::policy_error) finds a refusal in an error.
+///
+/// ```
+/// use resilience::reqwest::PolicyMiddleware;
+///
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(PolicyMiddleware::standard()).build();
+/// ```
+///
+/// # Cancellation
+/// Dropping a request's future, or its response, gives its permits back. The server may still act on the request.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PolicyMiddleware {
+    site: &'static CallSite,
+    rate_limit: Option<RateLimit>,
+    is_limit_per_host: bool,
+    /// The same for two that have the same policies.
+    id: u64,
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __resilience_policy_middleware {
+    ($name:expr $(,)?) => {{
+        const __RESILIENCE_NAME: &str = $name;
+        static __RESILIENCE_SETTINGS: [$crate::__private::Declaration; 4] =
+            $crate::reqwest::PolicyMiddleware::__declarations(__RESILIENCE_NAME);
+        static __RESILIENCE_SITE: $crate::__private::CallSite =
+            $crate::__private::CallSite::new(|| __RESILIENCE_NAME, &__RESILIENCE_SETTINGS);
+        $crate::__private::inventory::submit!($crate::__private::Registered(&__RESILIENCE_SITE));
+        $crate::reqwest::PolicyMiddleware::__of_site(&__RESILIENCE_SITE)
+    }};
+}
+
+impl PolicyMiddleware {
+    /// With the timeout, retry, breaker and bulkhead that are named `reqwest` in the registry.
+    ///
+    /// Unless that sets other numbers: three attempts of 10 s, within 30 s, and 512 requests to a host at once, while
+    /// 1,024 more wait up to 5 s. For another name, use [`policy_middleware!`](super::policy_middleware).
+    pub fn standard() -> Self {
+        crate::__resilience_policy_middleware!("reqwest")
+    }
+
+    /// Makes every attempt pass `limit`, whatever its host. It replaces an earlier limit.
+    pub fn rate_limit(self, limit: RateLimit) -> Self {
+        // Odd, and so never the address of a site.
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        Self { rate_limit: Some(limit), is_limit_per_host: false, id: IDS.fetch_add(2, Relaxed), ..self }
+    }
+
+    /// As [`rate_limit`](Self::rate_limit), with a separate count for each host.
+    pub fn rate_limit_per_host(self, limit: RateLimit) -> Self {
+        Self { is_limit_per_host: true, ..self.rate_limit(limit) }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn __declarations(name: &'static str) -> [Declaration; 4] {
+        const fn declare(name: &'static str, per: bool, options: &'static dyn Declared) -> Declaration {
+            Declaration { name: Some(name), per, store: StoreChoice::Unneeded, options }
+        }
+        assert!(!name.is_empty(), "a client's name cannot be empty");
+        [
+            declare(name, false, &TIMEOUT),
+            declare(name, false, &const { RetryOptions::new() }),
+            declare(name, true, &const { BreakerOptions::new() }),
+            declare(name, true, &BULKHEAD),
+        ]
+    }
+
+    #[doc(hidden)]
+    pub fn __of_site(site: &'static CallSite) -> Self {
+        Self { site, rate_limit: None, is_limit_per_host: false, id: std::ptr::from_ref(site).addr() as u64 }
+    }
+
+    fn policies_for(&self, url: &Url) -> Arc<Policies> {
+        let (host, bound) = (Host::of(url), self.site.bind(TypeId::of::<Self>()));
+        let find = || {
+            let digest = host.digest();
+            let per =
+                [PolicyKind::CircuitBreaker, PolicyKind::Bulkhead, PolicyKind::RateLimit].map(|kind| (kind, digest));
+            let shared = Policies { rate_limit: self.rate_limit.clone(), ..Policies::clone(&bound) };
+            shared.per(&per[..2 + usize::from(self.is_limit_per_host)])
+        };
+        // Only an isolated registry has an injector, and its instances must end with it.
+        if bound.injector.is_some() { Arc::new(find()) } else { host.policies(self.id, find) }
+    }
+}
+
+#[async_trait::async_trait]
+impl Middleware for PolicyMiddleware {
+    async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
+        let (policies, start) = (self.policies_for(request.url()), Route::to(request.url()));
+        let (has_effects, is_idempotent) = (!request.method().is_safe(), is_idempotent(&request));
+        let (mut request, mut packed, mut held) = (Some(request), None, None);
+        // Over all attempts. A request that a server turned down was sent, and had no effect.
+        let (mut was_sent, mut may_have_run) = (false, false);
+        let mut class;
+        let mut call = Call::new(&policies, On::NOTHING, None);
+        let outcome = attempts!(call, |attempt| {
+            let mut route = start;
+            let ran = {
+                // It takes the request only once it is admitted, so a refusal leaves even a stream whole.
+                let send = pin!(async {
+                    packed = packed.take().or_else(|| Packed::of(request.as_mut()?));
+                    let sending = next.clone().run(request.take().expect("a retry needs a request"), extensions);
+                    if has_effects { route.watch(sending).await } else { sending.await }
+                });
+                attempt.run(send).await
+            };
+            class = ran.as_ref().map_or(Class::NONE, |result| result.as_ref().map_or_else(Error::classify, Response::classify));
+            if attempt.body_began() {
+                let had_no_effect = ran.as_ref().is_ok_and(|result| route.proves_no_effect(result, class));
+                was_sent |= !had_no_effect || matches!(ran, Ok(Ok(_)));
+                may_have_run |= !had_no_effect;
+                attempt.report.may_have_run = may_have_run;
+            }
+            match &ran {
+                Ok(Ok(response)) if class.kind().is_none() => held = has_body(response).then(|| attempt.hold()),
+                _ => request = request.take().or_else(|| packed.as_ref()?.unpack()),
+            }
+            Failure::flatten(ran)
+        }, classify(|_| class, |_| class, no_hook(), no_hook());
+            retry(
+                if request.is_some() && (is_idempotent || !was_sent) { On::RETRY } else { On::NOTHING },
+                no_hook(), no_hook(), no_hook(), no_hook()
+            ),
+            text(describe));
+        let result = match outcome {
+            Ok(response) if has_body(&response) => Ok(body::guard(response, held, Arc::clone(&policies))),
+            Ok(response) => Ok(response),
+            Err(failure) => Err(failure.convert(Error::middleware)),
+        };
+        if has_effects && may_have_run && class.no_effect() { after_delivery(result) } else { result }
+    }
+}
+
+fn has_body(response: &Response) -> bool {
+    response.content_length() != Some(0)
+}
+
+/// Not the error's own message, which has the URL and any secret in that.
+fn describe(error: &Error) -> Option<String> {
+    let kinds = [(error.is_connect(), "no connection was made"), (error.is_timeout(), "the request timed out")];
+    kinds.into_iter().find_map(|(is_it, text)| is_it.then(|| text.to_owned()))
+}

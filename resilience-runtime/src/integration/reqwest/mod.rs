@@ -1,0 +1,32 @@
+//! [`PolicyMiddleware`], for a client of reqwest-middleware. This feature also gives reqwest's types their classes.
+
+#[cfg(feature = "tower")]
+mod body;
+mod class;
+#[cfg(feature = "tower")]
+mod delivery;
+#[cfg(feature = "tower")]
+mod hosts;
+#[cfg(feature = "tower")]
+mod middleware;
+#[cfg(feature = "tower")]
+mod repeat;
+
+pub use self::class::policy_error;
+#[cfg(feature = "tower")]
+pub use self::middleware::PolicyMiddleware;
+/// As [`PolicyMiddleware::standard`], under another name. Clients with different names share no settings and no state.
+///
+/// It is a macro so that `install()` knows the name, as it knows an attribute's.
+///
+/// ```
+/// use resilience::Registry;
+/// use resilience::reqwest::policy_middleware;
+///
+/// Registry::builder().retry("payments", |r| r.attempts(5)).install()?;
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(policy_middleware!("payments")).build();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "tower")]
+#[doc(inline)]
+pub use crate::__resilience_policy_middleware as policy_middleware;

@@ -1,0 +1,96 @@
+//! What happens between a response's headers and its end.
+
+use resilience::{ErrorKind, RegistryBuilder, with_deadline};
+use resilience_tests::ms;
+use tokio::time::{Instant, sleep};
+
+use crate::support::Reply::{Break, Drip, Stall, Status};
+use crate::support::{NAME, Server, client, kind, running};
+
+/// One failure opens the breaker.
+fn strict(builder: RegistryBuilder) -> RegistryBuilder {
+    builder.timeout(NAME, |t| t.limit(ms(500))).circuit_breaker(NAME, |b| b.window(1).cooldown(ms(60_000)))
+}
+
+#[tokio::test]
+async fn a_response_keeps_its_url_its_length_and_its_extensions() {
+    let (client, _registry) = client(|b| b);
+    let server = Server::start([Status(200)]);
+    let url = format!("{}/menu?page=2", server.url);
+    let response = client.get(&url).send().await.unwrap();
+    assert_eq!((response.url().as_str(), response.content_length()), (url.as_str(), Some(6)));
+    assert_eq!(format!("http://{}", response.remote_addr().unwrap()), server.url);
+    assert_eq!(response.text().await.unwrap(), "answer");
+}
+
+#[tokio::test]
+async fn a_permit_is_held_until_the_body_ends_or_is_dropped() {
+    let (client, _registry) = client(strict);
+    let server = Server::start([Status(200)]);
+    let (mut read, dropped) = (client.get(&server.url).send().await.unwrap(), client.get(&server.url).send().await);
+    let _empty = client.head(&server.url).send().await.unwrap();
+    assert_eq!(running(), 2);
+    drop(dropped);
+    assert_eq!(running(), 1);
+    while read.chunk().await.unwrap().is_some() {}
+    assert_eq!(running(), 0);
+    assert!(client.get(&server.url).send().await.is_ok());
+}
+
+#[tokio::test]
+async fn a_stalled_body_times_out_and_counts_against_its_host() {
+    let (client, _registry) = client(strict);
+    let server = Server::start([Stall(200)]);
+    let mut response = client.get(&server.url).send().await.unwrap();
+    assert_eq!(response.chunk().await.unwrap().unwrap(), "part");
+    assert!(response.chunk().await.unwrap_err().is_timeout());
+    assert_eq!(running(), 0);
+    assert!(response.bytes().await.is_err(), "the rest must not look like an end");
+    assert_eq!(kind(client.get(&server.url).send().await), ErrorKind::CircuitOpen);
+}
+
+#[tokio::test]
+async fn the_body_of_a_failure_is_bounded_too() {
+    let (client, _registry) = client(strict);
+    let server = Server::start([Stall(404)]);
+    assert!(client.get(&server.url).send().await.unwrap().text().await.unwrap_err().is_timeout());
+}
+
+#[tokio::test]
+async fn a_broken_body_counts_against_its_host() {
+    let (client, _registry) = client(strict);
+    let server = Server::start([Break]);
+    assert!(client.get(&server.url).send().await.unwrap().bytes().await.is_err());
+    assert_eq!(kind(client.get(&server.url).send().await), ErrorKind::CircuitOpen);
+}
+
+#[tokio::test]
+async fn a_long_download_and_a_slow_reader_are_no_stall() {
+    let (client, _registry) = client(|b| strict(b).timeout(NAME, |t| t.total(ms(500))));
+    let server = Server::start([Drip(15)]);
+    let mut response = client.get(&server.url).send().await.unwrap();
+    let first = response.chunk().await.unwrap().unwrap();
+    sleep(ms(700)).await;
+    assert_eq!(first.len() + response.bytes().await.unwrap().len(), 15 * "part".len());
+    assert!(client.get(&server.url).send().await.is_ok());
+}
+
+#[tokio::test]
+async fn a_callers_deadline_ends_the_reading_and_is_not_the_hosts_fault() {
+    let (client, _registry) = client(strict);
+    let server = Server::start([Drip(1000)]);
+    let response = client.get(&server.url).send().await.unwrap();
+    assert!(with_deadline(Instant::now() + ms(250), response.bytes()).await.unwrap_err().is_timeout());
+    assert_eq!(running(), 0);
+    assert!(client.get(&server.url).send().await.is_ok());
+}
+
+#[tokio::test]
+async fn probes_whose_bodies_are_never_read_close_the_breaker() {
+    let (client, _registry) = client(|b| b.circuit_breaker(NAME, |b| b.window(1).probes(1).cooldown(ms(50))));
+    let server = Server::start([Status(500), Status(200)]);
+    assert_eq!(client.post(&server.url).send().await.unwrap().status(), 500);
+    sleep(ms(200)).await;
+    drop(client.get(&server.url).send().await.unwrap());
+    assert!(tokio::try_join!(client.get(&server.url).send(), client.get(&server.url).send()).is_ok());
+}

@@ -1,0 +1,8 @@
+//! The middleware for reqwest, with real servers on loopback.
+
+mod bodies;
+mod classes;
+mod hosts;
+mod repeats;
+mod settings;
+mod support;
