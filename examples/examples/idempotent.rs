@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use resilience::store::MemoryStore;
-use resilience::{Error, Registry, idempotent};
+use resilience::{Registry, idempotent};
 use tokio::time::sleep;
 
 #[derive(Default)]
@@ -13,12 +13,17 @@ struct Till {
 }
 
 impl Till {
-    // `refuse`: if a call is cut off midway, its key never runs the body again.
-    #[idempotent(name = "charge", key = key, scope = customer, skip(self), on_unknown = refuse)]
-    async fn charge(&self, customer: u32, key: &str, cents: u32) -> Result<u32, Error> {
-        println!("  charging customer {customer} {cents} cents");
-        sleep(Duration::from_millis(50)).await;
-        Ok(self.receipts.fetch_add(1, Ordering::Relaxed) + 1)
+    // `refuse`: a charge that is cut off midway is never sent again. `effects = steps`: other errors free the key.
+    #[idempotent(name = "charge", key = key, scope = customer, skip(self), on_unknown = refuse,
+                 operation = op, effects = steps)]
+    async fn charge(&self, customer: u32, key: &str, cents: u32) -> anyhow::Result<u32> {
+        anyhow::ensure!(cents > 0, "there is nothing to charge");
+        let charge = async {
+            println!("  charging customer {customer} {cents} cents");
+            sleep(Duration::from_millis(50)).await;
+            Ok(self.receipts.fetch_add(1, Ordering::Relaxed) + 1)
+        };
+        op.step("charge", charge).await
     }
 }
 
@@ -39,6 +44,12 @@ async fn main() -> anyhow::Result<()> {
     if let Err(error) = till.charge(1, "lunch", 9900).await {
         println!("  {error}");
     }
+
+    println!("An invalid request leaves its key free:");
+    if let Err(error) = till.charge(1, "coffee", 0).await {
+        println!("  {error}");
+    }
+    println!("  receipt {}", till.charge(1, "coffee", 320).await?);
 
     println!("Another customer's keys are their own:");
     println!("  receipt {}", till.charge(2, "lunch", 1400).await?);

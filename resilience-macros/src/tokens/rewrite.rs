@@ -56,13 +56,14 @@ pub(crate) fn rename_self(tokens: TokenStream, name: &Ident) -> TokenStream {
     rejoin(&renamed.collect::<Vec<_>>())
 }
 
-/// Turns `op.step(..)` into `op.__step(choice, ..)`, which can compare its value by `Debug` too.
+/// Turns `op.step(..)` into `op.__step(choice, ..)`, which can compare its value by `Debug` too. The same goes
+/// for the steps in `op.saga(|saga| ..)`.
 pub(crate) fn redirect_steps(
     tokens: TokenStream,
     operation: &Ident,
     choice: &impl Fn(Span) -> TokenStream,
 ) -> TokenStream {
-    if find_step(tokens.clone(), operation).is_none() {
+    if find_step(tokens.clone(), operation).or_else(|| find_saga(tokens.clone(), operation)).is_none() {
         return tokens;
     }
     let redirect = |token| match token {
@@ -71,10 +72,10 @@ pub(crate) fn redirect_steps(
     };
     let mut tokens: Vec<_> = tokens.into_iter().map(redirect).collect();
     for at in (2..tokens.len()).rev() {
-        let is_step = is_any_word(&tokens[at], &STEPS)
-            && is_punct(tokens.get(at - 1), '.')
-            && is_word(tokens.get(at - 2), &operation.to_string())
-            && !is_punct(tokens[..at - 2].last(), '.');
+        if let Some((saga, arguments)) = saga_at(&tokens, at, operation) {
+            tokens[at + 1] = regroup(&arguments, redirect_steps(arguments.stream(), &saga, choice)).into();
+        }
+        let is_step = is_any_word(&tokens[at], &STEPS) && is_method_of(&tokens, at, operation);
         let Some((end, arguments)) = arguments_after(&tokens, at).filter(|_| is_step) else { continue };
         let (span, rest) = (tokens[at].span(), arguments.stream());
         let choice = choice(span);
@@ -86,6 +87,31 @@ pub(crate) fn redirect_steps(
         }
     }
     rejoin(&tokens)
+}
+
+/// The first `op.saga`.
+pub(crate) fn find_saga(tokens: TokenStream, operation: &Ident) -> Option<Span> {
+    let tokens = trees(tokens);
+    tokens.iter().enumerate().find_map(|(at, token)| match token {
+        TokenTree::Group(group) => find_saga(group.stream(), operation),
+        _ => (is_word(Some(token), "saga") && is_method_of(&tokens, at, operation)).then(|| token.span()),
+    })
+}
+
+/// The closure's parameter and the arguments, if `at` is the method of `op.saga(|saga| ..)`.
+fn saga_at(tokens: &[TokenTree], at: usize, operation: &Ident) -> Option<(Ident, Group)> {
+    let is_saga = is_word(tokens.get(at), "saga") && is_method_of(tokens, at, operation);
+    let Some(TokenTree::Group(arguments)) = tokens.get(at + 1).filter(|_| is_saga) else { return None };
+    let mut closure = arguments.stream().into_iter().filter(|token| !is_any_word(token, &["async", "move", "mut"]));
+    match (closure.next(), closure.next()) {
+        (bar, Some(TokenTree::Ident(saga))) if is_punct(bar.as_ref(), '|') => Some((saga, arguments.clone())),
+        _ => None,
+    }
+}
+
+fn is_method_of(tokens: &[TokenTree], at: usize, variable: &Ident) -> bool {
+    let [before @ .., receiver, dot] = &tokens[..at] else { return false };
+    is_punct(Some(dot), '.') && is_word(Some(receiver), &variable.to_string()) && !is_punct(before.last(), '.')
 }
 
 /// The place and the arguments of the method at `at`, past any `::<..>`, if there are several as a step has.

@@ -6,6 +6,7 @@ use crate::attr::{Attributes, Common, Given, Idempotent, ON_UNKNOWN_CHOICES, OnU
 use crate::diagnose::{Errors, list};
 use crate::expr::word;
 use crate::function::Function;
+use crate::tokens::rewrite::find_saga;
 use crate::tokens::scan::find_step;
 
 pub(super) fn check_required(idempotent: &Idempotent, common: &Common, errors: &mut Errors) {
@@ -46,13 +47,14 @@ pub(super) fn check_beside(idempotent: &Idempotent, attributes: &Attributes, err
     let frees_key = idempotent.release_when.is_some() || idempotent.effects.is_some();
     if matches!(idempotent.on_unknown.as_deref(), Some(OnUnknown::Refuse)) && !frees_key {
         let message = "with `on_unknown = refuse` a failed body never starts again, so `#[retry]` cannot help: add \
-                       `release_when` for errors that had no effect, choose `rerun` or `reconcile(..)`, or remove it";
+                       `effects = steps` or `release_when`, choose `rerun` or `reconcile(..)`, or remove it";
         errors.at(retry.span, message);
     }
     let message = "`#[idempotent]` records every `Ok`, so a retry would only replay it: return an error instead";
     errors.refuse(retry.when_ok.as_ref(), message);
 }
 
+/// The options and the calls in the body that do or do not go with `transaction`.
 pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, body: &Group, errors: &mut Errors) {
     fn refuse_unused<V>(option: Option<&Given<V>>, errors: &mut Errors) {
         let Some(Given { name, span, .. }) = option else { return };
@@ -63,7 +65,15 @@ pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, bo
         errors.at(*span, message);
     }
 
-    let Some(Transaction { connection, pool }) = idempotent.transaction.as_deref() else { return };
+    let saga = idempotent.operation.as_ref().and_then(|operation| find_saga(body.stream(), operation));
+    let Some(Transaction { connection, pool }) = idempotent.transaction.as_deref() else {
+        if let (Some(saga), None) = (saga, &idempotent.record_err) {
+            let message =
+                "a saga is undone after an error that `record_err` takes: add `record_err` to `#[idempotent]`";
+            errors.at(saga, message);
+        }
+        return;
+    };
     refuse_unused(idempotent.on_unknown.as_ref(), errors);
     refuse_unused(idempotent.lease.as_ref(), errors);
     refuse_unused(idempotent.release_when.as_ref(), errors);
@@ -80,7 +90,8 @@ pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, bo
         );
         errors.at(connection.span(), message);
     }
-    if let Some(step) = idempotent.operation.as_ref().and_then(|operation| find_step(body.stream(), operation)) {
+    if let Some(step) = idempotent.operation.as_ref().and_then(|operation| find_step(body.stream(), operation)).or(saga)
+    {
         let message =
             "a function with `transaction` commits as a whole, and has no steps: use `on_unknown = rerun` instead";
         errors.at(step, message);

@@ -5,6 +5,7 @@ mod detach;
 mod error_reader;
 pub mod kept_part;
 mod recorded;
+mod saga;
 mod shape;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;

@@ -34,6 +34,7 @@ pub(crate) struct Journal {
     /// All of the saga's events, spilled or not.
     saga_events: HashSet<SagaEvent>,
     saga_steps: usize,
+    pub(crate) has_begun_saga: bool,
     /// Why this attempt's undo failed. The body may give any error after that.
     pub(crate) undo_failure: Option<UnknownCause>,
 }
@@ -66,6 +67,7 @@ impl Journal {
             tries: Vec::new(),
             saga_events: HashSet::new(),
             saga_steps: 0,
+            has_begun_saga: false,
             undo_failure: None,
         };
         journal.load(Spilled::default());
@@ -244,6 +246,19 @@ impl Journal {
         let next = self.steps_to_undo().pop();
         self.open.progress.undoing = Some(Undoing { error, left: 0, step: None, in_doubt_since: None });
         self.turn_to_undo(next);
+    }
+
+    /// Gives when an earlier try of this undo began, if that is in doubt.
+    pub(crate) fn begin_undo(&mut self, now: Duration) -> Option<Duration> {
+        let since = &mut self.open.progress.undoing.as_mut()?.in_doubt_since;
+        since.replace(since.unwrap_or(now))
+    }
+
+    /// This try of the undo had no effect. `earlier` is what `begin_undo` gave.
+    pub(crate) fn cancel_undo(&mut self, earlier: Option<Duration>) {
+        if let Some(undoing) = &mut self.open.progress.undoing {
+            undoing.in_doubt_since = earlier;
+        }
     }
 
     /// The undos after `next` are done.

@@ -4,6 +4,7 @@
 //! ended under the body, and nothing more is committed.
 
 mod attempt;
+mod saga_step;
 mod step;
 mod step_mark;
 

@@ -6,8 +6,11 @@ pub(super) mod operation;
 pub(super) mod recovering;
 mod recovery;
 pub(super) mod running_step;
+pub(super) mod saga;
+mod saga_runner;
 pub(super) mod step_errors;
 
 pub use self::cause::UnknownCause;
 pub use self::operation::Operation;
 pub use self::recovery::Recovery;
+pub use self::saga::Saga;

@@ -22,10 +22,10 @@ use crate::idempotency::protocol::identity::derived_key;
 use crate::idempotency::protocol::lease::Lease;
 use crate::policy::Policy;
 
-pub(super) const OVER: Reason = &"this attempt is over, or another call has taken over";
+const OVER: Reason = &"this attempt is over, or another call has taken over";
 const UNDOING: Reason = &"the operation's saga has decided to undo it, so no step can start";
 
-/// What `operation = op` gives a body: keys for its effects, and steps that a rerun skips.
+/// What `operation = op` gives a body: keys for its effects, steps that a rerun skips, and a [saga](Self::saga).
 ///
 /// `E` is the function's error type.
 ///
@@ -163,15 +163,24 @@ impl<E> Operation<E> {
     }
 
     pub(crate) async fn replay_step<T>(&self, recorded: Payload, values: Codec<T>) -> Result<T, E> {
+        match recorded {
+            Payload::Value(_) => {
+                recorded.value(values).map_err(|reason| (self.convert)(self.refuse(ErrorKind::Store, reason)))
+            }
+            failure => Err(self.replay_error(failure).await),
+        }
+    }
+
+    pub(super) async fn replay_error(&self, recorded: Payload) -> E {
         let refuse = |kind, reason| (self.convert)(self.refuse(kind, reason));
-        let Payload::Failure(bytes) = recorded else {
-            return recorded.value(values).map_err(|reason| refuse(ErrorKind::Store, reason));
+        let loss = recorded.loss();
+        let (Payload::Failure(bytes), Some(record_err)) = (recorded, &self.record_err) else {
+            return refuse(ErrorKind::Store, loss.unwrap_or(NO_RECORD_ERR));
         };
-        let Some(record_err) = &self.record_err else { return Err(refuse(ErrorKind::Store, NO_RECORD_ERR)) };
-        Err(match ask(record_err, |reply| Query::Decode(bytes, reply)).await {
+        match ask(record_err, |reply| Query::Decode(bytes, reply)).await {
             Some(decoded) => decoded.unwrap_or_else(|reason| refuse(ErrorKind::Store, reason)),
             None => refuse(ErrorKind::InProgress, OVER),
-        })
+        }
     }
 
     /// Records an error that is an outcome before the body can act on it, so that a rerun takes the same path.

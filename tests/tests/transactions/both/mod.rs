@@ -16,5 +16,6 @@ pub(super) mod fixture;
 mod lost;
 mod overload;
 mod pooled;
+mod sagas;
 mod stacked;
 mod steps;

@@ -1,0 +1,231 @@
+//! Runs a saga: forward, and after a final error backward.
+//!
+//! The decision to undo is written to the record before any undo starts. A step starts only after a write of its own
+//! to that record, so none starts after the decision, in any process. Each undo is announced by a write, which also
+//! records that those before it are done.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::UnknownCause;
+use super::operation::Operation;
+use super::saga::{Declared, Saga, Undo};
+use crate::context::remaining;
+use crate::error::{Error, ErrorKind};
+use crate::idempotency::encoding::Payload;
+use crate::idempotency::protocol::lease::Lease;
+use crate::policy::Policy;
+use crate::telemetry::Event;
+use crate::util::clock::Timestamp;
+use crate::util::timer::{Timer, within};
+
+impl<E> Operation<E> {
+    /// Runs `body`, whose steps each come with an undo. If it gives an error that `record_err` takes, the steps that
+    /// may have had an effect are undone, latest first, and then that error is returned. Any other error leaves the
+    /// saga to be rerun. An operation has one saga at most.
+    ///
+    /// ```
+    /// # use resilience::Uuid;
+    /// # #[derive(Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+    /// # #[error("no courier")] struct NoCourier;
+    /// # async fn charge(key: Uuid) -> anyhow::Result<u64> { Ok(1) }
+    /// # async fn refund(key: Uuid) -> anyhow::Result<()> { Ok(()) }
+    /// # async fn book(order: u64) -> anyhow::Result<()> { Err(NoCourier.into()) }
+    /// # async fn cancel(order: u64) -> anyhow::Result<()> { Ok(()) }
+    /// #[resilience::idempotent(name = "checkout", key = order, scope = (), on_unknown = rerun, operation = op,
+    ///     effects = steps, record_err = |error| error.is::<NoCourier>().then_some(NoCourier))]
+    /// async fn checkout(order: u64) -> anyhow::Result<()> {
+    ///     let key = op.derived_key("charge");
+    ///     op.saga(|saga| async move {
+    ///         saga.step("charge", charge(key), move |_receipt| refund(key)).await?;
+    ///         saga.step("book", book(order), move |_| cancel(order)).await
+    ///     })
+    ///     .await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// The error of `body`. The error of an undo, which leaves the operation for the next call to resume. `InProgress`,
+    /// with a `retry_after`, if an undo must wait beyond the deadline for its step's request to land. `OutcomeUnknown` if
+    /// the lease ran out, or `body` did not reach a step that must be undone. `Config` without `record_err`, with
+    /// `transaction`, and for a second saga.
+    ///
+    /// # Cancellation
+    /// Dropping this drops the step or the undo that is running, which is then in doubt.
+    pub async fn saga<'a, T, F>(&self, body: impl FnOnce(Saga<'a, E>) -> F) -> Result<T, E>
+    where
+        E: 'a,
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        let lease = self.begin_saga().map_err(self.convert)?;
+        let (steps, is_replay) = (Arc::default(), lease.state.lock().journal.open.is_undoing());
+        let saga = Saga { operation: self.clone(), steps: Arc::clone(&steps), is_replay };
+        let runner = Runner { operation: self, lease, steps: &steps };
+        let body = async move { body(saga).await };
+        if let Some(error) = runner.decided_error() {
+            runner.collect_undos(body).await;
+            runner.undo_all().await?;
+            return Err(self.replay_error(error).await);
+        }
+        let error = match runner.go_forward(body).await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let (error, recorded) = self.encode_error(error).await;
+        if let Some(recorded) = recorded {
+            runner.decide(recorded).await.map_err(self.convert)?;
+            runner.undo_all().await?;
+        }
+        Err(error)
+    }
+
+    fn begin_saga(&self) -> Result<&Lease, Error> {
+        let lease = self.lease()?;
+        if self.record_err.is_none() {
+            let reason = &"a saga needs `record_err`, which tells the errors that end it";
+            Err(self.refuse(ErrorKind::Config, reason))
+        } else if std::mem::replace(&mut lease.state.lock().journal.has_begun_saga, true) {
+            Err(self.refuse(ErrorKind::Config, &"an operation can have only one saga"))
+        } else {
+            Ok(lease)
+        }
+    }
+}
+
+struct Runner<'r, 'a, E> {
+    operation: &'r Operation<E>,
+    lease: &'r Lease,
+    steps: &'r Mutex<Declared<'a, E>>,
+}
+
+impl<E> Runner<'_, '_, E> {
+    fn decided_error(&self) -> Option<Payload> {
+        self.lease.state.lock().journal.open.progress.undoing.as_ref().map(|undoing| undoing.error.clone())
+    }
+
+    /// The body is stopped with the lease, because a successor takes that for the end of its steps.
+    async fn go_forward<T>(&self, body: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        let (mut body, mut lease_end) = (pin!(body), pin!(Timer::new()));
+        let result = poll_fn(|cx| {
+            if self.lease.held_until() <= Timestamp::now() {
+                let reason = &"the lease ran out, so the saga was stopped";
+                return Poll::Ready(Err((self.operation.convert)(
+                    self.operation.refuse(ErrorKind::OutcomeUnknown, reason),
+                )));
+            }
+            let progress = body.as_mut().poll(cx);
+            if progress.is_pending() && lease_end.as_mut().poll_until(self.lease.held_until(), cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+            progress
+        })
+        .await;
+        self.steps.lock().is_closed = true;
+        self.lease.state.lock().journal.open.progress.saga_is_open &= result.is_err();
+        result
+    }
+
+    async fn decide(&self, error: Payload) -> Result<(), Error> {
+        let declared = std::mem::take(&mut self.steps.lock().labels);
+        self.lease.state.lock().journal.decide_to_undo(error, &declared);
+        match self.operation.confirm(self.lease).await {
+            Ok(()) => self.operation.policy.reporter().emit(Event::Undoing),
+            Err(error) => {
+                // An owner that was replaced has decided nothing. Otherwise the ending records the decision.
+                let undoing = &mut self.lease.state.lock().journal.open.progress.undoing;
+                undoing.take_if(|_| error.kind() == ErrorKind::InProgress);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replays the body until it has named every step that is left to undo. A body that takes another path may never
+    /// do that, so it gets one lease.
+    async fn collect_undos(&self, body: impl Future) {
+        let (mut wanted, mut body) = (self.lease.state.lock().journal.steps_to_undo(), pin!(body));
+        let mut has_all = || {
+            let steps = self.steps.lock();
+            while wanted.pop_if(|(_, label)| steps.undos.contains_key(label)).is_some() {}
+            wanted.is_empty()
+        };
+        let replay = poll_fn(|cx| {
+            if has_all() || body.as_mut().poll(cx).is_ready() || has_all() { Poll::Ready(()) } else { Poll::Pending }
+        });
+        within(self.lease.settings.lease, replay).await;
+    }
+
+    async fn undo_all(&self) -> Result<(), E> {
+        let mut left = self.lease.state.lock().journal.steps_to_undo();
+        while let Some((_, label)) = left.pop() {
+            if let Err((error, cause)) = self.undo(&label).await {
+                let cause = cause.unwrap_or_else(|| self.operation.reader.cause(&self.operation.policy, &error));
+                self.lease.state.lock().journal.undo_failure = Some(cause);
+                return Err(error);
+            }
+            self.lease.state.lock().journal.turn_to_undo(left.last().cloned());
+            if left.is_empty() {
+                self.lease.checkpoint().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn undo(&self, label: &str) -> Result<(), (E, Option<UnknownCause>)> {
+        let Self { operation, lease, .. } = *self;
+        let failed = |error, cause| ((operation.convert)(error), cause);
+        let Some(Undo { run, is_transaction }) = self.steps.lock().undos.remove(label) else {
+            let reason = &"the saga's body did not reach a step that must be undone";
+            return Err(failed(operation.refuse(ErrorKind::OutcomeUnknown, reason), Some(UnknownCause::UndoMissing)));
+        };
+        let mut earlier_doubt = None;
+        if !is_transaction {
+            self.let_request_land(label).await.map_err(|(error, cause)| failed(error, cause))?;
+            let mut state = lease.state.lock();
+            let now = state.store_time();
+            earlier_doubt = state.journal.begin_undo(now);
+        }
+        let had_no_effect = || lease.state.lock().journal.cancel_undo(earlier_doubt);
+        operation.confirm(lease).await.inspect_err(|_| had_no_effect()).map_err(|error| failed(error, None))?;
+        let result = lease.state.lock().journal.result_of(label).cloned();
+        run(result).await.inspect_err(|(error, _)| {
+            if operation.reader.class_of(error).no_effect() {
+                had_no_effect();
+            }
+        })
+    }
+
+    /// The request of a step in doubt may be on its way for one more lease, and its undo must not overtake it.
+    async fn let_request_land(&self, label: &str) -> Result<(), (Error, Option<UnknownCause>)> {
+        let wait = {
+            let state = self.lease.state.lock();
+            match state.journal.open.progress.in_doubt.get(label) {
+                Some(Some(stopped)) => {
+                    stopped.saturating_add(self.lease.settings.lease).saturating_sub(state.store_time())
+                }
+                Some(None) => {
+                    let reason = &"a saga's step was still running when its body returned, so it is not undone yet";
+                    return Err((self.operation.refuse(ErrorKind::InProgress, reason), None));
+                }
+                None => Duration::ZERO,
+            }
+        };
+        if wait.is_zero() {
+            return Ok(());
+        } else if remaining().is_some_and(|left| left <= wait) {
+            let reason = &"the operation is being undone, and waits until a step's request can no longer land";
+            let error = self.operation.refuse(ErrorKind::InProgress, reason).with_retry_after(Some(wait));
+            return Err((error, Some(UnknownCause::Timeout)));
+        }
+        // The undo before this one is done, and must not be in doubt during the wait.
+        self.lease.checkpoint().await;
+        sleep(wait).await;
+        Ok(())
+    }
+}

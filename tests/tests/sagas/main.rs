@@ -1,0 +1,11 @@
+//! Operations that end: `effects = steps`, sagas, and what their records say and cost.
+
+mod bodies;
+mod concurrent;
+mod cost;
+mod effects;
+mod format_1;
+mod kills;
+mod resuming;
+mod support;
+mod undoing;
