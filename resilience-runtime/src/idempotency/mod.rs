@@ -19,6 +19,8 @@ mod plain;
 mod policy;
 mod protocol;
 mod registry;
+#[cfg(feature = "axum")]
+pub(crate) mod replay_mark;
 mod status;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;
@@ -26,7 +28,7 @@ pub(crate) mod workflow;
 
 pub use self::encoding::{ByDebug, Comparable, Lossy};
 #[cfg(feature = "axum")]
-pub(crate) use self::encoding::{Codec, Payload, RecordedType, decode};
+pub(crate) use self::encoding::{Codec, MAX_BYTES, Payload, RecordedType, decode};
 pub use self::key::Key;
 pub use self::options::IdempotentOptions;
 pub use self::plain::{IdempotentCall, OnUnknown};

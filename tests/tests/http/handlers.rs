@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::middleware::{Next, from_fn_with_state};
+use axum::http::header::{LOCATION, SET_COOKIE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::routing::post;
 use axum::{Json, Router};
-use resilience::axum::IdempotencyKey;
-use resilience::{Error, ErrorKind, Registry, Uuid, fallback, idempotent};
+use futures_util::FutureExt;
+use resilience::axum::{IdempotencyKey, mark_replays};
+use resilience::{Error, ErrorKind, Failure, Registry, Uuid, fallback, idempotent};
 use resilience_tests::{FaultyStore, isolated};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -212,4 +214,103 @@ async fn a_body_that_the_encoding_would_alter_is_not_replayed() {
     let _entered = isolated();
     assert_eq!(with_status(Some(None::<u8>)).await.unwrap().1.0, Some(None));
     assert_eq!(with_status(Some(None::<u8>)).await.unwrap_err().kind(), ErrorKind::Store);
+}
+
+/// Serves `$value` twice under one key, and gives both responses.
+macro_rules! twice {
+    ($name:literal, $Type:ty, $value:expr) => {
+        async {
+            #[idempotent(name = $name, key = key, scope = (), on_unknown = refuse)]
+            async fn handler(key: IdempotencyKey) -> Result<$Type, Error> {
+                Ok($value)
+            }
+            let server = Server::start(Router::new().route("/", post(handler)).layer(from_fn(mark_replays))).await;
+            [request(&server, "/", "a", "").await, request(&server, "/", "a", "").await]
+        }
+        .boxed_local()
+    };
+}
+
+fn located() -> HeaderMap {
+    HeaderMap::from_iter([(LOCATION, HeaderValue::from_static("/7")), (SET_COOKIE, HeaderValue::from_static("a=1"))])
+}
+
+#[tokio::test]
+async fn statuses_and_headers_are_replayed_and_marked() {
+    type Pairs<K, V> = [(K, V); 1];
+    const CREATED: StatusCode = StatusCode::CREATED;
+    let _entered = isolated();
+    let value = || HeaderValue::from_static("/7");
+    for (responses, status, location, body) in [
+        (twice!("http_1", StatusCode, StatusCode::NO_CONTENT), 204, None, ""),
+        (twice!("http_2", Json<u8>, Json(7)), 200, None, "7"),
+        (twice!("http_3", (StatusCode, String), (CREATED, "made".to_owned())), 201, None, "made"),
+        (twice!("http_4", HeaderMap, located()), 200, Some(value()), ""),
+        (twice!("http_5", (StatusCode, HeaderMap), (CREATED, located())), 201, Some(value()), ""),
+        (twice!("http_6", (HeaderMap, Json<u8>), (located(), Json(7))), 200, Some(value()), "7"),
+        (twice!("http_7", Pairs<&'static str, &'static str>, [("Location", "/7")]), 200, Some(value()), ""),
+        (
+            twice!("http_8", (StatusCode, Pairs<HeaderName, String>), (CREATED, [(LOCATION, "/7".to_owned())])),
+            201,
+            Some(value()),
+            "",
+        ),
+        (
+            twice!(
+                "http_9",
+                (Pairs<HeaderName, HeaderValue>, Vec<u8>),
+                ([(LOCATION, HeaderValue::from_static("/7"))], b"raw".to_vec())
+            ),
+            200,
+            Some(value()),
+            "raw",
+        ),
+        (
+            twice!(
+                "http_10",
+                (StatusCode, [(HeaderName, &'static str); 2], Json<u8>),
+                (CREATED, [(SET_COOKIE, "a=1"), (LOCATION, "/7")], Json(7))
+            ),
+            201,
+            Some(value()),
+            "7",
+        ),
+    ] {
+        for (response, is_replay) in responses.await.into_iter().zip([false, true]) {
+            let headers = response.headers();
+            assert_eq!((response.status().as_u16(), headers.get(LOCATION)), (status, location.as_ref()));
+            assert_eq!(headers.contains_key("idempotent-replayed"), is_replay, "{response:?}");
+            assert!(!is_replay || !headers.contains_key(SET_COOKIE));
+            assert_eq!(response.text().await.unwrap(), body);
+        }
+    }
+}
+
+#[idempotent(name = "http_headers", key = key, scope = (), on_unknown = refuse)]
+async fn with_headers(key: u8) -> Result<(StatusCode, HeaderMap, Json<u8>), Failure<()>> {
+    if key == 0 { Err(Failure::Body(())) } else { Ok((StatusCode::CREATED, located(), Json(key))) }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_header_map_marks_its_own_replay_and_is_resolved_with_plain_types() {
+    let _entered = isolated();
+    assert_eq!(with_headers(1).await.unwrap().1, located());
+    assert_eq!(with_headers(1).await.unwrap().1["idempotent-replayed"], "true");
+
+    assert!(with_headers(0).await.is_err());
+    let record = Registry::current().idempotent("http_headers").unwrap().unknown_record(&(), &0).await.unwrap();
+    record.unwrap().complete(&(202_u16, vec![("location".to_owned(), "/9".to_owned())], 9_u8)).await.unwrap();
+    let (status, headers, Json(body)) = with_headers(0).await.unwrap();
+    assert_eq!((status.as_u16(), headers[LOCATION].as_bytes(), body), (202, &b"/9"[..], 9));
+}
+
+#[idempotent(name = "http_strings", key = 1, scope = (), on_unknown = refuse)]
+async fn strings() -> Result<[(String, String); 1], Error> {
+    Ok([("No Header".to_owned(), "\n".to_owned())])
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_array_of_strings_is_not_taken_for_headers() {
+    let _entered = isolated();
+    assert_eq!(strings().await.unwrap(), strings().await.unwrap());
 }

@@ -5,6 +5,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use resilience::axum::error_response;
 use resilience::testing::TestError;
 use resilience::{Error, ErrorKind, Failure, Registry, idempotent, rate_limit, retry};
 use resilience_tests::{Fault, FaultyStore, isolated, ms, secs};
@@ -94,4 +95,40 @@ fn middleware_finds_the_error_in_the_extensions() {
 #[test]
 fn a_failure_of_the_body_is_its_own_response() {
     assert_eq!(Failure::Body(StatusCode::PAYMENT_REQUIRED).into_response().status(), 402);
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Wrapping {
+    #[error("a policy said no")]
+    Policy(#[from] resilience::Error),
+    #[error("shared")]
+    Shared(#[from] std::sync::Arc<resilience::Error>),
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_erased_error_has_the_response_of_the_policys_error_among_its_causes() {
+    type Boxed = Box<dyn std::error::Error + Send + Sync>;
+    let breaker = resilience::CircuitBreaker::new("erased", |options| options).unwrap();
+    breaker.force_open();
+    let refusal = breaker.call(async { Ok::<(), resilience::Error>(()) }).await.unwrap_err().into_error();
+    let refusal = || refusal.clone();
+    for (index, error) in [
+        anyhow::Error::from(refusal()),
+        anyhow::Error::from(refusal()).context("charging").context("checking out"),
+        Box::new(refusal()).into(),
+        std::io::Error::from(refusal()).into(),
+        anyhow::Error::from(Wrapping::from(refusal())).context("charging"),
+        Wrapping::from(std::sync::Arc::new(refusal())).into(),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let response = error_response(error.as_ref());
+        assert_eq!((response.status().as_u16(), response.extensions().get()), (503, Some(&refusal())), "{index}");
+    }
+    assert_eq!(error_response(&*Boxed::from(refusal())).status(), 503);
+
+    let other = error_response(&*anyhow::anyhow!("the password is wrong"));
+    assert_eq!(other.status(), 500);
+    assert_eq!(axum::body::to_bytes(other.into_body(), 100).await.unwrap(), "");
 }

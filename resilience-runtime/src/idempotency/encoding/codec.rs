@@ -17,6 +17,10 @@ pub struct Codec<T> {
     pub(crate) alike: fn(&T, &T) -> bool,
     pub(crate) same: Same<T>,
     pub(crate) recorded: RecordedType,
+    /// Every value is known to come back as it was, so none is decoded to check that.
+    pub(crate) is_exact: bool,
+    /// Hears of each replay, and gets its value unless that is an error.
+    pub(crate) on_replay: fn(Option<&mut T>),
 }
 
 /// The type that an operator must resolve a record with.
@@ -42,6 +46,8 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
             alike: compare::by_content,
             same,
             recorded: RecordedType::of::<T>(),
+            is_exact: false,
+            on_replay: |_| {},
         }
     }
 
@@ -50,7 +56,8 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
     where
         T: Comparable,
     {
-        Self::new(compare::by_eq)
+        let checked = Self::new(compare::by_eq);
+        T::EXACT_ENCODING.map_or(checked, |serialize| Self { serialize, is_exact: true, ..checked })
     }
 }
 
@@ -63,6 +70,7 @@ impl<T> Codec<T> {
 
     pub(crate) fn encode(&self, value: &T) -> Payload {
         match (self.serialize)(value) {
+            payload if self.is_exact => payload,
             Payload::Value(bytes) if !(self.decode)(&bytes).is_ok_and(|copy| (self.same)(value, &copy, self.alike)) => {
                 Payload::Unencodable
             }

@@ -8,6 +8,7 @@ use std::mem::discriminant;
 
 use serde::{Deserialize, Serialize};
 
+use super::Payload;
 use crate::util::canonical::same_content;
 
 /// Of a value and its copy. The third argument tells whether they serialize alike.
@@ -31,6 +32,10 @@ pub(crate) type Same<T> = fn(&T, &T, fn(&T, &T) -> bool) -> bool;
     note = "derive `PartialEq`, or wrap a type that has only `Debug` in `resilience::ByDebug`"
 )]
 pub trait Comparable {
+    /// For a type of this crate whose values all come back as they were.
+    #[doc(hidden)]
+    const EXACT_ENCODING: Option<fn(&Self) -> Payload> = None;
+
     /// `alike` tells whether they serialize alike.
     /// `None` if the value is not even equal to itself, as one that holds a NaN.
     #[doc(hidden)]

@@ -30,7 +30,7 @@ pub enum Payload {
     Value(ByteBuf),
     /// What `record_err` made of an error.
     Failure(ByteBuf),
-    /// It was over the limit of size or of depth.
+    /// It was over the limit of size, of depth or of time.
     TooLarge,
     /// It would not have come back as it was.
     Unencodable,
@@ -65,7 +65,8 @@ impl Payload {
         match self {
             Self::Value(_) | Self::Failure(_) => None,
             Self::TooLarge => Some(
-                &"the operation ran, but its outcome is over 1 MiB or nests over 200 levels, and cannot be replayed",
+                &"the operation ran, but its outcome is over 1 MiB or nests over 200 levels or streamed for too long, \
+                  and cannot be replayed",
             ),
             Self::Unencodable => Some(
                 &"the operation ran, but its outcome does not survive serialization and cannot be replayed: if a \
@@ -86,10 +87,12 @@ impl Payload {
         values: Codec<T>,
         errors: &(impl ErrorCodec<E> + ?Sized),
     ) -> Result<Result<T, E>, Reason> {
-        match self {
-            Self::Failure(bytes) => errors.decode(bytes).map(Err),
-            _ => self.value(values).map(Ok),
-        }
+        let mut outcome = match self {
+            Self::Failure(bytes) => Err(errors.decode(bytes)?),
+            _ => Ok(self.value(values)?),
+        };
+        (values.on_replay)(outcome.as_mut().ok());
+        Ok(outcome)
     }
 }
 

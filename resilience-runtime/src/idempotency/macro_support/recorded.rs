@@ -17,7 +17,8 @@ use crate::idempotency::workflow::operation::Operation;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` must be `Serialize` and `Deserialize`, because `#[idempotent]` records and replays it",
     label = "recorded in the key store",
-    note = "derive `serde::Serialize` and `serde::Deserialize`, and return owned data"
+    note = "derive `serde::Serialize` and `serde::Deserialize`, and return owned data",
+    note = "for an axum handler that returns `Response` or `impl IntoResponse`, use `resilience::axum::IdempotencyLayer`"
 )]
 pub trait Recordable: Sized {
     /// How it is encoded.

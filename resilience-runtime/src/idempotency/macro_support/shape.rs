@@ -7,10 +7,10 @@ use crate::macro_support::Fallible;
 
 type Found<T, E> = Result<Option<T>, E>;
 
-/// A shape whose value `R` is a web framework's wrapper around a `Body` that can be recorded.
-pub trait RecordsResponse<R, Body> {
+/// A shape whose value `R` is a web framework's response, which brings its own encoding and comparison.
+pub trait RecordsResponse<R> {
     /// Takes `self`, and so goes before [`Fallible::codec`].
-    fn codec(self, body: Serde<Body>, unused: Comparison<()>) -> Codec<R>;
+    fn codec(self, unused: Serde<()>, also_unused: Comparison<()>) -> Codec<R>;
 }
 
 impl<T, E> Fallible<T, E> {

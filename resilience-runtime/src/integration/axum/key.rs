@@ -5,12 +5,14 @@ use std::fmt;
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 
 use super::problem::problem;
 use crate::error::ErrorKind;
 use crate::idempotency::{Key, MAX_KEY_BYTES};
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Extracts the `Idempotency-Key` header, for `key = ..`. `"abc"` and `abc` are the same key.
 ///
@@ -67,8 +69,8 @@ pub enum KeyRejection {
 }
 
 impl IdempotencyKey {
-    fn find(headers: &HeaderMap) -> Result<Option<Self>, KeyRejection> {
-        let mut values = headers.get_all("idempotency-key").iter();
+    pub(super) fn find(headers: &HeaderMap) -> Result<Option<Self>, KeyRejection> {
+        let mut values = headers.get_all(IDEMPOTENCY_KEY).iter();
         match (values.next(), values.next()) {
             (value, None) => value.map(Self::parse).transpose(),
             _ => Err(KeyRejection::Repeated),

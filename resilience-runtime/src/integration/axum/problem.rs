@@ -1,5 +1,6 @@
 //! Errors as RFC 9457 problems. Every text here is fixed, so nothing of the service's inside gets out.
 
+use std::error::Error as StdError;
 use std::time::Duration;
 
 use axum::Json;
@@ -8,6 +9,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
 
+use super::cause::policy_error_in;
 use crate::error::{Error, ErrorKind, Failure};
 
 #[derive(Serialize)]
@@ -39,8 +41,18 @@ fn status_and_title(kind: ErrorKind) -> (StatusCode, &'static str) {
 
 pub(super) fn problem(kind: ErrorKind, detail: Option<&'static str>, may_have_run: bool) -> Response {
     let (status, title) = status_and_title(kind);
+    problem_of_type(kind.as_str(), status, title, detail, may_have_run)
+}
+
+pub(super) fn problem_of_type(
+    name: &str,
+    status: StatusCode,
+    title: &'static str,
+    detail: Option<&'static str>,
+    may_have_run: bool,
+) -> Response {
     let body =
-        Problem { r#type: format!("urn:resilience:{kind}"), title, status: status.as_u16(), detail, may_have_run };
+        Problem { r#type: format!("urn:resilience:{name}"), title, status: status.as_u16(), detail, may_have_run };
     (status, [(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"))], Json(body)).into_response()
 }
 
@@ -70,4 +82,26 @@ impl<E: IntoResponse> IntoResponse for Failure<E> {
             Self::Body(error) => error.into_response(),
         }
     }
+}
+
+/// The response for an error whose type is erased, such as an `anyhow::Error` or a boxed one.
+///
+/// If a policy's [`Error`] is among its causes, this is that error's response. Otherwise it is an empty 500.
+///
+/// ```
+/// use axum::response::{IntoResponse, Response};
+///
+/// struct AppError(Box<dyn std::error::Error + Send + Sync>);
+///
+/// impl IntoResponse for AppError {
+///     fn into_response(self) -> Response {
+///         resilience::axum::error_response(&*self.0)
+///     }
+/// }
+///
+/// assert_eq!(AppError("out of paper".into()).into_response().status(), 500);
+/// ```
+#[must_use]
+pub fn error_response(error: &(dyn StdError + 'static)) -> Response {
+    policy_error_in(error).ok_or(StatusCode::INTERNAL_SERVER_ERROR).into_response()
 }

@@ -1,0 +1,87 @@
+//! A response's headers in the key store, as a list of pairs. Stored data depends on this form.
+
+use std::fmt;
+
+use http::header::{
+    CONNECTION, DATE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, SET_COOKIE, TE, TRANSFER_ENCODING, UPGRADE,
+};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::Bytes;
+
+/// A cookie may be a credential, and the others are about one message or one connection.
+static NOT_RECORDED: [HeaderName; 10] = [
+    SET_COOKIE,
+    DATE,
+    CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    HeaderName::from_static("proxy-connection"),
+    PROXY_AUTHENTICATE,
+    PROXY_AUTHORIZATION,
+    TE,
+    TRANSFER_ENCODING,
+    UPGRADE,
+];
+
+/// The headers that a replay has.
+#[derive(Clone, Debug)]
+pub struct RecordedHeaders(pub(super) HeaderMap);
+
+impl RecordedHeaders {
+    pub(super) fn of(headers: &HeaderMap) -> Self {
+        let is_of_connection = |name: &HeaderName| {
+            let lists = headers.get_all(CONNECTION).into_iter();
+            let mut listed = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+            listed.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
+        };
+        let kept = headers.iter().filter(|(name, _)| !NOT_RECORDED.contains(name) && !is_of_connection(name));
+        Self(kept.map(|(name, value)| (name.clone(), value.clone())).collect())
+    }
+}
+
+/// As text where it is text, so that an operator can give `Vec<(String, String)>`.
+struct Value<'a>(&'a HeaderValue);
+
+impl Serialize for Value<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(self.0.as_bytes()) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => serializer.serialize_bytes(self.0.as_bytes()),
+        }
+    }
+}
+
+impl Serialize for RecordedHeaders {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeSeq;
+
+        // The map's iterator does not know its length.
+        let mut pairs = serializer.serialize_seq(Some(self.0.len()))?;
+        self.0.iter().try_for_each(|(name, value)| pairs.serialize_element(&(name.as_str(), Value(value))))?;
+        pairs.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for RecordedHeaders {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(HeaderMap::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for RecordedHeaders {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of headers")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut pairs: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = pairs.next_element::<(&Bytes, &Bytes)>()? {
+            let name = HeaderName::from_bytes(name).map_err(Error::custom)?;
+            let value = HeaderValue::from_bytes(value).map_err(Error::custom)?;
+            self.0.try_append(name, value).map_err(Error::custom)?;
+        }
+        Ok(self)
+    }
+}

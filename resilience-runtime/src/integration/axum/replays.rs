@@ -1,0 +1,44 @@
+//! The `Idempotent-Replayed` header.
+
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::idempotency::replay_mark;
+
+pub(super) const REPLAYED: (HeaderName, HeaderValue) =
+    (HeaderName::from_static("idempotent-replayed"), HeaderValue::from_static("true"));
+
+pub(super) fn mark(headers: &mut HeaderMap) {
+    // A full map goes without.
+    drop(headers.try_insert(REPLAYED.0, REPLAYED.1));
+}
+
+/// A middleware that adds `Idempotent-Replayed: true` to the replays of
+/// [`#[idempotent]`](macro@crate::idempotent) handlers.
+///
+/// A `StatusCode`, a `Json` or an array of headers has no room for another header, so the attribute cannot add it.
+/// [`IdempotencyLayer`](super::IdempotencyLayer) marks its own replays.
+///
+/// ```
+/// use axum::{Router, http::StatusCode, middleware::from_fn, routing::delete};
+/// use resilience::axum::{IdempotencyKey, mark_replays};
+///
+/// #[resilience::idempotent(name = "clear", key = key, scope = (), on_unknown = rerun)]
+/// async fn clear(key: IdempotencyKey) -> Result<StatusCode, resilience::Error> {
+///     Ok(StatusCode::NO_CONTENT)
+/// }
+///
+/// let app: Router = Router::new().route("/cache", delete(clear)).layer(from_fn(mark_replays));
+/// ```
+///
+/// # Cancellation
+/// Dropping this drops the handler.
+pub async fn mark_replays(request: Request, next: Next) -> Response {
+    let (mut response, is_replay) = replay_mark::watch(next.run(request)).await;
+    if is_replay {
+        mark(response.headers_mut());
+    }
+    response
+}

@@ -1,0 +1,9 @@
+//! `IdempotencyLayer`, with real clients and servers on loopback.
+
+mod context;
+mod fingerprints;
+mod replicas;
+mod requests;
+mod responses;
+mod statuses;
+mod support;
