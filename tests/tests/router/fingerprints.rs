@@ -92,7 +92,7 @@ async fn json_that_a_handler_could_tell_apart_never_matches() {
 async fn json_that_is_malformed_or_too_deep_goes_by_its_bytes() {
     let server = server().await;
     let (deep, objects) = ("[".repeat(500_000) + &"]".repeat(500_000), r#"{"a":"#.repeat(200_000));
-    for body in ["", "{", r#"{"a"}"#, r#"{1:2}"#, "\"a", "\"a\\", "[1,]", "1 2", &deep, &objects] {
+    for body in ["", "{", r#"{"a"}"#, "{1:2}", "\"a", "\"a\\", "[1,]", "1 2", &deep, &objects] {
         assert!(are_same(&server, (JSON, body), (JSON, body)).await);
         assert!(!are_same(&server, (JSON, body), (JSON, &format!(" {body}"))).await);
     }

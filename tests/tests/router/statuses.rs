@@ -6,7 +6,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use resilience::axum::{IdempotencyLayer, RecordedResponse};
 use resilience::store::MemoryStore;
-use resilience::{Error, Failure, Idempotent, circuit_breaker};
+use resilience::{Error, Failure, Idempotent, Operation, circuit_breaker};
 use resilience_tests::isolated;
 
 use crate::support::{Gate, Server, answer, policy, problem, refusing, rerunning, send, tenant};
@@ -113,6 +113,29 @@ async fn a_refusal_from_the_middle_of_a_handler_does_not_free_the_key() {
     problem(server.post("k"), 503, "circuit_open").await;
     problem(server.post("k"), 500, "outcome_unknown").await;
     assert_eq!(server.runs(), 1);
+}
+
+#[resilience::timeout("10ms")]
+async fn hang() -> Result<(), Error> {
+    std::future::pending().await
+}
+
+#[tokio::test]
+async fn with_effects_in_steps_an_error_frees_the_key_unless_a_step_is_in_doubt() {
+    let _entered = isolated();
+    let breaker = resilience::Registry::current().circuit_breaker("router_payments").unwrap();
+    let handler = async |op: Operation<Error>, body: String| {
+        op.step("charge", async { if body == "hang" { hang().await } else { charge().await } }).await
+    };
+    let server = Server::of(refusing().effects_in_steps(), post(handler)).await;
+    breaker.force_open();
+    problem(server.post("a"), 503, "circuit_open").await;
+    breaker.reset();
+    assert_eq!(answer(server.post("a")).await, (200, false, String::new()));
+
+    problem(server.post("b").body("hang"), 504, "timeout").await;
+    problem(server.post("b").body("hang"), 500, "outcome_unknown").await;
+    assert_eq!(server.runs(), 3);
 }
 
 #[tokio::test]

@@ -53,13 +53,16 @@ const STREAM_LIMIT: Duration = Duration::from_secs(5 * 60);
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct IdempotencyLayer {
     policy: Idempotent,
-    scope: Arc<dyn Fn(&Parts) -> Option<Scope> + Send + Sync>,
+    scope: Arc<ScopeOf>,
     reruns: bool,
     requires_key: bool,
+    has_effects_in_steps: bool,
     request_limit: usize,
     stream_limit: Duration,
     release_when: Arc<dyn Fn(&Response) -> bool + Send + Sync>,
 }
+
+type ScopeOf = dyn Fn(&Parts) -> Option<Scope> + Send + Sync;
 
 /// The parts of the application's scope, whose own type need not be `Send`.
 struct Scope(Vec<String>);
@@ -87,6 +90,7 @@ impl IdempotencyLayer {
             scope: Arc::new(scope),
             reruns: false,
             requires_key: false,
+            has_effects_in_steps: false,
             request_limit: REQUEST_LIMIT,
             stream_limit: STREAM_LIMIT,
             release_when: Arc::new(|_| false),
@@ -102,6 +106,12 @@ impl IdempotencyLayer {
     /// Answers 400 to a request that has an unsafe method and no key.
     pub fn require_key(self) -> Self {
         Self { requires_key: true, ..self }
+    }
+
+    /// Declares that every effect behind the layer is inside a [step](crate::Operation::step), as `effects = steps`
+    /// does. An error then frees the key, unless a step was cut off or failed without `no_effect`.
+    pub fn effects_in_steps(self) -> Self {
+        Self { has_effects_in_steps: true, ..self }
     }
 
     /// The 4xx and 5xx responses that prove that there was no effect. They are not recorded, and free the key.

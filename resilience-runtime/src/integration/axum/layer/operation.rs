@@ -1,6 +1,7 @@
 //! A handler's `Operation`, as an extractor.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::response::{IntoResponse, Response};
@@ -9,6 +10,7 @@ use http::request::Parts;
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::workflow::Operation;
 use crate::integration::axum::{IdempotencyKey, KeyRejection};
+use crate::pipeline::ByClass;
 
 /// In the extensions of a request that runs under a key.
 #[derive(Clone)]
@@ -17,7 +19,9 @@ pub(super) struct Current {
 }
 
 fn operation_of(request: &Parts) -> Option<Operation<Error>> {
-    Some(request.extensions.get::<Current>()?.operation.clone())
+    let mut operation = request.extensions.get::<Current>()?.operation.clone();
+    operation.reader.classifier = Some(Arc::new(ByClass));
+    Some(operation)
 }
 
 /// Behind an [`IdempotencyLayer`](super::IdempotencyLayer). A request without a key gets 400.

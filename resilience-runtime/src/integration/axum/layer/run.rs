@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind};
 use crate::idempotency::OnUnknown;
 use crate::idempotency::macro_support::detach;
 use crate::integration::axum::replays::mark;
-use crate::pipeline::Policies;
+use crate::pipeline::{Policies, Unclassified};
 use crate::policy::Policy;
 use crate::util::timer::within;
 
@@ -83,8 +83,9 @@ where
     let failed = |reason| Error::new(ErrorKind::OutcomeUnknown, layer.policy.reporter().name(), reason);
     let on_unknown = if layer.reruns { OnUnknown::rerun() } else { OnUnknown::refuse() };
     let call = layer.policy.call::<Error>(&scope, &key, serde_bytes::Bytes::new(fingerprint.as_bytes()));
+    let call = if layer.has_effects_in_steps { call.effects_in_steps(Unclassified) } else { call };
     let mut failure = None;
-    let outcome = call.release_when(|_| sender.had_no_effect()).run(on_unknown, |operation| async {
+    let outcome = call.display_errors().release_when(|_| sender.had_no_effect()).run(on_unknown, |operation| async {
         sender.begin();
         request.extensions_mut().insert(Current { operation });
         let response = match inner.call(request).await {
@@ -96,7 +97,7 @@ where
         }
         if is_error(status) || sender.had_no_effect() {
             failure = Some(response);
-            return Err(failed(&"the handler answered with an error"));
+            return Err(failed(&"the handler answered with an error").with_text(status));
         }
         let recorded = RecordedResponse::relay(response, &sender, layer.stream_limit).await;
         recorded.ok_or_else(|| failed(&"the response's body broke off"))
