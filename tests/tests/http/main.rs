@@ -1,10 +1,13 @@
 //! The `axum`, `tower` and `http` features.
 
 mod handlers;
+mod held_body;
 mod key;
 mod layer;
+mod per;
 mod problems;
 mod readiness;
+mod retries;
 mod retry_after;
 mod status;
 mod support;

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use resilience::options::Rate;
 use resilience::tower::PolicyLayer;
-use resilience::{BreakerState, Bulkhead, CircuitBreaker, Error, ErrorKind, RateLimit, Timeout};
+use resilience::{BreakerState, Bulkhead, CircuitBreaker, Error, ErrorKind, RateLimit, Retry, Timeout};
 use resilience_tests::{ms, secs};
 use tokio::time::sleep;
 use tower::{BoxError, Layer, Service, ServiceExt};
@@ -153,4 +153,37 @@ async fn errors_reach_the_caller_and_count_if_when_says_so() {
     assert_eq!(breaker.state(), BreakerState::Closed);
     assert!(strict(&layer).0.oneshot(not_found()).await.unwrap_err().is::<io::Error>());
     assert_eq!(breaker.state(), BreakerState::Open);
+}
+
+fn three_attempts() -> Retry {
+    Retry::new("three", |r| r.attempts(3).delay(ms(10))).unwrap()
+}
+
+fn broken() -> Request {
+    (Duration::ZERO, Err(io::ErrorKind::ConnectionReset.into()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_attempt_waits_for_readiness_within_its_timeout() {
+    let layer = PolicyLayer::new().timeout(Timeout::new("t", |t| t.limit(secs(1))).unwrap());
+    let (mut service, probe) = strict(&layer.retry_with(three_attempts(), |_: &Request| Some(broken())));
+    service.ready().await.unwrap().call(broken()).await.unwrap_err();
+    assert_eq!((probe.calls.load(Relaxed), probe.reserved.load(Relaxed)), (3, 0));
+
+    let request = service.ready().await.unwrap().call(broken());
+    *probe.next_readiness.lock() = Some(Poll::Pending);
+    // The second attempt's timer wakes it, and finds the service ready.
+    let began = tokio::time::Instant::now();
+    request.await.unwrap_err();
+    assert!(began.elapsed() >= secs(1));
+    assert_eq!(probe.reserved.load(Relaxed), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_whose_readiness_failed_is_not_used_again() {
+    let (mut service, probe) = strict(&PolicyLayer::new().retry_with(three_attempts(), |_: &Request| Some(QUICK)));
+    let request = service.ready().await.unwrap().call(broken());
+    *probe.next_readiness.lock() = Some(Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())));
+    assert_eq!(request.await.unwrap_err().downcast::<io::Error>().unwrap().kind(), io::ErrorKind::BrokenPipe);
+    assert_eq!(probe.calls.load(Relaxed), 1);
 }

@@ -1,12 +1,13 @@
 //! A layer's type parameters: what counts as a failure, and what a refusal becomes.
 
 use std::error::Error as StdError;
+use std::ops::Deref;
 
 #[cfg(feature = "axum")]
 use axum::response::{IntoResponse, Response};
 
-use crate::error::{Class, Error, ErrorKind};
-use crate::pipeline::{ByCause, ByClass, Classifier};
+use crate::error::{Class, Classify, Error, ErrorKind};
+use crate::pipeline::{ByCause, ByClass, class_when};
 
 /// Says whether a response or an error counts as a failure. Any `Fn(&T) -> bool` is one.
 ///
@@ -25,33 +26,34 @@ use crate::pipeline::{ByCause, ByClass, Classifier};
 /// let layer = PolicyLayer::new().when_ok(Throttled);
 /// ```
 pub trait Predicate<T> {
-    /// Whether `value` counts against the breaker.
+    /// Whether `value` counts against the breaker, and is retried.
     fn is_failure(&self, value: &T) -> bool;
 
-    /// The class of `value`, if this reads classes. Then `is_failure` is not asked.
-    fn class_of(&self, _value: &T) -> Option<Class> {
-        None
+    /// What the layer goes by. Unless this is overridden, a failure is transient and anything else is permanent.
+    fn class_of(&self, value: &T) -> Class {
+        class_when(self.is_failure(value))
     }
 }
 
-macro_rules! by_class {
-    ($($Classifier:ty)*) => {$(
-        impl<T> Predicate<T> for $Classifier
-        where
-            Self: Classifier<T>,
-        {
-            fn is_failure(&self, value: &T) -> bool {
-                Classifier::class_of(self, value).failed() == Some(true)
-            }
+impl<T: Classify> Predicate<T> for ByClass {
+    fn is_failure(&self, value: &T) -> bool {
+        value.classify().failed() == Some(true)
+    }
 
-            fn class_of(&self, value: &T) -> Option<Class> {
-                Some(Classifier::class_of(self, value))
-            }
-        }
-    )*};
+    fn class_of(&self, value: &T) -> Class {
+        value.classify()
+    }
 }
 
-by_class!(ByClass ByCause);
+impl<T: Deref<Target: Classify>> Predicate<T> for ByCause {
+    fn is_failure(&self, value: &T) -> bool {
+        self.class_of(value).failed() == Some(true)
+    }
+
+    fn class_of(&self, value: &T) -> Class {
+        (**value).classify()
+    }
+}
 
 impl<T, F: Fn(&T) -> bool> Predicate<T> for F {
     fn is_failure(&self, value: &T) -> bool {

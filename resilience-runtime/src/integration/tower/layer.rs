@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
+use super::body::{BodyEnds, HeadReturns};
 use super::hooks::{AsError, Fixed};
+use super::request::{AllRequests, IdempotentRequests, NoCopy};
 use super::service::PolicyService;
 use crate::pipeline::Pipeline;
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
 use crate::policy::rate_limit::RateLimit;
+use crate::policy::retry::Retry;
 use crate::policy::timeout::Timeout;
 
-/// Passes each request through a timeout, a breaker, a rate limit and a bulkhead, in that order,
+/// Passes each request through a retry, a timeout, a breaker, a rate limit and a bulkhead, in that order,
 /// whichever order they are given in.
 ///
 /// Policies from [`Registry::bulkhead`](crate::Registry::bulkhead) and its siblings are the instances
@@ -30,18 +33,25 @@ use crate::policy::timeout::Timeout;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a layer does nothing until it wraps a service"]
-pub struct PolicyLayer<When = Fixed, WhenOk = Fixed, Refuse = AsError> {
-    pub(super) pipeline: Pipeline,
-    pub(super) when: When,
-    pub(super) when_ok: WhenOk,
-    refuse: PhantomData<fn() -> Refuse>,
+pub struct PolicyLayer<
+    When = Fixed,
+    WhenOk = Fixed,
+    Refuse = AsError,
+    Per = AllRequests,
+    Copier = NoCopy,
+    Until = HeadReturns,
+> {
+    pub(super) pipeline: Pipeline<When, WhenOk>,
+    pub(super) per: Per,
+    pub(super) copier: Copier,
+    modes: PhantomData<fn() -> (Refuse, Until)>,
 }
 
 impl PolicyLayer {
     /// A layer with no policies yet, for any service. Errors are boxed, and every error of the
     /// service counts as a failure.
     pub fn new() -> Self {
-        Self { pipeline: Pipeline::named("tower"), when: Fixed(true), when_ok: Fixed(false), refuse: PhantomData }
+        Self::of(Pipeline::named("tower").errors(Fixed(true)).values(Fixed(false)), AllRequests, NoCopy)
     }
 }
 
@@ -56,12 +66,15 @@ impl PolicyLayer<Fixed, super::ServerErrors, super::AsResponse> {
     /// A layer with no policies yet, for an axum `Router`. A policy's error becomes a problem+json
     /// response, and the handlers' 5xx responses count as failures.
     pub fn for_axum() -> Self {
-        let PolicyLayer { pipeline, when, .. } = PolicyLayer::new();
-        Self { pipeline, when, when_ok: super::ServerErrors, refuse: PhantomData }
+        Self::of(PolicyLayer::new().pipeline.values(super::ServerErrors), AllRequests, NoCopy)
     }
 }
 
-impl<When, WhenOk, Refuse> PolicyLayer<When, WhenOk, Refuse> {
+impl<When, WhenOk, Refuse, Per, Copier, Until> PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until> {
+    fn of(pipeline: Pipeline<When, WhenOk>, per: Per, copier: Copier) -> Self {
+        Self { pipeline, per, copier, modes: PhantomData }
+    }
+
     /// Bounds the waits and the service's future. Annotated calls inside inherit the deadline.
     pub fn timeout(self, timeout: Timeout) -> Self {
         Self { pipeline: self.pipeline.timeout(timeout), ..self }
@@ -77,28 +90,56 @@ impl<When, WhenOk, Refuse> PolicyLayer<When, WhenOk, Refuse> {
         Self { pipeline: self.pipeline.rate_limit(rate_limit), ..self }
     }
 
-    /// Bounds how many requests run at once. A permit is held until the service's future ends.
+    /// Bounds how many requests run at once. A permit is held until the service's future ends, or
+    /// [until the response's body does](Self::until_body_ends).
     pub fn bulkhead(self, bulkhead: Bulkhead) -> Self {
         Self { pipeline: self.pipeline.bulkhead(bulkhead), ..self }
     }
 
-    /// Which of the service's errors count against the breaker: [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause)
-    /// or a `Fn(&Error) -> bool`.
-    pub fn when<P>(self, when: P) -> PolicyLayer<P, WhenOk, Refuse> {
-        PolicyLayer { pipeline: self.pipeline, when, when_ok: self.when_ok, refuse: PhantomData }
+    /// Repeats an `http::Request` whose body is `Clone`, if its method is idempotent or it has an `Idempotency-Key`.
+    /// Any other is sent once. It retries timeouts, and what [`when`](Self::when) and [`when_ok`](Self::when_ok) choose.
+    pub fn retry(self, retry: Retry) -> PolicyLayer<When, WhenOk, Refuse, Per, IdempotentRequests, Until> {
+        self.retry_with(retry, IdempotentRequests)
     }
 
-    /// Which responses count against the breaker: [`ByClass`](crate::ByClass), [`ServerErrors`](super::ServerErrors) or a
+    /// As [`retry`](Self::retry), for requests of any type. `copy` is a `Fn(&Request) -> Option<Request>`, which gives
+    /// `None` for a request that must be sent only once.
+    pub fn retry_with<C>(self, retry: Retry, copy: C) -> PolicyLayer<When, WhenOk, Refuse, Per, C, Until> {
+        PolicyLayer::of(self.pipeline.retry(retry), self.per, copy)
+    }
+
+    /// Gives each value of `per`, a `Fn(&Request) -> impl Hash`, its own breaker, rate limit and bulkhead. For a total
+    /// over all values, add a second layer.
+    pub fn per<P>(self, per: P) -> PolicyLayer<When, WhenOk, Refuse, P, Copier, Until> {
+        PolicyLayer::of(self.pipeline, per, self.copier)
+    }
+
+    /// For `http::Response`s: keeps the permit until the body ends or is dropped, and counts a body that breaks against
+    /// the breaker. A response whose head is a failure already gives its permit back at once.
+    pub fn until_body_ends(self) -> PolicyLayer<When, WhenOk, Refuse, Per, Copier, BodyEnds> {
+        PolicyLayer::of(self.pipeline, self.per, self.copier)
+    }
+
+    /// Which of the service's errors are failures: [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause) or a
+    /// `Fn(&Error) -> bool`.
+    pub fn when<P>(self, when: P) -> PolicyLayer<P, WhenOk, Refuse, Per, Copier, Until> {
+        PolicyLayer::of(self.pipeline.errors(when), self.per, self.copier)
+    }
+
+    /// Which responses are failures: [`ByClass`](crate::ByClass), [`ServerErrors`](super::ServerErrors) or a
     /// `Fn(&Response) -> bool`. They still reach the caller unchanged.
-    pub fn when_ok<P>(self, when_ok: P) -> PolicyLayer<When, P, Refuse> {
-        PolicyLayer { pipeline: self.pipeline, when: self.when, when_ok, refuse: PhantomData }
+    pub fn when_ok<P>(self, when_ok: P) -> PolicyLayer<When, P, Refuse, Per, Copier, Until> {
+        PolicyLayer::of(self.pipeline.values(when_ok), self.per, self.copier)
     }
 }
 
-impl<S, When: Clone, WhenOk: Clone, Refuse: Clone> Layer<S> for PolicyLayer<When, WhenOk, Refuse> {
-    type Service = PolicyService<S, When, WhenOk, Refuse>;
+impl<S, When, WhenOk, Refuse, Per, Copier, Until> Layer<S> for PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until>
+where
+    Self: Clone,
+{
+    type Service = PolicyService<S, When, WhenOk, Refuse, Per, Copier, Until>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        PolicyService { inner, policies: Arc::new(self.clone()) }
+        PolicyService { inner, layer: Arc::new(self.clone()) }
     }
 }

@@ -1,11 +1,16 @@
-//! A tower layer that applies timeouts, breakers, rate limits and bulkheads.
+//! A tower layer that applies retries, timeouts, breakers, rate limits and bulkheads.
 
+mod body;
+pub(super) mod dispatch;
 mod hooks;
 mod layer;
+mod request;
 mod service;
 
+pub use self::body::{BodyEnds, HeadReturns, HeldBody};
 #[cfg(feature = "axum")]
 pub use self::hooks::AsResponse;
 pub use self::hooks::{AsError, Fixed, Predicate, Refusals, ServerErrors};
 pub use self::layer::PolicyLayer;
+pub use self::request::{AllRequests, IdempotentRequests, NoCopy};
 pub use self::service::PolicyService;

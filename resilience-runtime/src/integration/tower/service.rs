@@ -6,15 +6,17 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
+use super::body::{HeadReturns, HoldUntil};
+use super::dispatch::{Exchange, dispatch, take_ready};
 use super::hooks::{AsError, Fixed, Predicate, Refusals};
 use super::layer::PolicyLayer;
-use crate::error::{Class, Failure, On};
-use crate::pipeline::{Call, class_when, run_once};
+use super::request::{AllRequests, CopyRequest, NoCopy, PerRequest};
+use crate::error::{Class, Failure};
 
 /// The service that a [`PolicyLayer`] makes.
 ///
 /// It is ready when the inner service is. Readiness reserves no permit, slot or probe: a request is
-/// admitted in its future, and only then is the inner service called.
+/// admitted in its future, and only then is the inner service called. A retry waits for its readiness again.
 ///
 /// ```
 /// use resilience::tower::{PolicyLayer, PolicyService};
@@ -29,46 +31,83 @@ use crate::pipeline::{Call, class_when, run_once};
 /// # Cancellation
 /// Dropping a request's future drops the inner service's, and gives back all that it held.
 #[derive(Clone, Debug)]
-pub struct PolicyService<S, When = Fixed, WhenOk = Fixed, Refuse = AsError> {
+pub struct PolicyService<
+    S,
+    When = Fixed,
+    WhenOk = Fixed,
+    Refuse = AsError,
+    Per = AllRequests,
+    Copier = NoCopy,
+    Until = HeadReturns,
+> {
     pub(super) inner: S,
-    pub(super) policies: Arc<PolicyLayer<When, WhenOk, Refuse>>,
+    pub(super) layer: Arc<PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until>>,
 }
 
-impl<S, Request, When, WhenOk, Refuse> Service<Request> for PolicyService<S, When, WhenOk, Refuse>
+impl<S, Request, When, WhenOk, Refuse, Per, Copier, Until> Service<Request>
+    for PolicyService<S, When, WhenOk, Refuse, Per, Copier, Until>
 where
     S: Service<Request, Future: Send> + Clone + Send + 'static,
     Request: Send + 'static,
     When: Predicate<S::Error> + Send + Sync + 'static,
     WhenOk: Predicate<S::Response> + Send + Sync + 'static,
     Refuse: Refusals<S::Response, S::Error> + 'static,
+    Per: PerRequest<Request> + Send + Sync + 'static,
+    Copier: CopyRequest<Request> + Send + Sync + 'static,
+    Until: HoldUntil<S::Response> + 'static,
 {
-    type Response = S::Response;
+    type Response = Until::Response;
     type Error = Refuse::Error;
-    type Future = Pin<Box<dyn Future<Output = Result<S::Response, Refuse::Error>> + Send>>;
+    type Future = Pin<Box<dyn Future<Output = Result<Until::Response, Refuse::Error>> + Send>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         self.inner.poll_ready(cx).map_err(Refuse::pass_on)
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        // A clone is not ready, so the request takes the instance that is, and leaves the clone.
-        let unready = self.inner.clone();
-        let mut ready = std::mem::replace(&mut self.inner, unready);
-        let policies = Arc::clone(&self.policies);
+        let (inner, layer) = (take_ready(&mut self.inner), Arc::clone(&self.layer));
         Box::pin(async move {
-            let PolicyLayer { pipeline, when, when_ok, .. } = &*policies;
-            let mut call = Call::new(&pipeline.policies, On::NOTHING, None);
-            let work = async move { ready.call(request).await };
-            let of_error = |error: &_| when.class_of(error).unwrap_or_else(|| class_when(when.is_failure(error)));
-            let of_response = |response: &_| {
-                let by_predicate = || if when_ok.is_failure(response) { Class::TRANSIENT } else { Class::NONE };
-                when_ok.class_of(response).unwrap_or_else(by_predicate)
+            let per = layer.per.digest(&request);
+            let (outcome, held) = dispatch(&layer.pipeline.policies, per, inner, request, &mut &*layer).await;
+            let response = match outcome {
+                Ok(response) => response,
+                Err(Failure::Policy(error)) => Refuse::refuse(error)?,
+                Err(Failure::Body(error)) => return Err(Refuse::pass_on(error)),
             };
-            match run_once(&mut call, work, Failure::flatten, of_error, of_response).await {
-                Ok(response) => Ok(response),
-                Err(Failure::Policy(error)) => Refuse::refuse(error),
-                Err(Failure::Body(error)) => Err(Refuse::pass_on(error)),
-            }
+            Ok(Until::attach(response, held.into()))
         })
+    }
+}
+
+impl<Request, Response, E, When, WhenOk, Refuse, Per, Copier, Until> Exchange<Request, Response, E>
+    for &PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until>
+where
+    When: Predicate<E>,
+    WhenOk: Predicate<Response>,
+    Copier: CopyRequest<Request>,
+    Until: HoldUntil<Response>,
+{
+    type Error = E;
+
+    fn prepare(&mut self, request: &mut Request) -> Option<Request> {
+        self.copier.copy(request)
+    }
+
+    fn convert(error: E) -> E {
+        error
+    }
+
+    fn class_of_error(&self, error: &E) -> Class {
+        self.pipeline.errors.class_of(error)
+    }
+
+    fn class_of_response(&self, response: &Response) -> Class {
+        // Without a fallback, a permanent answer is a success like any other.
+        let class = self.pipeline.values.class_of(response);
+        if class.is_permanent() { Class::NONE } else { class }
+    }
+
+    fn goes_on(response: &Response) -> bool {
+        Until::goes_on(response)
     }
 }

@@ -1,0 +1,84 @@
+//! What a layer reads from a request: its `per` value, and a copy for a retry.
+
+use std::hash::Hash;
+
+use crate::util::digest::Digest;
+
+/// What `per` takes. Only this crate can name it.
+#[diagnostic::on_unimplemented(note = "`per` takes a `Fn(&{Request}) -> impl Hash`, whose value does not borrow")]
+pub trait PerRequest<Request> {
+    fn digest(&self, request: &Request) -> Option<Digest>;
+}
+
+impl<Request, Value: Hash, F: Fn(&Request) -> Value> PerRequest<Request> for F {
+    fn digest(&self, request: &Request) -> Option<Digest> {
+        Some(Digest::of(&self(request)))
+    }
+}
+
+/// A layer has no [`per`](super::PolicyLayer::per), so all requests share its policies.
+///
+/// ```
+/// use resilience::tower::{AllRequests, AsError, Fixed, PolicyLayer};
+///
+/// let layer: PolicyLayer<Fixed, Fixed, AsError, AllRequests> = PolicyLayer::new();
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct AllRequests;
+
+impl<Request> PerRequest<Request> for AllRequests {
+    fn digest(&self, _: &Request) -> Option<Digest> {
+        None
+    }
+}
+
+/// What `retry_with` takes. Only this crate can name it.
+#[diagnostic::on_unimplemented(
+    message = "the layer cannot copy a `{Request}` for a retry",
+    note = "`retry` is for an `http::Request` whose body is `Clone`, and `retry_with` takes a `Fn(&Request) -> Option<Request>`"
+)]
+pub trait CopyRequest<Request> {
+    fn copy(&self, request: &Request) -> Option<Request>;
+}
+
+impl<Request, F: Fn(&Request) -> Option<Request>> CopyRequest<Request> for F {
+    fn copy(&self, request: &Request) -> Option<Request> {
+        self(request)
+    }
+}
+
+/// A layer has no retry, so it copies no request.
+///
+/// ```
+/// use resilience::tower::{AllRequests, AsError, Fixed, NoCopy, PolicyLayer};
+///
+/// let layer: PolicyLayer<Fixed, Fixed, AsError, AllRequests, NoCopy> = PolicyLayer::new();
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct NoCopy;
+
+impl<Request> CopyRequest<Request> for NoCopy {
+    fn copy(&self, _: &Request) -> Option<Request> {
+        None
+    }
+}
+
+/// A layer [retries](super::PolicyLayer::retry) HTTP requests that have an idempotent method or an `Idempotency-Key`.
+///
+/// ```
+/// use resilience::Retry;
+/// use resilience::tower::{AllRequests, AsError, Fixed, IdempotentRequests, PolicyLayer};
+///
+/// fn retrying(retry: Retry) -> PolicyLayer<Fixed, Fixed, AsError, AllRequests, IdempotentRequests> {
+///     PolicyLayer::new().retry(retry)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct IdempotentRequests;
+
+impl<B: Clone> CopyRequest<http::Request<B>> for IdempotentRequests {
+    fn copy(&self, request: &http::Request<B>) -> Option<http::Request<B>> {
+        let has_key = || request.headers().get("idempotency-key").is_some_and(|key| !key.is_empty());
+        (request.method().is_idempotent() || has_key()).then(|| request.clone())
+    }
+}
