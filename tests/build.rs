@@ -1,10 +1,14 @@
-//! Makes doctests of every page of the manual, so that none can be left out.
+//! Makes doctests of every page of the manual, so that none can be left out, and the gRPC service of the example.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+#[path = "../examples/build.rs"]
+mod grpc;
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    grpc::main()?;
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..");
     let mut pages = vec![("readme".to_owned(), root.join("README.md"))];
     for (prefix, folder) in [("page", "docs"), ("attribute", "resilience-macros/docs")] {

@@ -1,1 +1,12 @@
-//! For gRPC servers and clients.
+//! For gRPC servers and clients: a layer for each, the classes of statuses, and statuses for the policies' errors.
+
+mod body;
+mod class;
+mod client;
+mod deadline;
+mod policies;
+mod server;
+mod status;
+
+pub use self::client::{ClientLayer, ClientService, LongLived};
+pub use self::server::{ServerLayer, ServerService};

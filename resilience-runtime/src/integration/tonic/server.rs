@@ -1,0 +1,152 @@
+//! The layer for a server: deadlines come in, and refusals go out as statuses.
+
+use std::error::Error as StdError;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use http_body::Body as HttpBody;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::body::{Bytes, Side, holding};
+use super::class::{class_of_head, code_in, is_bad_request};
+use super::deadline::{timeout_in, under};
+use super::policies::{LayerPolicies, setters};
+use crate::context::Deadline;
+use crate::error::{Class, Classify, Failure};
+use crate::integration::tower::dispatch::{Exchange, dispatch, take_ready};
+use crate::util::clock::Timestamp;
+
+/// Gives a tonic server's calls their client's deadline, and passes them through a timeout, a breaker, a rate limit and
+/// a bulkhead. With no policies it only takes deadlines in.
+///
+/// A refusal is answered with a status. The breaker counts each call by its status, in the headers or the trailers, and
+/// never counts one that the client's deadline ended.
+///
+/// ```
+/// use resilience::Bulkhead;
+/// use resilience::tonic::ServerLayer;
+///
+/// // For `tonic::transport::Server::builder().layer(..)`.
+/// let layer = ServerLayer::new().bulkhead(Bulkhead::new("api", |options| options.limit(200))?);
+/// # Ok::<(), resilience::ConfigError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a layer does nothing until it wraps a service"]
+pub struct ServerLayer(LayerPolicies);
+
+impl ServerLayer {
+    /// A layer with no policies yet.
+    pub fn new() -> Self {
+        Self(LayerPolicies::named("grpc_server"))
+    }
+
+    setters! {
+        /// Bounds the waits and the method, but not a stream that it returns. Annotated calls inside inherit the deadline.
+        timeout: Timeout,
+    }
+    setters!();
+}
+
+impl Default for ServerLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S> Layer<S> for ServerLayer {
+    type Service = ServerService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        ServerService { inner, policies: self.0.clone() }
+    }
+}
+
+/// The service that a [`ServerLayer`] makes. It has the name of the service inside, so `add_service` takes it.
+///
+/// ```
+/// use resilience::tonic::{ServerLayer, ServerService};
+/// use tower_layer::Layer;
+///
+/// fn with_deadlines<S>(service: S) -> ServerService<S> {
+///     ServerLayer::new().layer(service)
+/// }
+/// ```
+///
+/// # Cancellation
+/// Dropping a call's future or its response's body gives back all that it held.
+#[derive(Clone, Debug)]
+pub struct ServerService<S> {
+    inner: S,
+    policies: LayerPolicies,
+}
+
+impl<S: NamedService> NamedService for ServerService<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S, In, Out> Service<Request<In>> for ServerService<S>
+where
+    S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    In: Send + 'static,
+    Out: HttpBody<Data = Bytes, Error: Into<Box<dyn StdError + Send + Sync>>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = S::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, S::Error>> + Send>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let (inner, policies) = (take_ready(&mut self.inner), self.policies.clone());
+        // Taken here, so that it comes before that of tonic's own timer, which would answer CANCELLED.
+        let deadline = timeout_in(request.headers()).map(|timeout| {
+            timeout.map_or(Deadline::NONE, |nanos| Deadline::of_timeout(Timestamp::now().after_nanos(nanos), 0))
+        });
+        Box::pin(async move {
+            let deadline = match deadline {
+                Ok(deadline) => deadline,
+                Err(malformed) => return Ok(malformed.into_http()),
+            };
+            let ((request, per), exchange) = (policies.per_value(request), &mut Inbound);
+            let call = pin!(dispatch(&policies.pipeline.policies, per, inner, request, exchange));
+            match under(deadline, call).await {
+                (Ok(response), held) => Ok(response.map(|body| holding(Body::new(body), held, deadline, Side::Server))),
+                (Err(Failure::Policy(error)), _) => Ok(Status::from(error).into_http()),
+                (Err(Failure::Body(error)), _) => Err(error),
+            }
+        })
+    }
+}
+
+struct Inbound;
+
+impl<In, Out: HttpBody, E> Exchange<Request<In>, Response<Out>, E> for Inbound {
+    type Error = E;
+
+    fn convert(error: E) -> E {
+        error
+    }
+
+    fn class_of_error(&self, _: &E) -> Class {
+        Class::TRANSIENT
+    }
+
+    fn class_of_response(&self, response: &Response<Out>) -> Class {
+        match response.extensions().get::<Status>() {
+            _ if is_bad_request(response.headers()) => Class::REFUSED,
+            Some(status) => status.classify(),
+            None => class_of_head(response),
+        }
+    }
+
+    fn goes_on(response: &Response<Out>) -> bool {
+        code_in(response.headers()).is_none() && !response.body().is_end_stream()
+    }
+}

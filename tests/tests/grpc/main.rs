@@ -1,0 +1,12 @@
+//! The `tonic` feature, with real clients and servers on loopback.
+
+mod classes;
+mod client;
+mod deadlines;
+mod server;
+mod support;
+
+#[allow(unreachable_pub, clippy::pedantic, reason = "generated")]
+mod pb {
+    tonic::include_proto!("stock");
+}
