@@ -1,6 +1,7 @@
 //! What the person on call sees and does: counts, gauges, warnings, and records that are resolved or forgotten.
 
 mod background;
+mod causes;
 mod cost;
 mod counts;
 mod forgetting;
@@ -8,3 +9,4 @@ mod forgetting;
 mod own_process;
 mod support;
 mod transactions;
+mod undos;

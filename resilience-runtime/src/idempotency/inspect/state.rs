@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::backend::key_store::Entry;
 use crate::idempotency::protocol::machine::unknown_since;
 use crate::idempotency::protocol::record::{Open, RecordStatus};
+use crate::idempotency::workflow::UnknownCause;
 
 /// Where an operation that has no outcome stands. The most urgent comes first.
 ///
@@ -19,7 +20,7 @@ pub enum UnfinishedState {
     UndoFailed,
     /// An attempt may or may not have had its effect.
     Unknown,
-    /// Some steps are done and none is in doubt. The next call goes on from there.
+    /// It stopped between two steps, with nothing in doubt. The next call goes on from there.
     PartDone,
     /// A call holds its lease.
     Running,
@@ -41,10 +42,18 @@ impl UnfinishedState {
 
     /// `None` for an operation that was released with nothing done, and so needs nobody.
     pub(super) fn of(open: &Open, entry: &Entry) -> Option<Self> {
-        match (unknown_since(open, entry), &open.status) {
-            (Some(_), _) => Some(Self::Unknown),
-            (None, RecordStatus::Running { .. }) => Some(Self::Running),
-            (None, _) => (!open.steps.is_empty()).then_some(Self::PartDone),
+        let is_released = open.status == RecordStatus::Released;
+        if !is_released && unknown_since(open, entry).is_none() {
+            Some(Self::Running)
+        } else if open.is_undoing() {
+            Some(Self::UndoFailed)
+        } else if is_released {
+            (!open.steps.is_empty() || open.progress.spilled.is_some()).then_some(Self::PartDone)
+        } else if *open.cause() == UnknownCause::LostLease && open.progress.is_free_of_doubt() {
+            // With `effects = steps`, its owner died between two steps.
+            Some(Self::PartDone)
+        } else {
+            Some(Self::Unknown)
         }
     }
 }

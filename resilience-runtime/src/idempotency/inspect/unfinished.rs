@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::backend::key_store::{Entry, RecordId, Store, Swap, Version, Write};
+use crate::backend::key_store::{Entry, RecordId, Store};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
-use crate::idempotency::protocol::machine;
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
+use crate::idempotency::protocol::{machine, spill};
 use crate::policy::Policy;
 
 const PAGE: usize = 100;
@@ -62,10 +62,16 @@ impl Unfinished {
 
     /// False if the record has changed since it was read.
     pub(crate) async fn replace(&self, record: &Record) -> Result<bool, Error> {
-        let (value, keep) = (record.encode(), machine::keep(record, self.policy.lease_settings()));
-        let write = Write { version: Version::fresh(), value: &value, keep, listed: record.is_listed() };
-        let swap = self.store.swap(self.id, Some(self.entry.version), write).await;
-        Ok(matches!(swap.map_err(|error| self.policy.store_failed(error))?, Swap::Written { .. }))
+        let (read, settings) = ((self.id, self.entry.version, &self.open), self.policy.lease_settings());
+        spill::replace_record(&self.store, read, record, settings)
+            .await
+            .map_err(|error| self.policy.store_failed(error))
+    }
+
+    /// The labels of the finished steps, of which the record holds only the recent ones.
+    pub(super) async fn step_labels(&self) -> Result<Vec<String>, Error> {
+        let labels = spill::step_labels(&self.store, &self.open, self.policy.lease_settings()).await;
+        labels.map_err(|error| self.policy.store_failed(error))
     }
 
     /// The recovery's number and the kept input, if the operation is abandoned and ours to finish.

@@ -18,12 +18,14 @@ use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::identity::derived_key;
 use crate::idempotency::protocol::machine::{self, Ending};
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
+use crate::idempotency::workflow::UnknownCause;
 use crate::policy::Policy;
 use crate::telemetry::Event;
 
 impl Idempotent {
     /// Up to `limit` of this name's records whose outcome is unknown. For the next ones, pass the last
-    /// one as `after`.
+    /// one as `after`. Sagas whose undo has failed are not among them: see
+    /// [`unfinished_records`](Self::unfinished_records).
     ///
     /// # Errors
     /// `Store` if the store fails, and `Config` if there is none.
@@ -72,10 +74,13 @@ impl Idempotent {
             found.dedup_by_key(|record| record.place());
             found.truncate(limit);
         }
+        for unknown in &mut found {
+            unknown.steps = unknown.record.step_labels().await?;
+        }
         Ok(found)
     }
 
-    /// The record for this scope and key, if its outcome is unknown.
+    /// The record for this scope and key, if its outcome is unknown or its undo has failed.
     ///
     /// # Errors
     /// As [`unknown_records`](Self::unknown_records), and `InvalidKey`. Also `Config` if the function has
@@ -88,7 +93,7 @@ impl Idempotent {
         scope: &(impl Key + ?Sized),
         key: &(impl Key + ?Sized),
     ) -> Result<Option<UnknownRecord>, Error> {
-        Ok(self.unfinished_record(scope, key).await?.filter(|record| record.state == UnfinishedState::Unknown))
+        Ok(self.unfinished_record(scope, key).await?.filter(|record| record.state != UnfinishedState::PartDone))
     }
 
     /// The record for this scope and key, if it is unfinished in any state but `Running`.
@@ -104,7 +109,10 @@ impl Idempotent {
         key: &(impl Key + ?Sized),
     ) -> Result<Option<UnknownRecord>, Error> {
         let Some((store, id, entry)) = self.find(scope, key).await? else { return Ok(None) };
-        Ok(Unfinished::read(self, &store, id, entry)?.and_then(UnknownRecord::of))
+        let Some(unknown) = Unfinished::read(self, &store, id, entry)?.and_then(UnknownRecord::of) else {
+            return Ok(None);
+        };
+        Ok(Some(UnknownRecord { steps: unknown.record.step_labels().await?, ..unknown }))
     }
 }
 
@@ -136,6 +144,8 @@ pub struct UnknownRecord {
     record: Unfinished,
     state: UnfinishedState,
     since_last_attempt: Duration,
+    /// Read once the record is known to be wanted.
+    steps: Vec<String>,
 }
 
 impl UnknownRecord {
@@ -143,7 +153,7 @@ impl UnknownRecord {
         let Unfinished { open, entry, .. } = &record;
         let state = UnfinishedState::of(open, entry).filter(|state| *state != UnfinishedState::Running)?;
         let last_attempt = machine::unknown_since(open, entry).unwrap_or(entry.written_at);
-        Some(Self { since_last_attempt: entry.read_at.saturating_sub(last_attempt), state, record })
+        Some(Self { since_last_attempt: entry.read_at.saturating_sub(last_attempt), state, steps: Vec::new(), record })
     }
 
     /// Its place in a listing. The version tells the records of two databases apart.
@@ -183,7 +193,31 @@ impl UnknownRecord {
 
     /// The labels of the finished steps, in alphabetical order.
     pub fn steps(&self) -> impl Iterator<Item = &str> {
-        self.record.open.steps.keys().map(String::as_str)
+        self.steps.iter().map(String::as_str)
+    }
+
+    /// Why the last attempt, or its undo, did not finish. `None` if the record was released since.
+    #[must_use]
+    pub fn cause(&self) -> Option<&UnknownCause> {
+        (self.record.open.status != RecordStatus::Released).then(|| self.record.open.cause())
+    }
+
+    /// The labels of the steps that began and may have had their effect, in alphabetical order. A record of format 1
+    /// names none.
+    pub fn steps_in_doubt(&self) -> impl Iterator<Item = &str> {
+        self.record.open.steps_in_doubt()
+    }
+
+    /// In a saga that is being undone, the step whose undo has failed or comes next. Later steps are undone already.
+    #[must_use]
+    pub fn step_to_undo(&self) -> Option<&str> {
+        self.record.open.undoing_step()
+    }
+
+    /// Whether that undo began, and may have had its effect.
+    #[must_use]
+    pub fn undo_is_in_doubt(&self) -> bool {
+        self.record.open.undo_is_in_doubt()
     }
 
     /// How long before the listing the last attempt ended. A recent one's request may still land.
@@ -202,11 +236,15 @@ impl UnknownRecord {
     ///
     /// # Errors
     /// See the [type](Self). Also `Store`, with nothing changed, if `value` is of another type or could
-    /// not be replayed.
+    /// not be replayed, and `Config` for a saga that is being undone.
     ///
     /// # Cancellation
     /// See the [type](Self).
     pub async fn complete<T: Serialize + DeserializeOwned + Comparable>(self, value: &T) -> Result<(), Error> {
+        if self.state == UnfinishedState::UndoFailed {
+            let reason = &"a saga that is being undone cannot succeed: use `undone`, `release` or `fail`";
+            return Err(self.record.policy.reporter().refuse(ErrorKind::Config, reason));
+        }
         self.resolve_with(Codec::comparable().encode(value), type_name::<T>()).await
     }
 
@@ -214,7 +252,7 @@ impl UnknownRecord {
     /// function's `record_err` gives.
     ///
     /// # Errors
-    /// As [`complete`](Self::complete).
+    /// See the [type](Self). Also `Store`, as for [`complete`](Self::complete).
     ///
     /// # Cancellation
     /// See the [type](Self).
@@ -225,6 +263,8 @@ impl UnknownRecord {
     /// The effect did not happen, and never will. The next call with the same input runs the body, past
     /// any finished steps.
     ///
+    /// In a saga that is being undone, this says that the undo did not happen. The next call resumes there.
+    ///
     /// # Errors
     /// See the [type](Self).
     ///
@@ -232,6 +272,21 @@ impl UnknownRecord {
     /// See the [type](Self).
     pub async fn release(self) -> Result<(), Error> {
         self.resolve(Ending::Release).await
+    }
+
+    /// All of the saga's remaining undos were done by hand. Later calls get the error that ended the saga.
+    ///
+    /// # Errors
+    /// See the [type](Self). Also `Config` unless the state is `UndoFailed`.
+    ///
+    /// # Cancellation
+    /// See the [type](Self).
+    pub async fn undone(self) -> Result<(), Error> {
+        let Some(undoing) = &self.record.open.progress.undoing else {
+            return Err(self.record.policy.reporter().refuse(ErrorKind::Config, &"this operation is not being undone"));
+        };
+        let error = undoing.error.clone();
+        self.resolve(Ending::Complete(error)).await
     }
 
     async fn resolve_with(self, outcome: Payload, given: &str) -> Result<(), Error> {
@@ -272,6 +327,7 @@ impl fmt::Debug for UnknownRecord {
             .field("scope", &self.scope())
             .field("key", &self.key())
             .field("state", &self.state)
+            .field("cause", &self.cause().map(UnknownCause::as_str))
             .field("since_last_attempt", &self.since_last_attempt)
             .finish_non_exhaustive()
     }
