@@ -6,13 +6,14 @@
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream};
-use syn::{Error, FnArg, Result, Signature, Token, Visibility, parse_quote};
+use syn::{Error, FnArg, Meta, PatType, Receiver, Result, Signature, Token, Visibility, parse_quote};
 
 use crate::attr::{Attribute, Policy};
 use crate::diagnose::Errors;
 use crate::expr::ungrouped;
 use crate::function::{MOVED_SELF, Passing};
 use crate::hidden_call::{Collected, MARKER};
+use crate::tail::Tail;
 use crate::tokens::rewrite::rejoin;
 use crate::tokens::route::{Route, follow, replace, search};
 use crate::tokens::scan::{find_word, mentions};
@@ -45,13 +46,17 @@ pub(crate) fn attribute(policy: Policy, options: &TokenStream, item: &TokenStrea
 fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Result<TokenStream> {
     let name = policy.row().name;
     let (mut header, body) = split(item, name)?;
+    if policy == Policy::Idempotent {
+        check_nothing_runs_first(&header.signature, &body)?;
+    }
+    allow_what_is_expected(&mut header.signature);
     let (prefix, mut collected, route) = if let Some(found) = find_collected(&body) {
         found
     } else {
         let (signature, route) = wrappers::locate(&header.signature, &body).ok_or_else(|| {
             Error::new_spanned(
                 header.signature.fn_token,
-                format!("`#[{name}]` needs an async function: write `async fn`"),
+                format!("`#[{name}]` needs an async function: write `async fn`, or return `impl Future<Output = ..>`"),
             )
         })?;
         let (inner_attributes, own_body) =
@@ -77,6 +82,27 @@ fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Resul
     let body = replace(&body, &route, quote!(#prefix #call));
     let Header { attributes, visibility, defaultness, signature } = header;
     Ok(quote!(#(#attributes)* #visibility #defaultness #signature #body))
+}
+
+fn check_nothing_runs_first(signature: &Signature, body: &Group) -> Result<()> {
+    let tail = signature.asyncness.is_none().then(|| Tail::of(body)).flatten();
+    let Some(first) = tail.as_ref().and_then(|tail| tail.before.first()) else { return Ok(()) };
+    let message = "this would run again for each duplicate: move it into the async block, or put `#[idempotent]` on an \
+                   `async fn` that the block calls";
+    Err(Error::new_spanned(first, message))
+}
+
+/// An argument is bound again for each attempt. Its lint may fire at either binding, so neither can expect it.
+fn allow_what_is_expected(signature: &mut Signature) {
+    for input in &mut signature.inputs {
+        let (FnArg::Receiver(Receiver { attrs, .. }) | FnArg::Typed(PatType { attrs, .. })) = input;
+        for attribute in attrs.iter_mut().filter(|attribute| attribute.path().is_ident("expect")) {
+            if let Meta::List(lints) = &attribute.meta {
+                let lints = &lints.tokens;
+                *attribute = parse_quote!(#[allow(#lints)]);
+            }
+        }
+    }
 }
 
 /// Leaves the body unopened: rustc keeps the precedence of `macro_rules!` fragments only then.

@@ -11,6 +11,7 @@ use syn::{
     parse_quote_spanned,
 };
 
+use crate::returned::{future_output, ungrouped};
 use crate::tokens::is_punct;
 use crate::tokens::scan::find_word;
 
@@ -19,7 +20,11 @@ pub(crate) const MOVED_SELF: &str = "__self";
 
 pub(crate) struct Function {
     pub(crate) arguments: Vec<Argument>,
-    /// With `_` for each `impl Trait`, so that it can be written in an expression.
+    /// What a function that is not async returns, as written: a future of `output`, or the stream that `output` is.
+    pub(crate) deferred: Option<Type>,
+    /// `output` as written.
+    pub(crate) written_output: Type,
+    /// With `_` for each `impl Trait`.
     pub(crate) output: Type,
     /// The return type as written, or the function's name if it has none.
     pub(crate) output_tokens: TokenStream,
@@ -39,7 +44,7 @@ pub(crate) struct Argument {
     pub(crate) holds_borrow: bool,
     /// Whether it is a `ref mut` into a value that the function owns.
     pub(crate) lends_itself: bool,
-    /// The parameter's `#[cfg]` attributes.
+    /// The parameter's `#[cfg]` and `#[allow]` attributes, for each statement that names it.
     pub(crate) cfg: TokenStream,
 }
 
@@ -95,15 +100,20 @@ impl Function {
                 }
             }
         }
-        let (mut output, output_tokens) = match &signature.output {
-            ReturnType::Type(_, ty) => (ungrouped(ty).clone(), ty.to_token_stream()),
+        let mut deferred = None;
+        let (written_output, output_tokens) = match &signature.output {
+            ReturnType::Type(_, ty) => {
+                deferred = signature.asyncness.is_none().then(|| ungrouped(ty).clone());
+                let ty = deferred.as_ref().and_then(future_output).unwrap_or(ty);
+                (ungrouped(ty).clone(), ty.to_token_stream())
+            }
             ReturnType::Default => (parse_quote_spanned!(name.span()=> ()), name.to_token_stream()),
         };
-        InferImplTrait.visit_type_mut(&mut output);
+        let output = inferring_impl_trait(&written_output);
         let is_generic = signature.generics.params.iter().any(|param| !matches!(param, GenericParam::Lifetime(_)))
             || find_word(signature.inputs.to_token_stream(), "impl").is_some();
         let mentions_self_type = find_word(signature.to_token_stream(), "Self").is_some();
-        Self { arguments, output, output_tokens, is_generic, mentions_self_type }
+        Self { arguments, deferred, written_output, output, output_tokens, is_generic, mentions_self_type }
     }
 
     pub(crate) fn receiver(&self) -> Option<&Argument> {
@@ -134,10 +144,10 @@ fn is_static(lifetime: Option<&syn::Lifetime>) -> bool {
     lifetime.is_some_and(|lifetime| lifetime.ident == "static")
 }
 
-fn ungrouped(mut ty: &Type) -> &Type {
-    while let Type::Group(group) = ty {
-        ty = &group.elem;
-    }
+/// `ty` with `_` for each `impl Trait`, so that it can be written in an expression.
+pub(crate) fn inferring_impl_trait(ty: &Type) -> Type {
+    let mut ty = ty.clone();
+    InferImplTrait.visit_type_mut(&mut ty);
     ty
 }
 
@@ -186,7 +196,11 @@ impl Visit<'_> for Bindings<'_> {
         let may_be_unit_struct =
             name.starts_with(char::is_uppercase) && find_word(self.parameter.ty.to_token_stream(), &name).is_some();
         if !stands_for_underscore {
-            let cfg = self.parameter.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
+            let cfg = self
+                .parameter
+                .attrs
+                .iter()
+                .filter(|attribute| ["cfg", "allow"].iter().any(|name| attribute.path().is_ident(name)));
             self.arguments.push(Argument {
                 ident: pattern.ident.clone(),
                 mutability: pattern.mutability.filter(|_| pattern.by_ref.is_none()),

@@ -29,6 +29,9 @@ const FUNCTIONS: &[&str] = &[
     "pub async fn f<T>(&mut self, mut id: T, (a, _b): (u8, u8)) -> Result<impl A, E> { #![x] g(self, id, a) }",
     "async fn f(self: Pin<&mut Self>, #[cfg(x)] id: &str) { fn g() {} use self::h; self.i(id) }",
     "async fn f(self, id: u8) -> R { let __tracing_instrument_future = async move { async move { self }.await }; }",
+    "fn f(&self, (id, a): P) -> impl Future<Output = R> { let mut b = self.b(a); Box::pin(async move { id + b }.boxed()) }",
+    "fn f(&mut self, id: u8) -> BoxFuture<'_, Result<impl Stream<Item = R>, E>> { return self.g(id); }",
+    "fn f(id: u8) -> impl TryStream<Ok = A, Error = B> { g(id) }",
     "fn f(self, id: u8, __arg2: P) -> Pin<Box<dyn Future<Output = R> + 'async_trait>> { Box::pin(async move {
         let __self = self; let (a, b) = { let __arg2 = __arg2; __arg2 }; let __ret: R = { id }; __ret }) }",
 ];

@@ -6,7 +6,7 @@ use syn::{Error, Result};
 
 use crate::attr::{Attribute, Attributes, Policy};
 use crate::diagnose::Errors;
-use crate::expand::Expansion;
+use crate::expand::{Expansion, Streams, awaiting};
 use crate::function::{Function, MOVED_SELF};
 use crate::tokens::rewrite::rename_self;
 use crate::tokens::scan::find_word;
@@ -73,6 +73,6 @@ fn try_expand(collected: &Collected) -> Result<TokenStream> {
     errors.finish()?;
     let attributes = Attributes(attributes);
     valid::check(&attributes, &function, &collected.body)?;
-    Ok(Expansion { runtime: &collected.runtime, attributes: &attributes, function: &function, body: &collected.body }
-        .emit())
+    let (streams, body) = (Streams::of(&function, &attributes), &awaiting(&function, &collected.body));
+    Ok(Expansion { runtime: &collected.runtime, attributes: &attributes, function: &function, streams, body }.emit())
 }

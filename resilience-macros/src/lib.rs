@@ -13,6 +13,8 @@ mod function;
 #[cfg(test)]
 mod fuzz;
 mod hidden_call;
+mod returned;
+mod tail;
 mod tokens;
 mod valid;
 mod wrappers;

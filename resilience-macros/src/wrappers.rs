@@ -1,40 +1,48 @@
-//! Finds the user's own body inside what `#[async_trait]` and `#[instrument]` have made of it.
+//! Finds the user's own body inside a returned future, and inside what `#[async_trait]` and `#[instrument]` have made of it.
 //!
-//! Both move the arguments into a block of their own, which could then run only once.
+//! All move the arguments into a block of their own, which could then run only once.
 
-use proc_macro2::{Delimiter, Group, TokenTree};
+use proc_macro2::{Group, TokenTree};
 use quote::ToTokens;
 use syn::parse::Parser;
-use syn::visit::{self, Visit};
-use syn::{AssocType, Block, Expr, FnArg, Local, Pat, ReturnType, Signature, Stmt, Type, parse_quote};
+use syn::{Block, Expr, FnArg, Local, Pat, ReturnType, Signature, Stmt, parse_quote};
 
 use crate::expr::word;
 use crate::function::{MOVED_SELF, Passing};
+use crate::returned::{future_output, name, stream_item};
+use crate::tail::Tail;
 use crate::tokens::route::{Route, follow, search};
 use crate::tokens::scan::find_word;
-use crate::tokens::{is_punct, is_word, trees};
+use crate::tokens::{is_braced, is_punct, is_word, trees};
 
-/// The signature as the user wrote it, and the way to their body. `None` if it is not async.
+/// The signature of the user's body, and the way to it. `None` if the function returns neither a future nor a stream.
+///
+/// The signature is async, unless the body has to make the future or the stream first.
 pub(crate) fn locate(signature: &Signature, body: &Group) -> Option<(Signature, Route)> {
-    let mut signature = signature.clone();
-    let mut route = Route::new();
-    let boxed = signature.asyncness.is_none();
-    if boxed {
-        signature.output = boxed_output(&signature.output)?;
-        let call = trees(body.stream()).len().checked_sub(1)?;
-        route = vec![call, async_block(&trees(follow(body, &[call])?.stream()))?];
+    let mut located = signature.clone();
+    let (mut route, mut tail) = (Route::new(), None);
+    if signature.asyncness.is_none() {
+        let ReturnType::Type(_, returned) = &signature.output else { return None };
+        let Some(output) = future_output(returned) else {
+            let is_stream = stream_item(returned).is_some() || name(returned)?.ends_with("Stream");
+            return is_stream.then_some((located, route));
+        };
+        let Some(found) = Tail::of(body) else { return Some((located, route)) };
+        (located.asyncness, located.output) = (Some(parse_quote!(async)), parse_quote!(-> #output));
+        route.extend(&tail.insert(found).route);
     }
     while let Some(inner) = instrumented(&follow(body, &route)?) {
         route.extend(inner);
     }
-    if boxed {
-        route.extend(async_trait_body(&follow(body, &route)?, &mut signature)?);
+    if let Some(tail) = tail {
+        let block = follow(body, &route)?;
+        let from_async_trait = find_word(signature.output.to_token_stream(), "async_trait").is_some();
+        match from_async_trait.then(|| async_trait_body(&block, &mut located)).flatten() {
+            Some(inner) => route.extend(inner),
+            None => tail.adopt_variables(&block, &mut located),
+        }
     }
-    Some((signature, route))
-}
-
-fn is_braced(token: Option<&TokenTree>) -> bool {
-    matches!(token, Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Brace)
+    Some((located, route))
 }
 
 /// The index of the block in `async move { .. }`.
@@ -54,29 +62,10 @@ fn instrumented(group: &Group) -> Option<Route> {
     Some(route)
 }
 
-/// The `R` of `Pin<Box<dyn Future<Output = R>>>`, if `#[async_trait]` wrote that.
-fn boxed_output(output: &ReturnType) -> Option<ReturnType> {
-    #[derive(Default)]
-    struct FirstOutput(Option<Type>);
-
-    impl Visit<'_> for FirstOutput {
-        fn visit_assoc_type(&mut self, binding: &AssocType) {
-            if self.0.is_none() && binding.ident == "Output" {
-                self.0 = Some(binding.ty.clone());
-            }
-            visit::visit_assoc_type(self, binding);
-        }
-    }
-
-    find_word(output.to_token_stream(), "async_trait")?;
-    let mut first = FirstOutput::default();
-    first.visit_return_type(output);
-    first.0.map(|ty| parse_quote!(-> #ty))
-}
-
 /// The way to the block in `let __ret: R = { .. };`. The `let`s before it give `signature` its
 /// patterns back.
 fn async_trait_body(block: &Group, signature: &mut Signature) -> Option<Route> {
+    find_word(block.stream(), "__ret")?;
     let statements = Block::parse_within.parse2(block.stream()).ok()?;
     for statement in statements {
         if let Stmt::Local(local) = statement {

@@ -92,7 +92,7 @@ pub use crate::integration::reqwest;
 pub use crate::integration::tonic;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
-pub use crate::pipeline::{ByCause, ByClass, Classifier, Pipeline, Unclassified};
+pub use crate::pipeline::{BulkheadPermit, ByCause, ByClass, Classifier, Pipeline, Unclassified};
 #[cfg(feature = "config")]
 pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};

@@ -5,7 +5,7 @@
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
-use syn::{Expr, Pat};
+use syn::{Expr, Pat, Type};
 
 use super::{Expansion, hygienic};
 use crate::attr::{Given, Idempotent, Policy};
@@ -30,15 +30,8 @@ pub(super) struct Body {
 impl Body {
     /// The user's body, for each attempt. `first` goes before its statements.
     pub(super) fn of_function(expansion: &Expansion<'_>, first: &TokenStream) -> Self {
-        let output = &expansion.function.output;
-        let prelude = hygienic! {
-            // Never taken. It gives `?`, `return` and coercions in the body their type.
-            #[allow(unreachable_code)]
-            if let ::core::option::Option::Some(typed) = ::core::option::Option::None::<#output> {
-                return typed;
-            }
-            #first
-        };
+        let typed = typed_return(&expansion.function.output);
+        let prelude = quote!(#typed #first);
         let idempotent = expansion.attributes.idempotent();
         let connection = idempotent.and_then(|it| Some(&it.transaction.as_ref()?.connection));
         // The transaction lends the connection anew to each attempt.
@@ -143,10 +136,7 @@ impl Body {
             inside.extend(owned.copied().map(capture));
         }
 
-        // To clippy the body's items would otherwise follow statements.
-        if may_hold_items(&statements) {
-            statements = regroup(block, statements).into_token_stream();
-        }
+        let statements = own_scope(block, statements);
         let mut block = regroup(block, hygienic!(#prelude #(#inside)* #statements));
         if borrows {
             // In this crate's edition, where the tail's temporaries go before the arguments that were bound again.
@@ -156,6 +146,21 @@ impl Body {
         body.future = hygienic!(async #mode #block);
         body
     }
+}
+
+/// A statement that is never taken. It gives `?`, `return` and coercions in an async block their type.
+pub(super) fn typed_return(output: &Type) -> TokenStream {
+    hygienic! {
+        #[allow(unreachable_code)]
+        if let ::core::option::Option::Some(typed) = ::core::option::Option::None::<#output> {
+            return typed;
+        }
+    }
+}
+
+/// The user's `statements`, to follow generated ones. To clippy their items would otherwise follow statements.
+pub(super) fn own_scope(block: &Group, statements: TokenStream) -> TokenStream {
+    if may_hold_items(&statements) { regroup(block, statements).into_token_stream() } else { statements }
 }
 
 /// Whether a hook uses the argument, and not a closure's own parameter of that name.

@@ -26,7 +26,7 @@ impl Lookup {
 
     /// For the `Ok` type and the error of `output`, as far as they are written out. An alias takes the `Ok` type
     /// first, and may hand its lifetimes to either.
-    fn for_result(output: &Type) -> (Self, Self) {
+    pub(super) fn for_result(output: &Type) -> (Self, Self) {
         let arguments = match output {
             Type::Group(group) => return Self::for_result(&group.elem),
             Type::Path(path) => path.path.segments.last().map(|segment| &segment.arguments),

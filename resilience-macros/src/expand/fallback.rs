@@ -51,12 +51,15 @@ impl Expansion<'_> {
             Expr::Closure(closure) => (closure.inputs[0].to_token_stream(), &*closure.body),
             _ => (quote!(_), answer),
         };
+        let leave = if self.streams.is_some() { hygienic!(break 'returned) } else { quote!(return) };
+        let answer =
+            if self.is_bare_stream() { hygienic!(::core::result::Result::Ok(#answer)) } else { quote!(#answer) };
         hygienic! {
             let #cause = {
                 let memory = #memory;
                 #call
                 match #concluded {
-                    ::core::result::Result::Ok(outcome) => return shape.join(outcome, #convert),
+                    ::core::result::Result::Ok(outcome) => #leave shape.join(outcome, #convert),
                     ::core::result::Result::Err(cause) => call.fall_back(cause),
                 }
             };

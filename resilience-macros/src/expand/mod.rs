@@ -3,9 +3,11 @@
 mod body;
 mod call_site;
 mod class;
+mod deferred;
 mod fallback;
 mod idempotent;
 mod options;
+mod stream;
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -14,6 +16,8 @@ use syn::spanned::Spanned;
 
 use self::body::Body;
 pub(crate) use self::class::Lookup;
+pub(crate) use self::deferred::awaiting;
+pub(crate) use self::stream::Streams;
 use crate::attr::{Attributes, Idempotent, Retry};
 use crate::expr::ungrouped;
 use crate::function::Function;
@@ -34,6 +38,7 @@ pub(crate) struct Expansion<'a> {
     pub(crate) runtime: &'a TokenStream,
     pub(crate) attributes: &'a Attributes,
     pub(crate) function: &'a Function,
+    pub(crate) streams: Option<Streams>,
     pub(crate) body: &'a Group,
 }
 
@@ -47,16 +52,23 @@ impl Expansion<'_> {
                 let body = Body::of_function(self, &TokenStream::new());
                 let ran = body.run(&TokenStream::new(), &hygienic!(attempt.run(body)));
                 let classification = self.classification();
-                let attempt = hygienic!({ shape.split(#ran) }, classify(#classification));
+                let ending = match self.streams {
+                    Some(_) => hygienic!(classify_or_hold(#classification, &mut opened)),
+                    None => hygienic!(classify(#classification)),
+                };
+                let attempt = hygienic!({ shape.split(#ran) }, #ending);
                 (body.setup, self.call(&self.fallback_on(), &attempt))
             }
         };
-        let rest = if let Some(fallback) = self.attributes.fallback() {
+        let mut rest = if let Some(fallback) = self.attributes.fallback() {
             self.with_fallback(fallback, &call)
         } else {
             let convert = self.convert();
             hygienic!(#call shape.join(outcome, #convert))
         };
+        if let Some(streams) = &self.streams {
+            rest = self.guard_stream(streams, &rest);
+        }
         // Clippy asks for a `;` after a block of `()`, unless an attribute made that block.
         let span = self.attributes.0.first().map_or_else(Span::mixed_site, |attribute| attribute.span);
         let mut expansion = quote_spanned!(span=> { #policies #shape #setup #rest });
@@ -65,7 +77,7 @@ impl Expansion<'_> {
             let gated = hygienic!(at used_at => #private::#gate!(#missing, #expansion));
             expansion = quote_spanned!(span=> { #gated });
         }
-        expansion
+        self.defer(expansion)
     }
 
     /// For each Cargo feature that the attributes need: the macro that checks it, its message, and where it is used.
@@ -123,9 +135,15 @@ impl Expansion<'_> {
         hygienic!(at expr.span() => #method(#value, #rest))
     }
 
+    fn is_bare_stream(&self) -> bool {
+        self.streams.as_ref().is_some_and(|streams| streams.is_bare)
+    }
+
     fn shape(&self) -> TokenStream {
         let (private, output) = (self.private(), &self.function.output);
-        let shape = if !self.attributes.fallback_takes_all() {
+        let shape = if self.is_bare_stream() {
+            hygienic!(#private::Returns::<#output>::THIS.bare_stream())
+        } else if !self.attributes.fallback_takes_all() {
             hygienic!(at self.function.output_span() => <#output as #private::IsResult>::SHAPE)
         } else if self.function.returns_impl_trait() {
             hygienic!(#private::ReturnsPlain::shape(#private::Returns::THIS))

@@ -15,6 +15,8 @@ impl Expansion<'_> {
     pub(super) fn convert(&self) -> TokenStream {
         let private = self.private();
         match self.map_err() {
+            // The stream converts it, for its only item.
+            _ if self.is_bare_stream() => hygienic!(::core::convert::identity),
             Some(map_err) => map_err.to_token_stream(),
             None if self.attributes.fallback_takes_all() => hygienic!(#private::no_conversion),
             None => self.default_conversion(),

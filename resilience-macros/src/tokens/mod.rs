@@ -4,7 +4,7 @@ pub(crate) mod rewrite;
 pub(crate) mod route;
 pub(crate) mod scan;
 
-use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 
 pub(crate) fn is_punct(token: Option<&TokenTree>, char: char) -> bool {
     matches!(token, Some(TokenTree::Punct(punct)) if punct.as_char() == char)
@@ -12,6 +12,10 @@ pub(crate) fn is_punct(token: Option<&TokenTree>, char: char) -> bool {
 
 pub(crate) fn is_word(token: Option<&TokenTree>, word: &str) -> bool {
     matches!(token, Some(TokenTree::Ident(ident)) if ident == word)
+}
+
+pub(crate) fn is_braced(token: Option<&TokenTree>) -> bool {
+    matches!(token, Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Brace)
 }
 
 fn is_any_punct(token: Option<&TokenTree>, chars: &str) -> bool {

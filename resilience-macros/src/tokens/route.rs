@@ -2,6 +2,7 @@
 
 use proc_macro2::{Group, TokenStream, TokenTree};
 
+use super::rewrite::rejoin;
 use super::{regroup, trees};
 
 /// The indices that lead from a group down to one inside it.
@@ -21,7 +22,7 @@ pub(crate) fn replace(group: &Group, route: &[usize], content: TokenStream) -> G
     if let TokenTree::Group(inner) = &mut tokens[index] {
         *inner = replace(inner, rest, content);
     }
-    regroup(group, tokens.into_iter().collect())
+    regroup(group, rejoin(&tokens))
 }
 
 /// The way to the first group, at any depth, for which `find` gives an index, and that index.

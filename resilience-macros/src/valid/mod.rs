@@ -9,6 +9,7 @@ use crate::attr::{Attribute, Attributes, Common, Fallback, Given, Options, PRIOR
 use crate::diagnose::{Errors, list, suggest};
 use crate::expr::{literal, lowercase_word, ungrouped};
 use crate::function::{Argument, Function, written_name};
+use crate::returned::stream_item;
 use crate::tokens::scan::mentions;
 
 pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) -> Result<()> {
@@ -26,11 +27,14 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
         errors.at(repeated.span, "`map_err` serves all of a function's attributes: give it to only one");
     }
     if let Some(idempotent) = attributes.idempotent() {
+        let idle = attributes.timeout().and_then(|timeout| timeout.idle.as_ref());
+        errors.refuse(idle, "`idle` is for a stream, and `#[idempotent]` cannot record one: remove one of them");
         idempotent::check_beside(idempotent, attributes, &mut errors);
         idempotent::check_transaction(idempotent, function, body, &mut errors);
         idempotent::check_long_operation(idempotent, function, &mut errors);
     }
-    if function.returns_impl_trait() && !attributes.fallback_takes_all() {
+    let is_stream = stream_item(&function.written_output).is_some();
+    if function.returns_impl_trait() && !is_stream && !attributes.fallback_takes_all() {
         let message = "this function must return a `Result`, because a policy can refuse or end the call: \
                        return `Result<impl .., E>`, or add a `#[fallback(..)]` that takes every failure";
         errors.on(&function.output_tokens, message);
@@ -40,7 +44,7 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
 
 fn check_required(attribute: &Attribute, errors: &mut Errors) {
     let message = match &attribute.options {
-        Options::Timeout(timeout) if timeout.limit.is_none() && timeout.total.is_none() => {
+        Options::Timeout(timeout) if [&timeout.limit, &timeout.total, &timeout.idle].iter().all(|it| it.is_none()) => {
             "`#[timeout]` needs a limit: write `#[timeout(\"2s\")]`"
         }
         Options::Fallback(fallback) if fallback.answer.is_none() && fallback.last_good.is_none() => {

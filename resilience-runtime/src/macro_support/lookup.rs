@@ -32,6 +32,21 @@ macro_rules! __resilience_class_of {
     }};
 }
 
+/// The class of `$item`, a reference to a stream's item. Only an `Err` has one.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __resilience_class_of_item {
+    ($lookup:ident $item:expr) => {{
+        use $crate::__private::lookup::{Value, shallow::*};
+        match (&Value($item)).__resilience_error() {
+            ::core::option::Option::Some(error) => {
+                $crate::__private::class_of!($lookup error).or($crate::__private::Class::TRANSIENT)
+            }
+            ::core::option::Option::None => $crate::__private::Class::NONE,
+        }
+    }};
+}
+
 /// What `$error`, a reference, displays, if it is `Display`.
 #[doc(hidden)]
 #[macro_export]
@@ -44,7 +59,7 @@ macro_rules! __resilience_text_of {
 
 /// The traits for any type. A glob is never an unused import.
 pub mod shallow {
-    pub use super::{Direct as _, Displays as _, Without as _};
+    pub use super::{Direct as _, Displays as _, FallibleItem as _, PlainItem as _, Without as _};
 }
 
 /// The traits for a type with no lifetime.
@@ -98,6 +113,28 @@ impl<'a, T: ?Sized> Itself<'a, T> for &Value<'a, T> {
         Ok(self.0)
     }
 }
+
+/// An item that is a `Result`.
+pub trait FallibleItem<'a, E> {
+    /// Its error.
+    fn __resilience_error(&self) -> Option<&'a E>;
+}
+
+impl<'a, T, E> FallibleItem<'a, E> for Value<'a, Result<T, E>> {
+    fn __resilience_error(&self) -> Option<&'a E> {
+        self.0.as_ref().err()
+    }
+}
+
+/// Any other item.
+pub trait PlainItem {
+    /// No error.
+    fn __resilience_error(&self) -> Option<&'static ()> {
+        None
+    }
+}
+
+impl<T> PlainItem for &Value<'_, T> {}
 
 /// A type that has classes.
 pub trait Direct {

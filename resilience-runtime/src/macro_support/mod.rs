@@ -8,8 +8,10 @@ mod features;
 #[cfg(feature = "last_good")]
 mod last_good;
 pub mod lookup;
+mod opening;
 mod reuse;
 mod shape;
+pub(crate) mod stream;
 mod window;
 
 pub use inventory;
@@ -20,14 +22,18 @@ pub use self::bounds::{CarriesPolicyError, Hint, PerValue};
 pub use self::features::*;
 #[cfg(feature = "last_good")]
 pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};
+pub use self::opening::Opening;
 pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
+pub use self::stream::{BoxedStream, CarriesInItem, CarriesNothing, NoStream, failed_item};
 pub use self::window::WindowArgument;
 pub use crate::__resilience_attempts as attempts;
 pub use crate::error::{CauseType, Class, On, TypeOf, cause_lookup};
 pub use crate::pipeline::{Attempt, Call, no_hook};
 pub use crate::registry::{CallSite, Declaration, Registered, StoreChoice};
-pub use crate::{__resilience_class_of as class_of, __resilience_text_of as text_of};
+pub use crate::{
+    __resilience_class_of as class_of, __resilience_class_of_item as class_of_item, __resilience_text_of as text_of,
+};
 
 /// The identity of a closure's type, which has every type parameter of the function around it.
 #[inline]

@@ -22,12 +22,21 @@ impl<T, E> Copy for Fallible<T, E> {}
 /// The shape of a function that returns a plain `T`.
 pub struct Plain<T>(Fallible<T, Infallible>);
 
-/// Tells the two apart: the inherent `shape` goes before [`ReturnsPlain`]'s.
+/// The shape of a function that returns a stream `S` with no `Result` around it.
+pub struct BareStream<S>(Plain<S>);
+
+/// Tells the first two apart: the inherent `shape` goes before [`ReturnsPlain`]'s.
 pub struct Returns<R>(PhantomData<fn() -> R>);
 
 impl<R> Returns<R> {
     /// The only value.
     pub const THIS: Self = Self(PhantomData);
+
+    /// A stream that has to carry its own refusal.
+    #[must_use]
+    pub fn bare_stream(self) -> BareStream<R> {
+        BareStream(Plain(Fallible(PhantomData)))
+    }
 }
 
 impl<T, E> Returns<Result<T, E>> {
@@ -97,6 +106,15 @@ impl<T, E> Fallible<T, E> {
         outcome.map_err(|failure| failure.convert(convert))
     }
 
+    /// What the function returns, with `change` made to its value.
+    ///
+    /// # Errors
+    /// The one that it had.
+    #[inline]
+    pub fn map<U>(&self, returned: Result<T, E>, change: impl FnOnce(T) -> U) -> Result<U, E> {
+        returned.map(change)
+    }
+
     /// Gives `convert` its types, where it must be a plain function.
     #[inline]
     #[must_use]
@@ -139,6 +157,30 @@ impl<T> Plain<T> {
     pub fn join(&self, outcome: Outcome<T, Infallible>, convert: impl FnOnce(Error) -> Infallible) -> T {
         let Ok(value) = outcome.map_err(|failure| failure.convert(convert));
         value
+    }
+
+    /// What the function returns, with `change` made to it.
+    #[inline]
+    pub fn map<U>(&self, returned: T, change: impl FnOnce(T) -> U) -> U {
+        change(returned)
+    }
+}
+
+impl<S> BareStream<S> {
+    /// The stream.
+    ///
+    /// # Errors
+    /// The policy's, for the stream to give.
+    pub fn join(&self, outcome: Outcome<S, Infallible>, convert: impl FnOnce(Error) -> Error) -> Result<S, Error> {
+        outcome.map_err(|Failure::Policy(error)| convert(error))
+    }
+}
+
+impl<S> Deref for BareStream<S> {
+    type Target = Plain<S>;
+
+    fn deref(&self) -> &Plain<S> {
+        &self.0
     }
 }
 

@@ -175,6 +175,20 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         when: Option<impl FnOnce(&E) -> bool>,
         when_ok: Option<impl FnOnce(&T) -> bool>,
     ) {
+        let failed = self.has_failed(outcome, of_error, of_value, when, when_ok);
+        self.end(failed);
+    }
+
+    /// Notes the outcome's class, and tells what [`end`](Self::end) asks.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn has_failed<T, E>(
+        &mut self,
+        outcome: &Outcome<T, E>,
+        of_error: impl FnOnce(&E) -> Class,
+        of_value: impl FnOnce(&T) -> Class,
+        when: Option<impl FnOnce(&E) -> bool>,
+        when_ok: Option<impl FnOnce(&T) -> bool>,
+    ) -> Option<bool> {
         let (class, failed) = match outcome {
             Ok(value) => (of_value(value), when_ok.map(|when_ok| self.report.is_false_ok(value, when_ok))),
             Err(Failure::Body(error)) => (of_error(error).or(Class::TRANSIENT), when.map(|when| when(error))),
@@ -182,7 +196,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             Err(Failure::Policy(_)) => (Class::NONE, Some(true)),
         };
         self.report.class = class;
-        self.end(failed.or(class.failed()));
+        failed.or(class.failed())
     }
 
     /// The outcome of a detached call that ran as this attempt's body.

@@ -4,9 +4,13 @@ use std::hash::Hash;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures_core::Stream;
+
 use super::call::Call;
 use super::classifier::{Classifier, Unclassified, no_hook};
+use super::held::Keeper;
 use super::policies::Policies;
+use super::stream::Guarded;
 use crate::__resilience_attempts as attempts;
 use crate::error::{Class, Error, Failure, On, Outcome};
 use crate::policy::fallback::{Fallback, Memory, memory_of};
@@ -130,13 +134,42 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         degraded.await
     }
 
+    /// As [`call`](Self::call), for `work` that opens a stream. The stream keeps its permits until it ends or is dropped,
+    /// and the breaker counts it once, by its last item. The timeout's `idle` bounds each wait for an item.
+    ///
+    /// # Errors
+    /// As [`call`](Self::call), if the stream could not be opened.
+    ///
+    /// # Cancellation
+    /// As [`call`](Self::call).
+    pub async fn stream<S, T, E, F, W>(
+        &self,
+        work: W,
+    ) -> Result<impl Stream<Item = Result<T, Failure<E>>> + use<S, T, E, F, W, Errors, Values>, Failure<E>>
+    where
+        W: FnMut() -> F,
+        F: IntoFuture<Output = Result<S, E>>,
+        S: Stream<Item = Result<T, E>>,
+        Errors: Classifier<E> + Clone,
+    {
+        let (mut call, errors, mut held) = (Call::new(&self.policies, On::NOTHING, None), self.errors.clone(), None);
+        let stream =
+            run_with_retries(&mut call, |error| errors.class_of(error), |_| Class::NONE, &mut held, work).await?;
+        let class_of = move |item: &Result<T, E>| match item {
+            Ok(_) => Class::NONE,
+            Err(error) => errors.class_of(error).or(Class::TRANSIENT),
+        };
+        Ok(Guarded::new(Ok(stream), held, true, class_of, Failure::flatten))
+    }
+
     async fn run<T, E, F>(&self, call: &mut Call<&Policies>, work: impl FnMut() -> F) -> Outcome<T, E>
     where
         F: IntoFuture<Output = Result<T, E>>,
         Errors: Classifier<E>,
         Values: Classifier<T>,
     {
-        run_with_retries(call, |error| self.errors.class_of(error), |value| self.values.class_of(value), work).await
+        run_with_retries(call, |error| self.errors.class_of(error), |value| self.values.class_of(value), &mut (), work)
+            .await
     }
 }
 
@@ -168,6 +201,7 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
     call: &mut Call<&Policies>,
     of_error: impl Fn(&E) -> Class,
     of_value: impl Fn(&T) -> Class,
+    keeper: &mut impl Keeper,
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
     attempts!(
@@ -177,7 +211,7 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
             let ran = attempt.run(pin!(async { work().await })).await;
             Failure::flatten(ran)
         },
-        classify(&of_error, &of_value, no_hook(), no_hook());
+        classify_or_hold(&of_error, &of_value, no_hook(), no_hook(), keeper);
         retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
         text(|_| None)
     )

@@ -5,45 +5,109 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::attempt::{Attempt, Stage};
+use super::attempt::Attempt;
 use super::permits::Permits;
 use super::policies::Policies;
-use crate::error::Class;
+use crate::error::{Class, Outcome};
 use crate::policy::Completion;
 use crate::util::clock::{LazyNow, Timestamp};
 
-/// Dropping it gives the permits back. That counts as a success after any [`progress`](Self::progress), and
-/// otherwise as nothing.
-pub(crate) struct Held {
+/// Dropping it gives the permits back. That counts as the latest part of the answer did, and as nothing if none came.
+pub struct Held {
     pub(super) policies: Policies,
     permits: Permits,
     began_at: Timestamp,
     answered_at: Timestamp,
-    has_progressed: bool,
+    /// Of the latest part of the answer.
+    latest: Option<Class>,
+}
+
+/// Where an attempt that opened a stream leaves its permits.
+pub trait Keeper {
+    /// False where the body's value is no stream.
+    const KEEPS: bool = true;
+
+    /// Takes the place of any earlier attempt's.
+    fn keep(&mut self, held: Held);
+}
+
+impl Keeper for () {
+    const KEEPS: bool = false;
+
+    fn keep(&mut self, _: Held) {}
+}
+
+impl Keeper for Option<Held> {
+    fn keep(&mut self, held: Held) {
+        *self = Some(held);
+    }
 }
 
 impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+    /// As [`classify`](Self::classify), but the permits of an `Ok` that is a success go to `keeper`.
+    #[inline]
+    pub fn classify_or_hold<T, E, K: Keeper>(
+        &mut self,
+        outcome: &Outcome<T, E>,
+        of_error: impl FnOnce(&E) -> Class,
+        of_value: impl FnOnce(&T) -> Class,
+        when: Option<impl FnOnce(&E) -> bool>,
+        when_ok: Option<impl FnOnce(&T) -> bool>,
+        keeper: &mut K,
+    ) {
+        match self.has_failed(outcome, of_error, of_value, when, when_ok) {
+            Some(false) if K::KEEPS && outcome.is_ok() => keeper.keep(self.hold()),
+            failed => self.end(failed),
+        }
+    }
+
     /// Ends an attempt whose body has returned, and keeps its permits. Classifying it afterwards counts nothing.
     pub(crate) fn hold(&mut self) -> Held {
-        debug_assert!(self.stage == Stage::Returned);
         let permits = std::mem::take(&mut *self.permits);
         self.end(Some(false));
         permits.hold(&self.policies, &mut self.now);
         let (began_at, answered_at) = (self.began_at, self.now.get());
-        Held { policies: self.policies.clone(), permits, began_at, answered_at, has_progressed: false }
+        Held { policies: self.policies.clone(), permits, began_at, answered_at, latest: None }
     }
 }
 
 impl Held {
+    /// With no permits, for an answer that no attempt opened.
+    pub(super) fn of(policies: Policies) -> Self {
+        let [began_at, answered_at] = [Timestamp::NEVER; 2];
+        Self { policies, permits: Permits::default(), began_at, answered_at, latest: None }
+    }
+
+    /// For a permit that is itself the work: its latency is how long it is held.
+    pub(super) fn until_dropped(mut self) -> Self {
+        self.answered_at = Timestamp::NEVER;
+        self.progress();
+        self
+    }
+
     /// Runs one poll of the answer as a part of the attempt's body.
     pub(crate) fn within<R>(&mut self, poll: impl FnOnce() -> R) -> R {
         let _inside = self.permits.enter::<{ u16::MAX }>(&self.policies);
-        poll()
+        // It stays if the poll panics.
+        let latest = self.latest.replace(Class::TRANSIENT);
+        let progress = poll();
+        self.latest = latest;
+        progress
     }
 
     /// Notes that a good part of the answer has come.
     pub(crate) fn progress(&mut self) {
-        self.has_progressed = true;
+        self.note(Class::NONE);
+    }
+
+    /// Notes a part of the answer, which may be a failure that the reading survives.
+    pub(super) fn note(&mut self, class: Class) {
+        self.latest = Some(class);
+    }
+
+    /// Notes that the answer is whole. An empty one is a success too.
+    pub(super) fn complete(&mut self) {
+        self.latest.get_or_insert(Class::NONE);
     }
 
     /// Gives the permits back, unless they are back already. `Class::NONE` is a success.
@@ -63,7 +127,7 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.release(self.has_progressed.then_some(false), Class::NONE);
+        self.release(self.latest.and_then(Class::failed), self.latest.unwrap_or_default());
     }
 }
 

@@ -12,10 +12,12 @@ mod compose;
 mod deadline;
 mod held;
 pub(crate) mod injection;
+mod owned;
 mod permits;
 mod plain;
 mod policies;
 mod run;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -31,36 +33,39 @@ pub use self::classifier::{ByCause, ByClass, Classifier, Unclassified, no_hook};
 pub use self::compose::Pipeline;
 #[cfg(feature = "tower")]
 pub(crate) use self::compose::run_once;
-pub(crate) use self::held::Held;
+pub(crate) use self::held::{Held, Keeper};
+pub use self::owned::BulkheadPermit;
 pub(crate) use self::policies::{Misconfiguration, Policies};
+pub(crate) use self::stream::Guarded;
 
 /// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of
-/// the arguments of [`Attempt::classify`], [`Call::retry`] and [`Call::keep_failure`]. A keyed `$run` classifies by itself.
+/// the arguments of [`Attempt::classify`], [`Call::retry`] and [`Call::keep_failure`]. A keyed `$run` classifies by itself,
+/// and one that may open a stream has `classify_or_hold(..)`.
 ///
 /// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __resilience_attempts {
     // Assigned in place, because moving an outcome out of a block costs as much as a policy does.
-    (@one $outcome:ident = $call:ident, |$attempt:ident| $run:tt $(, $($classify:tt)*)?) => {{
+    (@one $outcome:ident = $call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?) => {{
         let mut $attempt = $call.attempt();
         $outcome = $run;
-        $($attempt.classify(&$outcome, $($classify)*);)?
+        $($attempt.$end(&$outcome, $($classify)*);)?
         $call.note(&$attempt);
     }};
-    ($call:ident, |$attempt:ident| $run:tt $(, classify($($classify:tt)*))?) => {{
+    ($call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?) => {{
         let attempted;
-        $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $($classify)*)?);
+        $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $end($($classify)*))?);
         attempted
     }};
     (
-        $call:ident, |$attempt:ident| $run:tt $(, classify($($classify:tt)*))?;
+        $call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?;
         retry($($retry:tt)*), text($($text:tt)*)
     ) => {
         loop {
             let pause = {
                 let attempted;
-                $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $($classify)*)?);
+                $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $end($($classify)*))?);
                 match $call.retry(&attempted, $($retry)*) {
                     ::core::option::Option::Some(pause) => {
                         $call.keep_failure(attempted, $($text)*);

@@ -32,7 +32,7 @@ macro_rules! permits {
             #[cfg_attr(not(debug_assertions), inline(always))]
             pub(super) fn acquire<const HAS: u16>(&mut self, policies: &Policies, demand: &mut Demand<'_>) -> Result<(), Error> {
                 $(if let (Some(limiter), None) = (if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref()), &self.$name) {
-                    match limiter.acquire(demand)? {
+                    match Limiter::acquire(limiter, demand)? {
                         Admission::Granted(permit) => self.$name = Some(permit),
                         Admission::Waiting(wait) => {
                             self.waiting = Some(Waiting::$Kind(wait));

@@ -1,13 +1,17 @@
 //! Each policy as a plain type: a pipeline of that policy alone.
 
-use std::convert::Infallible;
+use std::convert::{Infallible, identity};
 use std::hash::Hash;
 use std::time::Duration;
+
+use futures_core::Stream;
 
 use super::call::Call;
 use super::classifier::class_when;
 use super::compose::{answer, run_once, run_with_retries};
+use super::held::Held;
 use super::policies::Policies;
+use super::stream::Guarded;
 use crate::error::{Class, Error, Failure, On};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
@@ -34,6 +38,12 @@ impl Timeout {
     /// Dropping this drops `work`.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
         run(Policies::of(self, |policies| &mut policies.timeout), work).await
+    }
+
+    /// Bounds each wait for an item of `stream` by `idle`. When that passes, the result gives `Timeout` and ends.
+    pub fn stream<S: Stream>(&self, stream: S) -> impl Stream<Item = Result<S::Item, Error>> + use<S> {
+        let held = Held::of(Policies::of(self, |policies| &mut policies.timeout));
+        Guarded::new(Ok(stream), Some(held), true, |_: &S::Item| Class::NONE, identity)
     }
 }
 
@@ -135,7 +145,7 @@ impl Retry {
         let of_error = move |error: &E| {
             if when(error) { Class::TRANSIENT.with_retry_after(retry_after(error)) } else { Class::PERMANENT }
         };
-        run_with_retries(&mut Call::new(&policies, On::NOTHING, None), of_error, |_| Class::NONE, work).await
+        run_with_retries(&mut Call::new(&policies, On::NOTHING, None), of_error, |_| Class::NONE, &mut (), work).await
     }
 }
 

@@ -1,6 +1,5 @@
 //! Polling a body, or other work, within the attempt's deadline.
 
-#[cfg(feature = "idempotent")]
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::Pin;
@@ -40,6 +39,16 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     #[inline]
     pub fn run<'c, F: Future>(&'c mut self, body: Pin<&'c mut F>) -> Run<'c, Self, F> {
         Run { attempt: self, body, injected: None, wait: Wait::ForTime { timer: Timer::new() } }
+    }
+
+    /// Admits the attempt ahead of its body: for a transaction to begin first, or for a permit that has no body.
+    pub(crate) async fn admit_early(&mut self) -> Result<(), Error> {
+        let mut timer = std::pin::pin!(Timer::new());
+        let admission = poll_fn(|cx| {
+            self.inherit();
+            self.poll_admission(timer.as_mut(), cx)
+        });
+        admission.await
     }
 
     /// Plays an injected fault, as if the body were slow or had failed.
@@ -148,17 +157,6 @@ impl<S: Deref<Target = Policies>> Attempt<S> {
         if self.inherited.is_set() {
             poll_fn(spend_budget).await;
         }
-    }
-
-    /// Admits the attempt ahead of its body, for a transaction to begin first.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) async fn admit_early(&mut self) -> Result<(), Error> {
-        let mut timer = std::pin::pin!(Timer::new());
-        let admission = poll_fn(|cx| {
-            self.inherit();
-            self.poll_admission(timer.as_mut(), cx)
-        });
-        admission.await
     }
 }
 

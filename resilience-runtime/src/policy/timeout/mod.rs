@@ -4,6 +4,7 @@ mod options;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 pub use self::options::TimeoutOptions;
 use crate::context::Deadline;
@@ -35,6 +36,7 @@ struct Limits {
     reporter: Reporter,
     limit: AtomicU64,
     total: AtomicU64,
+    idle: AtomicU64,
 }
 
 impl Timeout {
@@ -45,6 +47,10 @@ impl Timeout {
     pub(crate) fn call_end(&self, now: &mut LazyNow) -> Timestamp {
         let total = self.0.total.load(Relaxed);
         if total == UNLIMITED { Timestamp::NEVER } else { now.get().after_nanos(total) }
+    }
+
+    pub(crate) fn idle(&self) -> Option<Duration> {
+        Some(self.0.idle.load(Relaxed)).filter(|idle| *idle != UNLIMITED).map(Duration::from_nanos)
     }
 
     /// The deadline of an attempt that starts now.
@@ -59,7 +65,12 @@ impl Policy for Timeout {
     type Options = TimeoutOptions;
 
     fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
-        let timeout = Self(Arc::new(Limits { reporter, limit: UNLIMITED.into(), total: UNLIMITED.into() }));
+        let timeout = Self(Arc::new(Limits {
+            reporter,
+            limit: UNLIMITED.into(),
+            total: UNLIMITED.into(),
+            idle: UNLIMITED.into(),
+        }));
         timeout.apply(settings);
         timeout
     }
@@ -70,6 +81,7 @@ impl Policy for Timeout {
 
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.limit.store(settings.limit.map_or(UNLIMITED, nanos), Relaxed);
+        self.0.idle.store(settings.idle.map_or(UNLIMITED, nanos), Relaxed);
         self.0.total.store(settings.total.map_or(UNLIMITED, nanos), Relaxed);
     }
 }

@@ -18,6 +18,8 @@ options! {
         limit: Duration, |v| !v.is_zero() => "longer than zero";
         /// The limit for all attempts and the pauses between them.
         total: Duration, |v| !v.is_zero() => "longer than zero";
+        /// The limit for each wait for an item of a stream.
+        idle: Duration, |v| !v.is_zero() => "longer than zero";
     }
-    needs o.limit.or(o.total).is_some() => "needs a `limit` or a `total`";
+    needs o.limit.or(o.total).or(o.idle).is_some() => "needs a `limit`, a `total` or an `idle`";
 }

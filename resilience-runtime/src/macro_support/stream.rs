@@ -1,0 +1,228 @@
+//! Puts a guard around the stream that a function returns, and keeps the type that its signature names.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+
+use futures_core::{FusedStream, Stream};
+
+use super::shape::{Fallible, Returns};
+use crate::error::{Class, Error};
+use crate::pipeline::{Guarded, Held, Keeper};
+
+/// Gives an item's class.
+pub(crate) type ClassOf<I> = fn(&I) -> Class;
+
+/// Makes an item of a policy's error, if items have room for one.
+pub(crate) type Carrier<I> = Option<fn(Error) -> I>;
+
+/// The permits of a stream `S` of `I`, from the attempt that opens it until the function returns.
+pub struct Opened<S, I, const IS_BOXED: bool>(Option<Held>, PhantomData<fn() -> (S, I)>);
+
+impl<S, I, const IS_BOXED: bool> Keeper for Opened<S, I, IS_BOXED> {
+    fn keep(&mut self, held: Held) {
+        self.0 = Some(held);
+    }
+}
+
+impl<S, I, const IS_BOXED: bool> Opened<S, I, IS_BOXED> {
+    /// For method lookup.
+    #[must_use]
+    pub fn item_type(&self) -> Returns<I> {
+        Returns::THIS
+    }
+}
+
+impl<T, E> Fallible<T, E> {
+    /// For method lookup.
+    #[inline]
+    #[must_use]
+    pub fn value_type(&self) -> Returns<T> {
+        Returns::THIS
+    }
+
+    /// For `impl Stream<Item = I>`.
+    #[must_use]
+    pub fn opaque_stream<I>(&self) -> Opened<T, I, false> {
+        Opened(None, PhantomData)
+    }
+}
+
+impl<S: Stream<Item = I>, I> Opened<S, I, false> {
+    /// What the function returns.
+    pub fn guard(
+        &mut self,
+        stream: S,
+        class_of: ClassOf<I>,
+        carry: Carrier<I>,
+    ) -> impl FusedStream<Item = I> + std::fmt::Debug + use<S, I> {
+        self.guard_or_refuse(Ok(stream), class_of, carry)
+    }
+
+    /// What a function with no `Result` returns.
+    pub fn guard_or_refuse(
+        &mut self,
+        opened: Result<S, Error>,
+        class_of: ClassOf<I>,
+        carry: Carrier<I>,
+    ) -> impl FusedStream<Item = I> + std::fmt::Debug + use<S, I> {
+        guarded(opened, self.0.take(), class_of, carry)
+    }
+}
+
+impl<S: BoxedStream<Item = I>, I> Opened<S, I, true> {
+    /// What the function returns.
+    pub fn guard(&mut self, stream: S, class_of: ClassOf<I>, carry: Carrier<I>) -> S {
+        self.guard_or_refuse(Ok(stream), class_of, carry)
+    }
+
+    /// What a function with no `Result` returns.
+    pub fn guard_or_refuse(&mut self, opened: Result<S, Error>, class_of: ClassOf<I>, carry: Carrier<I>) -> S {
+        S::guard(opened, self.0.take(), class_of, carry)
+    }
+}
+
+fn guarded<S: Stream<Item = I>, I>(
+    opened: Result<S, Error>,
+    held: Option<Held>,
+    class_of: ClassOf<I>,
+    carry: Carrier<I>,
+) -> Guarded<S, ClassOf<I>, impl Fn(Result<I, Error>) -> I + use<S, I>> {
+    let convert = move |item: Result<I, Error>| {
+        item.unwrap_or_else(|error| {
+            carry.expect("a stream whose items carry no error is never refused or timed out")(error)
+        })
+    };
+    Guarded::new(opened, held, carry.is_some(), class_of, convert)
+}
+
+/// A type that can hold any stream, and so also one with a guard.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is no stream that the policies can guard",
+    label = "`idle` needs a stream, and any other value needs a `Result` around it",
+    note = "return `impl Stream<Item = ..>` or a boxed stream, bare or in a `Result`"
+)]
+pub trait BoxedStream: Sized {
+    /// Of the stream.
+    type Item;
+
+    /// Boxes the guard.
+    fn guard(
+        opened: Result<Self, Error>,
+        held: Option<Held>,
+        class_of: ClassOf<Self::Item>,
+        carry: Carrier<Self::Item>,
+    ) -> Self;
+
+    /// Before the first attempt.
+    #[must_use]
+    fn unopened(_: Returns<Self>) -> Opened<Self, Self::Item, true> {
+        Opened(None, PhantomData)
+    }
+}
+
+macro_rules! boxed_streams {
+    ($([$($auto:ident)*])*) => {$(
+        boxed_streams!(pin, Pin<Box<dyn Stream<Item = I> $(+ $auto)* + 'a>>);
+        boxed_streams!(new, Box<dyn Stream<Item = I> + Unpin $(+ $auto)* + 'a>);
+    )*};
+    ($new:ident, $Boxed:ty) => {
+        #[diagnostic::do_not_recommend]
+        impl<'a, I: 'a> BoxedStream for $Boxed {
+            type Item = I;
+
+            fn guard(opened: Result<Self, Error>, held: Option<Held>, class_of: ClassOf<I>, carry: Carrier<I>) -> Self {
+                Box::$new(guarded(opened, held, class_of, carry))
+            }
+        }
+    };
+}
+
+boxed_streams!([] [Send] [Send Sync]);
+
+impl<S: BoxedStream> Returns<S> {
+    /// This goes before [`NoStream`]'s.
+    #[must_use]
+    pub fn stream(self) -> Opened<S, S::Item, true> {
+        S::unopened(self)
+    }
+}
+
+/// Any other type.
+pub trait NoStream: Sized {
+    /// Keeps no permits.
+    #[inline]
+    fn stream(self) -> Unguarded {
+        Unguarded
+    }
+}
+
+impl<T> NoStream for Returns<T> {}
+
+/// Stands in for [`Opened`] where the value is no stream.
+pub struct Unguarded;
+
+impl Keeper for Unguarded {
+    const KEEPS: bool = false;
+
+    fn keep(&mut self, _: Held) {}
+}
+
+impl Unguarded {
+    /// For method lookup.
+    #[inline]
+    #[must_use]
+    pub fn item_type(&self) -> Returns<()> {
+        Returns::THIS
+    }
+
+    /// The value as it is.
+    #[inline]
+    pub fn guard<T>(&mut self, value: T, _: ClassOf<()>, _: Carrier<()>) -> T {
+        value
+    }
+}
+
+/// An item with room for a policy's error.
+#[diagnostic::on_unimplemented(
+    message = "this stream's items must be able to carry a timeout or a refusal, and `{Self}` cannot",
+    label = "its items' type",
+    note = "make them a `Result` whose error implements `From<resilience::Error>`, or add `map_err = |error| ..`"
+)]
+pub trait CarriesInItem {
+    /// Converts.
+    fn carry(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Error>> CarriesInItem for Result<T, E> {
+    fn carry(error: Error) -> Self {
+        Err(error.into())
+    }
+}
+
+impl<I: CarriesInItem> Returns<I> {
+    /// This goes before [`CarriesNothing`]'s.
+    #[must_use]
+    pub fn carrier(self) -> Carrier<I> {
+        Some(I::carry)
+    }
+}
+
+/// Any other item.
+pub trait CarriesNothing<I>: Sized {
+    /// None.
+    #[inline]
+    fn carrier(self) -> Carrier<I> {
+        None
+    }
+}
+
+impl<I> CarriesNothing<I> for Returns<I> {}
+
+/// The item that `map_err` makes.
+///
+/// # Errors
+/// Always.
+pub fn failed_item<T, E>(error: Error, map_err: impl FnOnce(Error) -> E) -> Result<T, E> {
+    Err(map_err(error))
+}
