@@ -97,7 +97,7 @@ pub use crate::pipeline::{BulkheadPermit, ByCause, ByClass, Classifier, Pipeline
 pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};
 pub use crate::table::PolicyKind;
-pub use crate::telemetry::{BreakerState, Counts, Event, Events, PolicyEvent};
+pub use crate::telemetry::{BreakerState, Counts, ErrorText, Event, Events, PolicyEvent};
 
 macro_rules! export {
     ($($(#[$cfg:meta])* $Kind:ident = $place:literal, $name:ident, $($module:ident)::+, $Options:ident $(, $Status:ident)?;)*) => {

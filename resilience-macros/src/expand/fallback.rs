@@ -39,7 +39,8 @@ impl Expansion<'_> {
         let (on, convert) = (self.fallback_on(), self.convert());
         let when = self.hook_or_class("when", fallback.when.as_deref());
         let memory = if fallback.last_good.is_some() { self.last_good(fallback) } else { hygienic!(()) };
-        let concluded = hygienic!(call.conclude(outcome, #on, #when, &memory));
+        let text = self.error_text();
+        let concluded = hygienic!(call.conclude(outcome, #on, #when, &memory, #text));
         let Some(answer) = fallback.answer.as_deref() else {
             return hygienic! {
                 let memory = #memory;
@@ -60,7 +61,7 @@ impl Expansion<'_> {
                 #call
                 match #concluded {
                     ::core::result::Result::Ok(outcome) => #leave shape.join(outcome, #convert),
-                    ::core::result::Result::Err(cause) => call.fall_back(cause),
+                    ::core::result::Result::Err(cause) => call.fall_back(cause, #text),
                 }
             };
             #answer

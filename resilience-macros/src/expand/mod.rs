@@ -169,7 +169,8 @@ impl Expansion<'_> {
             [("when", when), ("when_ok", when_ok), ("retry_after", retry_after), ("retry_after_ok", retry_after_ok)];
         let hooks = hooks.map(|(name, hook)| self.hook_or_class(name, hook.as_deref()));
         let text = self.error_text();
-        Some(hygienic!(; retry(#on, #(#hooks),*), text(#text)))
+        let release = self.streams.as_ref().map(|_| hygienic!(, release(&mut opened)));
+        Some(hygienic!(; retry(#on, #(#hooks),*), text(#text) #release))
     }
 }
 

@@ -19,8 +19,8 @@ pub(crate) type Carrier<I> = Option<fn(Error) -> I>;
 pub struct Opened<S, I, const IS_BOXED: bool>(Option<Held>, PhantomData<fn() -> (S, I)>);
 
 impl<S, I, const IS_BOXED: bool> Keeper for Opened<S, I, IS_BOXED> {
-    fn keep(&mut self, held: Held) {
-        self.0 = Some(held);
+    fn keep(&mut self, held: Option<Held>) {
+        self.0 = held;
     }
 }
 
@@ -164,7 +164,7 @@ pub struct Unguarded;
 impl Keeper for Unguarded {
     const KEEPS: bool = false;
 
-    fn keep(&mut self, _: Held) {}
+    fn keep(&mut self, _: Option<Held>) {}
 }
 
 impl Unguarded {

@@ -11,9 +11,9 @@ use std::task::{Context, Poll, ready};
 use super::permits::Permits;
 use super::policies::Policies;
 use crate::context::{Deadline, Priority};
-use crate::error::{Class, Error, ErrorKind, Failure, Outcome};
+use crate::error::{Class, ClassKind, Error, ErrorKind, Failure, Outcome};
 use crate::policy::{Completion, Demand};
-use crate::telemetry::{Ended, Reporter};
+use crate::telemetry::{AttemptSpan, Ended, Reporter, SpanOutcome};
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::timer::Timer;
 
@@ -35,6 +35,8 @@ pub struct Attempt<S: Deref<Target = Policies>, const HAS: u16 = { u16::MAX }> {
     priority: Priority,
     pub(crate) stage: Stage,
     pub(crate) report: Report,
+    /// `end` empties this too.
+    pub(super) span: ManuallyDrop<AttemptSpan>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +95,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         priority: Priority,
         answers_timeouts: bool,
         report: Report,
+        span: AttemptSpan,
     ) -> Self {
         let (inherited, began_at, permits, stage) =
             (Deadline::NONE, Timestamp::NEVER, ManuallyDrop::default(), Stage::Admitting);
@@ -108,6 +111,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             priority,
             stage,
             report,
+            span: ManuallyDrop::new(span),
         }
     }
 
@@ -221,11 +225,28 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             };
             self.policies.function.body_ended(how, self.now.get().since(self.began_at));
         }
+        if self.span.is_open() {
+            self.close_span(failed);
+        }
         if self.stage == Stage::Returned && failed == Some(false) {
             self.release(failed, false);
         } else {
             self.wind_up(failed.is_some());
         }
+    }
+
+    #[cold]
+    fn close_span(&mut self, failed: Option<bool>) {
+        let by_hook = (failed == Some(true)).then_some(ClassKind::Transient);
+        let is_overdue = self.is_overdue();
+        let outcome = match self.stage {
+            Stage::Returned => self.report.class.kind().or(by_hook).map_or(SpanOutcome::Success, SpanOutcome::Failed),
+            Stage::Polling => SpanOutcome::Panicked,
+            _ if is_overdue => SpanOutcome::TimedOut,
+            Stage::Suspended => SpanOutcome::Cancelled,
+            _ => SpanOutcome::NotStarted,
+        };
+        self.span.close(outcome);
     }
 
     /// Ends an attempt that did not succeed. It counts as a failure only if it `may_count`.

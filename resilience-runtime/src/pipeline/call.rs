@@ -14,6 +14,7 @@ use crate::policy::fallback::{Fallback, Memory};
 use crate::policy::rate_limit::PAUSED;
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
+use crate::telemetry::AttemptSpan;
 use crate::util::clock::{LazyNow, Timestamp};
 
 /// One call. `S` holds its policies, and `HAS` is the set of kinds that they can be of.
@@ -82,7 +83,8 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout.as_ref());
         let deadline = timeout.map_or(Deadline::NONE, |timeout| timeout.attempt_deadline(self.end, &mut now));
         let report = Report { may_have_run: self.latest.may_have_run, ..Report::default() };
-        Attempt::new(self.policies.clone(), deadline, now, self.priority, self.answers_timeouts, report)
+        let span = AttemptSpan::new(&self.policies.function, self.attempts);
+        Attempt::new(self.policies.clone(), deadline, now, self.priority, self.answers_timeouts, report, span)
     }
 
     /// Takes in how `attempt` went.
@@ -93,6 +95,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// The pause before another attempt, or `None` if `outcome` stands. A hook that is there goes before the class.
     #[inline]
+    #[expect(clippy::too_many_arguments, reason = "they are the attribute's options")]
     pub fn retry<T, E>(
         &mut self,
         outcome: &Outcome<T, E>,
@@ -101,6 +104,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         when_ok: Option<impl FnOnce(&T) -> bool>,
         hint: Option<impl FnOnce(&E) -> Option<Duration>>,
         hint_ok: Option<impl FnOnce(&T) -> Option<Duration>>,
+        text_of: impl FnOnce(&E) -> Option<String>,
     ) -> Option<Sleep> {
         let class = self.latest.class;
         let (cause, hint) = match outcome {
@@ -120,30 +124,37 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
                 }
             }
         };
-        self.pause(RetryableFailure { cause, hint })
+        self.pause(cause, hint, self.describe(outcome.as_ref(), text_of))
     }
 
+    /// Also keeps `error`, so that a refusal which ends the retries can tell it.
     #[cold]
-    fn pause(&mut self, failure: RetryableFailure) -> Option<Sleep> {
+    fn pause(&mut self, cause: Option<ErrorKind>, hint: Option<Duration>, error: Option<String>) -> Option<Sleep> {
         self.attempts = self.attempts.saturating_add(1);
         let deadline = self.end.min(context::deadline().0.at);
+        let failure = RetryableFailure { cause, hint, error: error.as_deref() };
         let resume = self.policies.retry.as_ref()?.next_attempt(self.attempts, failure, deadline)?;
+        if let Some(error) = error {
+            self.last_failure = Some(Box::new(LastFailure::new(&error)));
+        }
         Some(sleep_until(resume.instant()))
     }
 
-    /// Notes how a body failed before its retry, so that a refusal which ends the retries can tell it.
+    /// How the latest body failed. `None` if it was refused.
     #[cold]
-    pub fn keep_failure<T, E>(&mut self, outcome: Outcome<T, E>, text: impl FnOnce(&E) -> Option<String>) {
+    fn describe<T, E>(
+        &self,
+        outcome: Result<&T, &Failure<E>>,
+        text_of: impl FnOnce(&E) -> Option<String>,
+    ) -> Option<String> {
         let kind = self.latest.class.kind().unwrap_or(ClassKind::Transient);
-        let text = match outcome {
-            Ok(_) => format!("{kind:?} answer of type `{}`", type_name::<T>()),
+        match outcome {
+            Ok(_) => Some(format!("{kind:?} answer of type `{}`", type_name::<T>())),
             Err(Failure::Body(error)) => {
-                text(&error).unwrap_or_else(|| format!("{kind:?} error of type `{}`", type_name::<E>()))
+                text_of(error).or_else(|| Some(format!("{kind:?} error of type `{}`", type_name::<E>())))
             }
-            Err(Failure::Policy(error)) if error.kind() == ErrorKind::Timeout => error.to_string(),
-            Err(Failure::Policy(_)) => return,
-        };
-        self.last_failure = Some(Box::new(LastFailure::new(&text)));
+            Err(Failure::Policy(error)) => (error.kind() == ErrorKind::Timeout).then(|| error.to_string()),
+        }
     }
 
     /// The last attempt's failure, with the one before it if it is a refusal.
@@ -168,6 +179,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         on: On,
         when: Option<impl FnOnce(&E) -> bool>,
         memory: &impl Memory<T>,
+        text_of: impl FnOnce(&E) -> Option<String>,
     ) -> Result<Outcome<T, E>, Failure<E>> {
         let Some(fallback) = &self.policies.fallback else { return Ok(outcome) };
         match outcome {
@@ -177,12 +189,19 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
                 }
                 Ok(Ok(value))
             }
-            Ok(value) => Ok(Ok(self.recall(fallback, memory, on.has_body(), false, None).unwrap_or(value))),
+            Ok(value) => {
+                let recalled = self.recall(fallback, memory, on.has_body(), false);
+                let report = |_: &T| fallback.report(None, true, || self.describe::<T, E>(Ok(&value), text_of));
+                Ok(Ok(recalled.inspect(report).unwrap_or(value)))
+            }
             Err(cause) => {
                 let has_when = when.is_some();
                 let is_taken = self.takes(on, &cause, |error| when.is_none_or(|when| when(error)));
-                match self.recall(fallback, memory, is_taken, is_taken && has_when, cause.kind()) {
-                    Some(value) => Ok(Ok(value)),
+                match self.recall(fallback, memory, is_taken, is_taken && has_when) {
+                    Some(value) => {
+                        fallback.report(cause.kind(), true, || self.describe::<T, E>(Err(&cause), text_of));
+                        Ok(Ok(value))
+                    }
                     None if is_taken => Err(cause),
                     None => Ok(Err(cause)),
                 }
@@ -191,19 +210,12 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     }
 
     /// The latest success in place of a failure. After a permanent one it is forgotten, unless `when` overrules the class.
-    fn recall<T>(
-        &self,
-        fallback: &Fallback,
-        memory: &impl Memory<T>,
-        is_taken: bool,
-        overruled: bool,
-        cause: Option<ErrorKind>,
-    ) -> Option<T> {
+    fn recall<T>(&self, fallback: &Fallback, memory: &impl Memory<T>, is_taken: bool, overruled: bool) -> Option<T> {
         if self.latest.class.is_permanent() && !overruled {
             memory.forget(fallback);
             return None;
         }
-        is_taken.then(|| memory.recall(fallback))?.inspect(|_| fallback.report(cause, true))
+        is_taken.then(|| memory.recall(fallback))?
     }
 
     /// What a fallback with no expression makes of [`conclude`](Self::conclude).
@@ -219,8 +231,10 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     }
 
     /// Reports that the fallback's expression is about to run.
-    pub fn fall_back<E>(&self, cause: Failure<E>) -> Failure<E> {
-        self.policies.fallback.iter().for_each(|fallback| fallback.report(cause.kind(), false));
+    pub fn fall_back<E>(&self, cause: Failure<E>, text_of: impl FnOnce(&E) -> Option<String>) -> Failure<E> {
+        if let Some(fallback) = &self.policies.fallback {
+            fallback.report(cause.kind(), false, || self.describe::<(), E>(Err(&cause), text_of));
+        }
         cause
     }
 

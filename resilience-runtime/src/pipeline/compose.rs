@@ -126,7 +126,7 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         let mut call = Call::new(&policies, On::FALLBACK, None);
         let degraded = {
             let outcome = self.run(&mut call, work).await;
-            match answer(&call, outcome, &memory) {
+            match answer(&call, outcome, &memory, |_| None) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }
@@ -154,7 +154,8 @@ impl<Errors, Values> Pipeline<Errors, Values> {
     {
         let (mut call, errors, mut held) = (Call::new(&self.policies, On::NOTHING, None), self.errors.clone(), None);
         let stream =
-            run_with_retries(&mut call, |error| errors.class_of(error), |_| Class::NONE, &mut held, work).await?;
+            run_with_retries(&mut call, |error| errors.class_of(error), |_| Class::NONE, |_| None, &mut held, work)
+                .await?;
         let class_of = move |item: &Result<T, E>| match item {
             Ok(_) => Class::NONE,
             Err(error) => errors.class_of(error).or(Class::TRANSIENT),
@@ -168,8 +169,15 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Errors: Classifier<E>,
         Values: Classifier<T>,
     {
-        run_with_retries(call, |error| self.errors.class_of(error), |value| self.values.class_of(value), &mut (), work)
-            .await
+        run_with_retries(
+            call,
+            |error| self.errors.class_of(error),
+            |value| self.values.class_of(value),
+            |_| None,
+            &mut (),
+            work,
+        )
+        .await
     }
 }
 
@@ -201,6 +209,7 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
     call: &mut Call<&Policies>,
     of_error: impl Fn(&E) -> Class,
     of_value: impl Fn(&T) -> Class,
+    text_of: impl Fn(&E) -> Option<String>,
     keeper: &mut impl Keeper,
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
@@ -213,13 +222,19 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
         },
         classify_or_hold(&of_error, &of_value, no_hook(), no_hook(), keeper);
         retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
-        text(|_| None)
+        text(&text_of),
+        release(keeper)
     )
 }
 
 /// The value or the latest success, or else the cause to degrade with.
-pub(super) fn answer<T, E>(call: &Call<&Policies>, outcome: Outcome<T, E>, memory: &impl Memory<T>) -> Outcome<T, E> {
-    call.conclude(outcome, On::FALLBACK, no_hook(), memory)
+pub(super) fn answer<T, E>(
+    call: &Call<&Policies>,
+    outcome: Outcome<T, E>,
+    memory: &impl Memory<T>,
+    text_of: impl Fn(&E) -> Option<String>,
+) -> Outcome<T, E> {
+    call.conclude(outcome, On::FALLBACK, no_hook(), memory, &text_of)
         .and_then(|outcome| outcome)
-        .map_err(|cause| call.fall_back(cause))
+        .map_err(|cause| call.fall_back(cause, &text_of))
 }

@@ -28,18 +28,18 @@ pub trait Keeper {
     const KEEPS: bool = true;
 
     /// Takes the place of any earlier attempt's.
-    fn keep(&mut self, held: Held);
+    fn keep(&mut self, held: Option<Held>);
 }
 
 impl Keeper for () {
     const KEEPS: bool = false;
 
-    fn keep(&mut self, _: Held) {}
+    fn keep(&mut self, _: Option<Held>) {}
 }
 
 impl Keeper for Option<Held> {
-    fn keep(&mut self, held: Held) {
-        *self = Some(held);
+    fn keep(&mut self, held: Option<Held>) {
+        *self = held;
     }
 }
 
@@ -56,7 +56,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         keeper: &mut K,
     ) {
         match self.has_failed(outcome, of_error, of_value, when, when_ok) {
-            Some(false) if K::KEEPS && outcome.is_ok() => keeper.keep(self.hold()),
+            Some(false) if K::KEEPS && outcome.is_ok() => keeper.keep(Some(self.hold())),
             failed => self.end(failed),
         }
     }

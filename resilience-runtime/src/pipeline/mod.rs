@@ -33,14 +33,15 @@ pub use self::classifier::{ByCause, ByClass, Classifier, Unclassified, no_hook};
 pub use self::compose::Pipeline;
 #[cfg(feature = "tower")]
 pub(crate) use self::compose::run_once;
-pub(crate) use self::held::{Held, Keeper};
+pub(crate) use self::held::Held;
+pub use self::held::Keeper;
 pub use self::owned::BulkheadPermit;
 pub(crate) use self::policies::{Misconfiguration, Policies};
 pub(crate) use self::stream::Guarded;
 
 /// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of
-/// the arguments of [`Attempt::classify`], [`Call::retry`] and [`Call::keep_failure`]. A keyed `$run` classifies by itself,
-/// and one that may open a stream has `classify_or_hold(..)`.
+/// the arguments of [`Attempt::classify`] and [`Call::retry`]. A keyed `$run` classifies by itself,
+/// and one that may open a stream has `classify_or_hold(..)`, and `release(..)` for a stream that is retried.
 ///
 /// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
 #[doc(hidden)]
@@ -60,17 +61,14 @@ macro_rules! __resilience_attempts {
     }};
     (
         $call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?;
-        retry($($retry:tt)*), text($($text:tt)*)
+        retry($($retry:tt)*), text($($text:tt)*) $(, release($keeper:expr))?
     ) => {
         loop {
             let pause = {
                 let attempted;
                 $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $end($($classify)*))?);
-                match $call.retry(&attempted, $($retry)*) {
-                    ::core::option::Option::Some(pause) => {
-                        $call.keep_failure(attempted, $($text)*);
-                        pause
-                    }
+                match $call.retry(&attempted, $($retry)*, $($text)*) {
+                    ::core::option::Option::Some(pause) => pause,
                     // Taken apart in place, so that a success copies only its value.
                     ::core::option::Option::None => match attempted {
                         ::core::result::Result::Ok(value) => break ::core::result::Result::Ok(value),
@@ -78,6 +76,7 @@ macro_rules! __resilience_attempts {
                     },
                 }
             };
+            $($crate::__private::Keeper::keep($keeper, ::core::option::Option::None);)?
             pause.await;
         }
     };

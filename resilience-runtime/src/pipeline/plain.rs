@@ -145,7 +145,15 @@ impl Retry {
         let of_error = move |error: &E| {
             if when(error) { Class::TRANSIENT.with_retry_after(retry_after(error)) } else { Class::PERMANENT }
         };
-        run_with_retries(&mut Call::new(&policies, On::NOTHING, None), of_error, |_| Class::NONE, &mut (), work).await
+        run_with_retries(
+            &mut Call::new(&policies, On::NOTHING, None),
+            of_error,
+            |_| Class::NONE,
+            |_| None,
+            &mut (),
+            work,
+        )
+        .await
     }
 }
 
@@ -172,7 +180,7 @@ impl Fallback {
         let mut call = Call::new(&policies, On::FALLBACK, None);
         let degraded = {
             let outcome = run_once(&mut call, work, Failure::flatten, |_| Class::NONE, |_| Class::NONE).await;
-            match answer(&call, outcome, &memory) {
+            match answer(&call, outcome, &memory, |_| None) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }

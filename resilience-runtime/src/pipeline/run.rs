@@ -116,6 +116,7 @@ impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, 
         // The body goes first, so that one that has finished is never reported as timed out.
         let progress = {
             let _guard = attempt.enter_deadline();
+            let _span = attempt.span.enter();
             let _inside = attempt.permits.enter::<HAS>(&attempt.policies);
             this.body.as_mut().poll(cx)
         };

@@ -1,20 +1,24 @@
-//! What policies report. Events never hold arguments, outcomes, keys or `per` values.
+//! What policies report. Events never hold arguments, outcomes, keys or `per` values, and errors only on request.
 
 mod counts;
+mod error_text;
 #[cfg(feature = "metrics")]
 mod meter;
 #[cfg(not(feature = "metrics"))]
 #[path = "no_meter.rs"]
 mod meter;
 mod reporter;
+mod span;
 mod subscribe;
 
 use std::fmt;
 use std::time::Duration;
 
 pub use self::counts::Counts;
+pub use self::error_text::ErrorText;
 pub(crate) use self::meter::Occupancy;
 pub(crate) use self::reporter::Reporter;
+pub(crate) use self::span::{AttemptSpan, SpanOutcome};
 pub(crate) use self::subscribe::Subscribers;
 pub use self::subscribe::{Events, PolicyEvent};
 use crate::error::ErrorKind;

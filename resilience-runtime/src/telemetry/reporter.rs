@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::counts::{Counts, LiveCounts};
+use super::error_text::ErrorText;
 use super::meter::{Meter, Occupancy};
 use super::subscribe::{PolicyEvent, Subscribers};
 use super::{BreakerState, Ended, Event, cause_of};
@@ -55,11 +56,17 @@ impl Reporter {
     }
 
     pub(crate) fn emit(&self, event: Event) {
+        self.emit_with(event, None);
+    }
+
+    /// `error` is the user's own text, and only for those who asked for it.
+    pub(crate) fn emit_with(&self, event: Event, error: Option<&str>) {
+        let error = error.map(ErrorText::cut);
         let Sinks { name, kind, counts, meter, subscribers } = &*self.0;
         counts.add(event);
         meter.count(event);
-        log(name, event);
-        subscribers.send(PolicyEvent { policy: name, kind: *kind, event });
+        log(name, event, error);
+        subscribers.send(|| PolicyEvent { policy: name, kind: *kind, event, error: error.map(ErrorText::new) });
     }
 
     /// `None` is an instance that is made or dropped.
@@ -98,10 +105,10 @@ impl Reporter {
     }
 }
 
-fn log(policy: &str, event: Event) {
+fn log(policy: &str, event: Event, error: Option<&str>) {
     macro_rules! log {
         ($level:ident, $event:literal, $($rest:tt)*) => {
-            tracing::$level!(target: "resilience", event = $event, policy, $($rest)*)
+            tracing::$level!(target: "resilience", event = $event, policy, error, $($rest)*)
         };
     }
     match event {

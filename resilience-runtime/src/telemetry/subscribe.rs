@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio::sync::broadcast::{Receiver, Sender};
 
-use super::Event;
+use super::{ErrorText, Event};
 use crate::table::PolicyKind;
 
 /// How far a subscriber can fall behind before it misses events.
@@ -29,6 +29,8 @@ pub struct PolicyEvent {
     pub kind: Option<PolicyKind>,
     /// What happened.
     pub event: Event,
+    /// How the body failed, where a retry or a fallback has `report_error`.
+    pub error: Option<ErrorText>,
 }
 
 /// Costs a sender nothing until someone subscribes.
@@ -40,9 +42,9 @@ impl Subscribers {
         Events { receiver: self.0.get_or_init(|| Sender::new(CAPACITY)).subscribe(), missed: 0 }
     }
 
-    pub(super) fn send(&self, event: PolicyEvent) {
+    pub(super) fn send(&self, event: impl FnOnce() -> PolicyEvent) {
         if let Some(sender) = self.0.get() {
-            let _ = sender.send(event);
+            let _ = sender.send(event());
         }
     }
 }

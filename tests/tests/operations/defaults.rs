@@ -91,9 +91,17 @@ fn every_real_option_is_documented_with_its_real_default() {
 /// The macros list the options' names, to check them. This fails if the runtime has one that they lack.
 #[tokio::test(start_paused = true)]
 async fn every_real_option_can_be_set_in_its_attribute() {
-    #[resilience::timeout("1s", total = "1s")]
-    #[resilience::fallback(last_good = "1s", capacity = 1)]
-    #[resilience::retry(attempts = 1, delay = "1s", multiplier = 1, max_delay = "1s", jitter = 1, budget = 1)]
+    #[resilience::timeout("1s", total = "1s", idle = "1s")]
+    #[resilience::fallback(last_good = "1s", capacity = 1, report_error)]
+    #[resilience::retry(
+        attempts = 1,
+        delay = "1s",
+        multiplier = 1,
+        max_delay = "1s",
+        jitter = 1,
+        budget = 1,
+        report_error
+    )]
     #[resilience::circuit_breaker(
         window = 1,
         min_calls = 1,
@@ -109,8 +117,8 @@ async fn every_real_option_can_be_set_in_its_attribute() {
     )]
     #[resilience::rate_limit(rate = "1/s", burst = 1, max_wait = "1s", per = 1, per_limit = 1)]
     #[resilience::bulkhead(limit = 1, queue = 1, max_wait = "1s", reserve = 1, per = 1, per_limit = 1)]
-    async fn guarded() -> anyhow::Result<()> {
-        Ok(())
+    async fn guarded() -> anyhow::Result<impl futures_util::Stream<Item = anyhow::Result<()>>> {
+        Ok(futures_util::stream::empty())
     }
     #[resilience::idempotent(name = "every option", key = 1, scope = (), on_unknown = refuse, ttl = "1s", lease = "1s",
                              max_wait = "1s")]

@@ -3,6 +3,7 @@
 mod aids;
 mod defaults;
 mod environment;
+mod error_text;
 mod layers;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -13,6 +14,7 @@ mod own_process;
 mod recorders;
 mod reload;
 mod snapshot;
+mod spans;
 mod steering;
 mod subscribers;
 mod support;

@@ -73,8 +73,9 @@ where
 impl Fallback {
     constructor!(FallbackOptions, "If an option is out of range.");
 
-    pub(crate) fn report(&self, cause: Option<ErrorKind>, last_good: bool) {
-        self.0.named.reporter.emit(Event::Fallback { cause, last_good });
+    pub(crate) fn report(&self, cause: Option<ErrorKind>, last_good: bool, error: impl FnOnce() -> Option<String>) {
+        let error = self.0.named.settings().report_error.then(error).flatten();
+        self.0.named.reporter.emit_with(Event::Fallback { cause, last_good }, error.as_deref());
     }
 }
 

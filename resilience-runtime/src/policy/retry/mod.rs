@@ -36,9 +36,10 @@ struct Shared {
 
 /// A failed attempt that the function's predicates would retry.
 #[derive(Clone, Copy)]
-pub(crate) struct RetryableFailure {
+pub(crate) struct RetryableFailure<'a> {
     pub(crate) cause: Option<ErrorKind>,
     pub(crate) hint: Option<Duration>,
+    pub(crate) error: Option<&'a str>,
 }
 
 impl Retry {
@@ -60,7 +61,7 @@ impl Retry {
     pub(crate) fn next_attempt(
         &self,
         attempt: u32,
-        failure: RetryableFailure,
+        failure: RetryableFailure<'_>,
         deadline: Timestamp,
     ) -> Option<Timestamp> {
         let Shared { named, budget } = &*self.0;
@@ -69,17 +70,18 @@ impl Retry {
         let room = settings.max_delay.saturating_sub(hint).min(deadline.since(now + hint) / 2);
         let spread = scale(hint, settings.jitter).min(room);
         let pause = || jitter(self.backoff(attempt), settings.jitter).max(hint.saturating_add(jitter(spread, 1.0)));
+        let error = failure.error.filter(|_| settings.report_error);
         let reason = match (attempt < settings.attempts).then(pause) {
             None => "no attempts are left",
             Some(_) if hint > settings.max_delay => "the server's hint is above `max_delay`",
             Some(pause) if now + pause >= deadline => "the pause would outlast the deadline",
             Some(pause) if budget.spend(settings.budget, now) => {
-                named.reporter.emit(Event::Retry { attempt: attempt + 1, pause, cause: failure.cause });
+                named.reporter.emit_with(Event::Retry { attempt: attempt + 1, pause, cause: failure.cause }, error);
                 return Some(now + pause);
             }
             Some(_) => "the retry budget is spent",
         };
-        named.reporter.emit(Event::GaveUp { attempts: attempt, reason });
+        named.reporter.emit_with(Event::GaveUp { attempts: attempt, reason }, error);
         None
     }
 }

@@ -26,5 +26,7 @@ options! {
         jitter: f64 = 0.5, |v| v >= 0.0 && v <= 1.0 => "a share from 0.0 to 1.0";
         /// Retries allowed for each call of the last 10 s, above a reserve of 100. Default: 0.2.
         budget: f64 = 0.2, |v| v >= 0.0 && v.is_finite() => "a finite number, 0.0 or more";
+        /// Whether its events carry the text of the body's error, which may hold private data. Default: off.
+        report_error: bool = false;
     }
 }
