@@ -4,7 +4,7 @@
 //! the call in place, and the others add their options to it.
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, FnArg, Meta, PatType, Receiver, Result, Signature, Token, Visibility, parse_quote};
 
@@ -12,7 +12,7 @@ use crate::attr::{Attribute, Policy};
 use crate::diagnose::Errors;
 use crate::expr::ungrouped;
 use crate::function::{MOVED_SELF, Passing};
-use crate::hidden_call::{Collected, MARKER};
+use crate::hidden_call::{Collected, INSTRUMENTED, MARKER};
 use crate::tail::Tail;
 use crate::tokens::rewrite::rejoin;
 use crate::tokens::route::{Route, follow, replace, search};
@@ -61,7 +61,9 @@ fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Resul
         })?;
         let (inner_attributes, own_body) =
             hoist_inner_attributes(follow(&body, &route).unwrap_or_else(|| body.clone()));
-        let (runtime, policies) = (quote!(::resilience), TokenStream::new());
+        let instrumented =
+            wrappers::is_instrumented(&header.attributes, &body).then(|| format_ident!("{INSTRUMENTED}"));
+        let (runtime, policies) = (quote!(::resilience), instrumented.map(|word| quote!(#word())).unwrap_or_default());
         let signature = signature.to_token_stream();
         (inner_attributes, Collected { runtime, policies, signature, body: own_body }, route)
     };

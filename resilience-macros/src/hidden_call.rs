@@ -9,11 +9,14 @@ use crate::diagnose::Errors;
 use crate::expand::{Expansion, Streams, awaiting};
 use crate::function::{Function, MOVED_SELF};
 use crate::tokens::rewrite::rename_self;
-use crate::tokens::scan::find_word;
+use crate::tokens::scan::{asks_for_span, find_word};
 use crate::tokens::trees;
 use crate::valid;
 
 pub(crate) const MARKER: &str = "__resilience_policies";
+
+/// Stands among the policies of a function that has `#[instrument]`.
+pub(crate) const INSTRUMENTED: &str = "__instrumented";
 
 /// The hidden call's input: `(runtime) [policy(options) ..] (signature) {body}`.
 pub(crate) struct Collected {
@@ -74,5 +77,14 @@ fn try_expand(collected: &Collected) -> Result<TokenStream> {
     let attributes = Attributes(attributes);
     valid::check(&attributes, &function, &collected.body)?;
     let (streams, body) = (Streams::of(&function, &attributes), &awaiting(&function, &collected.body));
-    Ok(Expansion { runtime: &collected.runtime, attributes: &attributes, function: &function, streams, body }.emit())
+    let uses_span = find_word(collected.policies.clone(), INSTRUMENTED).is_some() || asks_for_span(body.stream());
+    Ok(Expansion {
+        runtime: &collected.runtime,
+        attributes: &attributes,
+        function: &function,
+        streams,
+        uses_span,
+        body,
+    }
+    .emit())
 }

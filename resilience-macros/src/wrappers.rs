@@ -5,7 +5,7 @@
 use proc_macro2::{Group, TokenTree};
 use quote::ToTokens;
 use syn::parse::Parser;
-use syn::{Block, Expr, FnArg, Local, Pat, ReturnType, Signature, Stmt, parse_quote};
+use syn::{Attribute, Block, Expr, FnArg, Local, Pat, ReturnType, Signature, Stmt, parse_quote};
 
 use crate::expr::word;
 use crate::function::{MOVED_SELF, Passing};
@@ -43,6 +43,12 @@ pub(crate) fn locate(signature: &Signature, body: &Group) -> Option<(Signature, 
         }
     }
     Some((located, route))
+}
+
+/// Whether `#[instrument]` is yet to run on the function, or has run.
+pub(crate) fn is_instrumented(attributes: &[Attribute], body: &Group) -> bool {
+    attributes.iter().any(|attribute| attribute.path().segments.last().is_some_and(|last| last.ident == "instrument"))
+        || instrumented(body).is_some()
 }
 
 /// The index of the block in `async move { .. }`.

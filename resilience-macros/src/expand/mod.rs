@@ -39,6 +39,8 @@ pub(crate) struct Expansion<'a> {
     pub(crate) attributes: &'a Attributes,
     pub(crate) function: &'a Function,
     pub(crate) streams: Option<Streams>,
+    /// Whether the body counts on the current span being the one that it was written for.
+    pub(crate) uses_span: bool,
     pub(crate) body: &'a Group,
 }
 
@@ -101,8 +103,10 @@ impl Expansion<'_> {
             let kinds = self.attributes.0.iter().map(|attribute| attribute.policy.kind());
             hygienic!(with_only::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>)
         };
+        let span = self.uses_span.then(|| hygienic!(call.keep_current_span();));
         hygienic! {
             let mut call = #private::Call::#new(&policies, #fallback_on, #priority);
+            #span
             let outcome = #private::attempts!(call, |attempt| #attempt #retry);
         }
     }

@@ -72,6 +72,11 @@ pub(crate) fn find_step(tokens: TokenStream, operation: &Ident) -> Option<Span> 
     })
 }
 
+/// Whether code has `Span::current`.
+pub(crate) fn asks_for_span(tokens: TokenStream) -> bool {
+    any(tokens, |place| is_word(Some(place.token), "Span") && is_word(place.after.get(2), "current"))
+}
+
 /// Whether the variable `name` may be used, also in a format string.
 pub(crate) fn mentions(tokens: TokenStream, name: &Ident) -> bool {
     let name = name.to_string();

@@ -27,6 +27,8 @@ pub struct Call<S, const HAS: u16 = { u16::MAX }> {
     priority: Priority,
     /// Its fallback takes timeouts.
     answers_timeouts: bool,
+    /// Whether an attempt's span is current in its body.
+    enters_spans: bool,
     /// Of the latest attempt.
     latest: Report,
     /// Of the latest body that was retried.
@@ -71,9 +73,16 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
             attempts: 0,
             priority,
             answers_timeouts,
+            enters_spans: true,
             latest: Report::default(),
             last_failure: None,
         }
+    }
+
+    /// For a body that records fields in the current span, which an attempt's span would hide.
+    #[inline]
+    pub fn keep_current_span(&mut self) {
+        self.enters_spans = false;
     }
 
     /// Starts an attempt and its clock. It does not borrow the call, so several can run at once.
@@ -83,7 +92,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout.as_ref());
         let deadline = timeout.map_or(Deadline::NONE, |timeout| timeout.attempt_deadline(self.end, &mut now));
         let report = Report { may_have_run: self.latest.may_have_run, ..Report::default() };
-        let span = AttemptSpan::new(&self.policies.function, self.attempts);
+        let span = AttemptSpan::new(&self.policies.function, self.attempts, self.enters_spans);
         Attempt::new(self.policies.clone(), deadline, now, self.priority, self.answers_timeouts, report, span)
     }
 

@@ -7,7 +7,12 @@ use tracing::{Level, Span, debug_span, level_enabled};
 use super::Reporter;
 use crate::error::ClassKind;
 
-pub(crate) struct AttemptSpan(Option<Box<Span>>);
+pub(crate) struct AttemptSpan(Option<Box<Open>>);
+
+struct Open {
+    span: Span,
+    becomes_current: bool,
+}
 
 /// How an attempt ended.
 #[derive(Clone, Copy)]
@@ -24,13 +29,17 @@ pub(crate) enum SpanOutcome {
 impl AttemptSpan {
     /// A child of the current span. `retries` came before it.
     #[inline]
-    pub(crate) fn new(function: &Reporter, retries: u32) -> Self {
-        Self(if level_enabled!(Level::DEBUG) { open(function.name(), retries.saturating_add(1)) } else { None })
+    pub(crate) fn new(function: &Reporter, retries: u32, becomes_current: bool) -> Self {
+        Self(if level_enabled!(Level::DEBUG) {
+            open(function.name(), retries.saturating_add(1), becomes_current)
+        } else {
+            None
+        })
     }
 
     #[inline]
     pub(crate) fn enter(&self) -> Option<Entered<'_>> {
-        self.0.as_deref().map(Span::enter)
+        self.0.as_deref().filter(|open| open.becomes_current).map(|open| open.span.enter())
     }
 
     #[inline]
@@ -39,7 +48,7 @@ impl AttemptSpan {
     }
 
     pub(crate) fn close(&mut self, outcome: SpanOutcome) {
-        let Some(span) = self.0.take() else { return };
+        let Some(open) = self.0.take() else { return };
         let (word, is_error) = match outcome {
             SpanOutcome::Success => ("success", false),
             SpanOutcome::Cancelled => ("cancelled", false),
@@ -52,12 +61,12 @@ impl AttemptSpan {
             SpanOutcome::Failed(ClassKind::Permanent) => ("permanent", true),
             SpanOutcome::Failed(ClassKind::Refused) => ("refused", true),
         };
-        span.record("outcome", word).record("otel.status_code", is_error.then_some("ERROR"));
+        open.span.record("outcome", word).record("otel.status_code", is_error.then_some("ERROR"));
     }
 }
 
 #[cold]
-fn open(function: &str, attempt: u32) -> Option<Box<Span>> {
+fn open(function: &str, attempt: u32, becomes_current: bool) -> Option<Box<Open>> {
     let span = debug_span!(target: "resilience::attempt", "attempt", function, attempt, outcome = Empty, otel.status_code = Empty);
-    (!span.is_disabled()).then(|| Box::new(span))
+    (!span.is_disabled()).then(|| Box::new(Open { span, becomes_current }))
 }

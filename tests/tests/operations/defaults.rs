@@ -121,7 +121,7 @@ async fn every_real_option_can_be_set_in_its_attribute() {
         Ok(futures_util::stream::empty())
     }
     #[resilience::idempotent(name = "every option", key = 1, scope = (), on_unknown = refuse, ttl = "1s", lease = "1s",
-                             max_wait = "1s")]
+                             max_wait = "1s", report_error)]
     async fn keyed() -> anyhow::Result<()> {
         Ok(())
     }

@@ -33,6 +33,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Closed {
     }
 }
 
+fn current_span() -> Option<&'static str> {
+    Span::current().metadata().map(tracing::Metadata::name)
+}
+
 #[tokio::test(start_paused = true)]
 async fn it_is_a_child_of_the_callers_and_tells_how_the_attempt_ended() {
     #[retry]
@@ -41,7 +45,7 @@ async fn it_is_a_child_of_the_callers_and_tells_how_the_attempt_ended() {
         match calls.fetch_add(1, Relaxed) {
             0 => Err(AppError::Transient),
             1 => pending().await,
-            _ => Ok(Span::current().metadata().map(tracing::Metadata::name)),
+            _ => Ok(current_span()),
         }
     }
     // The global subscriber keeps the span's call site enabled, whatever other threads do.
@@ -55,4 +59,18 @@ async fn it_is_a_child_of_the_callers_and_tells_how_the_attempt_ended() {
     assert_eq!(field("outcome"), ["transient", "timeout", "success"]);
     assert_eq!(field("otel.status_code"), ["ERROR", "ERROR", ""]);
     assert!(spans[..3].iter().all(|span| span.span == Some("request") && span.fields["function"].ends_with("::flaky")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_records_a_field_in_the_callers_span_still_reaches_it() {
+    #[timeout("1s")]
+    async fn handler() -> Result<(), AppError> {
+        Span::current().record("user", 7);
+        Ok(())
+    }
+    let (_registry, _log, closed) = (isolated(), Log::start(), Closed::default());
+    let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry().with(closed.clone()));
+    handler().instrument(tracing::info_span!("request", user = tracing::field::Empty)).await.unwrap();
+    let spans = closed.0.lock();
+    assert_eq!((spans[0].fields["outcome"].as_str(), spans[1].fields["user"].as_str()), ("success", "7"));
 }
