@@ -115,6 +115,20 @@ async fn a_refusal_from_the_middle_of_a_handler_does_not_free_the_key() {
     assert_eq!(server.runs(), 1);
 }
 
+#[tokio::test]
+async fn a_step_fails_with_the_applications_own_error_and_its_class_counts() {
+    let handler = async |op: Operation<Failure<StatusCode>>, Json(status): Json<u16>| {
+        op.step::<()>("charge", async { Err(Failure::Body(StatusCode::from_u16(status).unwrap())) }).await
+    };
+    let server = Server::of(refusing().effects_in_steps(), post(handler)).await;
+    for (status, next) in [(429, 429), (502, 500)] {
+        for expected in [status, next] {
+            assert_eq!(send(server.post(&status.to_string()).json(&status)).await.status(), expected);
+        }
+    }
+    assert_eq!(server.runs(), 3);
+}
+
 #[resilience::timeout("10ms")]
 async fn hang() -> Result<(), Error> {
     std::future::pending().await

@@ -59,6 +59,13 @@ impl<E> Operation<E> {
         Self { policy: policy.clone(), id, lease, convert, record_err: None, reader: ErrorReader::default() }
     }
 
+    /// The same operation, for steps whose errors are of another type and are not recorded.
+    #[cfg(feature = "axum")]
+    pub(crate) fn with_errors<F: From<Error> + crate::error::Classify>(&self) -> Operation<F> {
+        let reader = ErrorReader { class: F::classify, ..ErrorReader::default() };
+        Operation { reader, ..Operation::new(&self.policy, self.id, self.lease.clone(), F::from) }
+    }
+
     /// An idempotency key to send to a provider. It depends only on the operation's name, scope and
     /// key, and on `label`, so every attempt gets the same one.
     #[must_use]

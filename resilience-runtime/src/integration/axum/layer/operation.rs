@@ -1,16 +1,14 @@
 //! A handler's `Operation`, as an extractor.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Classify, Error, ErrorKind};
 use crate::idempotency::workflow::Operation;
 use crate::integration::axum::{IdempotencyKey, KeyRejection};
-use crate::pipeline::ByClass;
 
 /// In the extensions of a request that runs under a key.
 #[derive(Clone)]
@@ -18,14 +16,13 @@ pub(super) struct Current {
     pub(super) operation: Operation<Error>,
 }
 
-fn operation_of(request: &Parts) -> Option<Operation<Error>> {
-    let mut operation = request.extensions.get::<Current>()?.operation.clone();
-    operation.reader.classifier = Some(Arc::new(ByClass));
-    Some(operation)
+fn operation_of<E: From<Error> + Classify>(request: &Parts) -> Option<Operation<E>> {
+    Some(request.extensions.get::<Current>()?.operation.with_errors())
 }
 
-/// Behind an [`IdempotencyLayer`](super::IdempotencyLayer). A request without a key gets 400.
-impl<S: Sync> FromRequestParts<S> for Operation<Error> {
+/// Behind an [`IdempotencyLayer`](super::IdempotencyLayer). `E` is the error of its steps, and its class tells
+/// whether a step that failed is in doubt. A request without a key gets 400.
+impl<S: Sync, E: From<Error> + Classify> FromRequestParts<S> for Operation<E> {
     type Rejection = Response;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Response> {
@@ -41,7 +38,7 @@ impl<S: Sync> FromRequestParts<S> for Operation<Error> {
 }
 
 /// `None` for a request that passed the layer.
-impl<S: Sync> OptionalFromRequestParts<S> for Operation<Error> {
+impl<S: Sync, E: From<Error> + Classify> OptionalFromRequestParts<S> for Operation<E> {
     type Rejection = Infallible;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
