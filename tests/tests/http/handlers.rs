@@ -83,6 +83,7 @@ async fn shop() -> (Server, Arc<Shop>) {
         .route("/attached", post(attached))
         .route("/detached", post(detached))
         .route("/lenient", post(lenient))
+        .layer(from_fn(mark_replays))
         .layer(from_fn_with_state(shop.clone(), report_drops));
     (Server::start(router.with_state(shop.clone())).await, shop)
 }
@@ -101,8 +102,10 @@ async fn a_duplicate_gets_the_original_status_and_body() {
     for (path, status) in [("/attached", 200), ("/detached", 201), ("/lenient", 201)] {
         let (_entered, (server, shop)) = (isolated(), shop().await);
         shop.gate.open();
-        for (key, id) in [("a", 1), ("\"a\"", 1), ("b", 2), ("a", 1)] {
-            assert_eq!(status_and_order(request(&server, path, key, "soup").await).await, (status, order(id)));
+        for (key, id, is_replay) in [("a", 1, false), ("\"a\"", 1, true), ("b", 2, false), ("a", 1, true)] {
+            let response = request(&server, path, key, "soup").await;
+            assert_eq!(response.headers().contains_key("idempotent-replayed"), is_replay, "{path}");
+            assert_eq!(status_and_order(response).await, (status, order(id)));
         }
         problem(request(&server, path, "a", "stew").await, 422, "key_reused").await;
         assert_eq!(shop.orders.load(Relaxed), 2);

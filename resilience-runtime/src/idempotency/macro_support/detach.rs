@@ -52,6 +52,8 @@ where
     let (began, policy) = (Began::default(), policies.idempotent.clone());
     let (mut caller, waiting) = oneshot::channel();
     let call = Box::pin(start(policies, began.clone()));
+    #[cfg(feature = "axum")]
+    let call = crate::idempotency::replay_mark::inherit(call);
     let call = Registry::current().scope(with_priority(context::priority(), recovering::inherit(call)));
     let task = async move {
         let mut call = pin!(call);
