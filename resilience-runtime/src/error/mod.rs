@@ -3,6 +3,8 @@
 mod class;
 mod config;
 mod failure;
+#[cfg(feature = "axum")]
+mod search;
 
 use std::error::Error as StdError;
 use std::sync::Arc;
@@ -247,6 +249,8 @@ impl Eq for Error {}
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        #[cfg(feature = "axum")]
+        self.tell_search();
         let Detail { source, last_failure, .. } = self.detail.as_deref()?;
         match source {
             Some(source) => Some(&**source),

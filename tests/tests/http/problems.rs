@@ -101,6 +101,10 @@ fn a_failure_of_the_body_is_its_own_response() {
 enum Wrapping {
     #[error("a policy said no")]
     Policy(#[from] resilience::Error),
+    #[error(transparent)]
+    Transparent(resilience::Error),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
     #[error("shared")]
     Shared(#[from] std::sync::Arc<resilience::Error>),
 }
@@ -116,6 +120,10 @@ async fn an_erased_error_has_the_response_of_the_policys_error_among_its_causes(
         anyhow::Error::from(refusal()),
         anyhow::Error::from(refusal()).context("charging").context("checking out"),
         Box::new(refusal()).into(),
+        anyhow::Error::from_boxed(refusal().into()),
+        anyhow::Error::from(Wrapping::Transparent(refusal())).context("charging"),
+        Wrapping::from(anyhow::Error::from(refusal())).into(),
+        resilience::Failure::<std::fmt::Error>::Policy(refusal()).into(),
         std::io::Error::from(refusal()).into(),
         anyhow::Error::from(Wrapping::from(refusal())).context("charging"),
         Wrapping::from(std::sync::Arc::new(refusal())).into(),
@@ -126,7 +134,7 @@ async fn an_erased_error_has_the_response_of_the_policys_error_among_its_causes(
         let response = error_response(error.as_ref());
         assert_eq!((response.status().as_u16(), response.extensions().get()), (503, Some(&refusal())), "{index}");
     }
-    assert_eq!(error_response(&*Boxed::from(refusal())).status(), 503);
+    assert_eq!(error_response(&*Boxed::from(anyhow::Error::from(refusal()))).status(), 503);
 
     let other = error_response(&*anyhow::anyhow!("the password is wrong"));
     assert_eq!(other.status(), 500);

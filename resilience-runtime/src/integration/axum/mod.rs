@@ -3,7 +3,6 @@
 //! [`IdempotencyLayer`] makes a whole router idempotent. [`#[idempotent]`](macro@crate::idempotent) can record a
 //! handler's status, headers and `Json<T>`, and [`Error`](crate::Error) is a problem+json response.
 
-mod cause;
 mod headers;
 mod key;
 mod layer;

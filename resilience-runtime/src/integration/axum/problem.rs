@@ -9,7 +9,6 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
 
-use super::cause::policy_error_in;
 use crate::error::{Error, ErrorKind, Failure};
 
 #[derive(Serialize)]
@@ -103,5 +102,5 @@ impl<E: IntoResponse> IntoResponse for Failure<E> {
 /// ```
 #[must_use]
 pub fn error_response(error: &(dyn StdError + 'static)) -> Response {
-    policy_error_in(error).ok_or(StatusCode::INTERNAL_SERVER_ERROR).into_response()
+    Error::among_causes_of(error).ok_or(StatusCode::INTERNAL_SERVER_ERROR).into_response()
 }
