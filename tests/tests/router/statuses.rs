@@ -9,6 +9,9 @@ use resilience::store::MemoryStore;
 use resilience::{Error, Failure, Idempotent, Operation, circuit_breaker};
 use resilience_tests::isolated;
 
+use resilience::tower::PolicyLayer;
+use tower::ServiceExt;
+
 use crate::support::{Gate, Server, answer, policy, problem, refusing, rerunning, send, tenant};
 
 #[tokio::test]
@@ -127,6 +130,26 @@ async fn a_step_fails_with_the_applications_own_error_and_its_class_counts() {
         }
     }
     assert_eq!(server.runs(), 3);
+}
+
+#[tokio::test]
+async fn a_policy_layer_frees_the_key_only_if_it_refused_the_request_itself() {
+    let breaker = resilience::CircuitBreaker::new("api", |options| options).unwrap();
+    let guarded = PolicyLayer::for_axum().circuit_breaker(breaker.clone());
+    let other: Router = Router::new().layer(guarded.clone());
+    let dispatching = post(async move || other.oneshot(axum::http::Request::new(axum::body::Body::empty())).await);
+    let in_the_middle = Server::of(refusing(), dispatching).await;
+    let router = Router::new().route("/", post(async || "ok"));
+    let in_front = Server::around(router, |router| router.layer(guarded).layer(refusing())).await;
+
+    breaker.force_open();
+    for server in [&in_front, &in_the_middle] {
+        problem(server.post("k"), 503, "circuit_open").await;
+    }
+    breaker.reset();
+    assert_eq!(answer(in_front.post("k")).await, (200, false, "ok".into()));
+    problem(in_the_middle.post("k"), 500, "outcome_unknown").await;
+    assert_eq!((in_front.runs(), in_the_middle.runs()), (1, 1));
 }
 
 #[resilience::timeout("10ms")]

@@ -67,11 +67,17 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let (inner, layer) = (take_ready(&mut self.inner), Arc::clone(&self.layer));
         Box::pin(async move {
+            #[cfg(feature = "axum")]
+            let slot = crate::integration::axum::RefusalSlot::of(&request);
             let per = layer.per.digest(&request);
             let (outcome, held) = dispatch(&layer.pipeline.policies, per, inner, request, &mut &*layer).await;
             let response = match outcome {
                 Ok(response) => response,
-                Err(Failure::Policy(error)) => Refuse::refuse(error)?,
+                Err(Failure::Policy(error)) => {
+                    #[cfg(feature = "axum")]
+                    slot.inspect(|slot| slot.fill(&error));
+                    Refuse::refuse(error)?
+                }
                 Err(Failure::Body(error)) => return Err(Refuse::pass_on(error)),
             };
             Ok(Until::attach(response, held.into()))

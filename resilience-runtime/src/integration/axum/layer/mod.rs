@@ -4,6 +4,7 @@ mod buffer;
 mod fingerprint;
 mod handover;
 mod operation;
+mod refusal;
 mod request;
 mod response;
 mod run;
@@ -17,6 +18,7 @@ use axum::response::Response;
 use http::request::Parts;
 use tower_layer::Layer;
 
+pub(crate) use self::refusal::RefusalSlot;
 pub use self::response::RecordedResponse;
 pub use self::service::IdempotencyService;
 use crate::idempotency::{Idempotent, Key};

@@ -18,6 +18,7 @@ use tower_service::Service;
 use super::IdempotencyLayer;
 use super::handover::{Handover, Sender};
 use super::operation::Current;
+use super::refusal::RefusalSlot;
 use super::request::KeyedRequest;
 use super::response::RecordedResponse;
 use crate::context::{self, Deadline, DeadlineGuard};
@@ -88,11 +89,12 @@ where
     let outcome = call.display_errors().release_when(|_| sender.had_no_effect()).run(on_unknown, |operation| async {
         sender.begin();
         request.extensions_mut().insert(Current { operation });
+        let refusal = RefusalSlot::put_in(&mut request);
         let response = match inner.call(request).await {
             Ok(response) => response.into_response(),
         };
         let status = response.status();
-        if status >= StatusCode::BAD_REQUEST && (layer.release_when)(&response) {
+        if status >= StatusCode::BAD_REQUEST && (refusal.explains(&response) || (layer.release_when)(&response)) {
             sender.note_no_effect();
         }
         if is_error(status) || sender.had_no_effect() {
