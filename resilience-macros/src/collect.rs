@@ -76,7 +76,10 @@ fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Resul
     let name = Ident::new(name, Span::call_site());
     collected.policies.extend(quote!(#name(#options)));
     let self_was_moved = find_word(collected.signature.clone(), MOVED_SELF).is_some();
-    if !self_was_moved && (policy == Policy::Retry || mentions(options.clone(), &Ident::new("self", name.span()))) {
+    if !self_was_moved
+        && (matches!(policy, Policy::Retry | Policy::Hedge)
+            || mentions(options.clone(), &Ident::new("self", name.span())))
+    {
         make_self_mutable(&mut header.signature);
     }
 

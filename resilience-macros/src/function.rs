@@ -11,7 +11,7 @@ use syn::{
     parse_quote_spanned,
 };
 
-use crate::returned::{future_output, ungrouped};
+use crate::returned::{first_argument, future_output, name, ungrouped};
 use crate::tokens::is_punct;
 use crate::tokens::scan::find_word;
 
@@ -42,6 +42,8 @@ pub(crate) struct Argument {
     pub(crate) borrows: bool,
     /// Whether an owned copy of it would still borrow, as one of a `&[&str]` does.
     pub(crate) holds_borrow: bool,
+    /// Whether it is a `&mut`, also in an `Option`, a `Pin` or a tuple.
+    pub(crate) is_unique: bool,
     /// Whether it is a `ref mut` into a value that the function owns.
     pub(crate) lends_itself: bool,
     /// The parameter's `#[cfg]` and `#[allow]` attributes, for each statement that names it.
@@ -88,6 +90,7 @@ impl Function {
                     passing: Passing::of(receiver),
                     borrows: matches!(&receiver.kind, ReceiverKind::Reference(_, lifetime, _) if !is_static(lifetime.as_ref())),
                     holds_borrow: false,
+                    is_unique: matches!(Passing::of(receiver), Passing::SelfByUniqueRef | Passing::SelfByPin),
                     lends_itself: false,
                     cfg: TokenStream::new(),
                 }),
@@ -180,6 +183,17 @@ fn holds_borrow(ty: &Type) -> bool {
     borrows.0 > usize::from(copies_through)
 }
 
+fn has_unique_reference(ty: &Type) -> bool {
+    match ungrouped(ty) {
+        Type::Reference(reference) => reference.mutability.is_some(),
+        Type::Tuple(tuple) => tuple.elems.iter().any(has_unique_reference),
+        ty => {
+            matches!(name(ty).as_deref(), Some("Option" | "Pin"))
+                && first_argument(ty).is_some_and(has_unique_reference)
+        }
+    }
+}
+
 struct Bindings<'a> {
     arguments: &'a mut Vec<Argument>,
     passing: Passing,
@@ -207,6 +221,7 @@ impl Visit<'_> for Bindings<'_> {
                 passing: if may_be_unit_struct { Passing::Shared } else { self.passing },
                 lends_itself: pattern.by_ref.and(pattern.mutability).is_some()
                     && !matches!(ungrouped(&self.parameter.ty), Type::Reference(_)),
+                is_unique: has_unique_reference(&self.parameter.ty),
                 borrows: self.borrows,
                 holds_borrow: matches!(*self.parameter.pat, Pat::Ident(_)) && holds_borrow(&self.parameter.ty),
                 cfg: quote!(#(#cfg)*),

@@ -72,6 +72,7 @@ thread_local! {
     static DEADLINE: Cell<Deadline> = const { Cell::new(Deadline::NONE) };
     static ENFORCED: Cell<bool> = const { Cell::new(false) };
     static PRIORITY: Cell<Priority> = const { Cell::new(Priority::Normal) };
+    static OVERTAKEN_SINCE: Cell<Option<Timestamp>> = const { Cell::new(None) };
     static EXPIRIES: Cell<Expiries> = const { Cell::new(Expiries { any: 0, of_clients: 0 }) };
 }
 
@@ -128,6 +129,26 @@ impl Drop for DeadlineGuard {
     fn drop(&mut self) {
         DEADLINE.set(self.outer);
         ENFORCED.set(self.outer_enforced);
+    }
+}
+
+/// Holds while a hedge drops a copy that a later one has overtaken, so that the calls inside can tell why they end.
+pub(crate) struct Overtaken(Option<Timestamp>);
+
+impl Overtaken {
+    pub(crate) fn since(began_at: Timestamp) -> Self {
+        Self(OVERTAKEN_SINCE.replace(Some(began_at)))
+    }
+
+    /// When the copy that is being dropped began.
+    pub(crate) fn began_at() -> Option<Timestamp> {
+        OVERTAKEN_SINCE.get()
+    }
+}
+
+impl Drop for Overtaken {
+    fn drop(&mut self) {
+        OVERTAKEN_SINCE.set(self.0);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Timeouts, fallbacks, circuit breakers, bulkheads, retries, rate limits and idempotency keys, as
+//! Timeouts, fallbacks, circuit breakers, bulkheads, retries, hedging, rate limits and idempotency keys, as
 //! attributes on async functions.
 //!
 //! ```
@@ -17,7 +17,7 @@
 //! ```
 //!
 //! The order in which attributes are written never matters. Outermost first, a call passes
-//! [`macro@fallback`], the `total` of [`macro@timeout`], [`macro@retry`], the attempt's timeout,
+//! [`macro@fallback`], the `total` of [`macro@timeout`], [`macro@retry`], [`macro@hedge`], the attempt's timeout,
 //! [`macro@idempotent`], [`macro@circuit_breaker`], [`macro@rate_limit`] and [`macro@bulkhead`].
 //!
 //! Errors and responses tell the policies what kind of failure they are through [`Classify`](trait@Classify).
@@ -26,7 +26,7 @@
 //!
 //! # Cargo features
 //!
-//! All are additive. With `default-features = false` you keep the other six attributes.
+//! All are additive. With `default-features = false` you keep the other seven attributes.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -40,7 +40,7 @@
 //! | `metrics` | counters, gauges and a histogram, through the `metrics` facade |
 //! | `http` | classes for statuses and responses, and the `http` module, which reads `Retry-After` |
 //! | `reqwest` | classes for reqwest's errors and responses, and the `reqwest` module: a middleware; also `http` |
-//! | `tower` | the `tower` module: a layer for timeouts, breakers, rate limits and bulkheads; also `http` |
+//! | `tower` | the `tower` module: a layer for timeouts, retries, breakers, rate limits and bulkheads; also `http` |
 //! | `tonic` | classes for gRPC statuses, and the `tonic` module: layers for servers and clients; also `tower` |
 //! | `axum` | the `axum` module: idempotent routers and handlers, errors as responses and a status page; also `tower` |
 
@@ -70,7 +70,9 @@ mod util;
 pub use metrics;
 #[cfg(feature = "idempotent")]
 pub use resilience_macros::Key;
-pub use resilience_macros::{Classify, bulkhead, circuit_breaker, fallback, idempotent, rate_limit, retry, timeout};
+pub use resilience_macros::{
+    Classify, bulkhead, circuit_breaker, fallback, hedge, idempotent, rate_limit, retry, timeout,
+};
 #[cfg(feature = "idempotent")]
 pub use uuid::Uuid;
 
@@ -92,7 +94,7 @@ pub use crate::integration::reqwest;
 pub use crate::integration::tonic;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
-pub use crate::pipeline::{BulkheadPermit, ByCause, ByClass, Classifier, Pipeline, Unclassified};
+pub use crate::pipeline::{BulkheadPermit, ByCause, ByClass, Classifier, Displayed, Pipeline, Unclassified};
 #[cfg(feature = "config")]
 pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};

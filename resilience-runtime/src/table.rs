@@ -14,6 +14,7 @@ macro_rules! policies {
             Fallback = 6, fallback, policy::fallback, FallbackOptions;
             Timeout = 4, timeout, policy::timeout, TimeoutOptions;
             Retry = 5, retry, policy::retry, RetryOptions;
+            Hedge = 7, hedge, policy::hedge, HedgeOptions, HedgeStatus;
             #[cfg(feature = "idempotent")]
             Idempotent = 2, idempotent, idempotency, IdempotentOptions, IdempotentStatus;
         ] [

@@ -55,7 +55,7 @@ pub(super) fn read(name: &str, unit: Unit, expr: &Expr) -> Result<Setting> {
         },
         (Unit::Count, _) => wrong(format!("`{name}` takes a whole number without quotes: write `{name} = 10`")),
         (Unit::Window, _) => wrong(format!("`{name}` takes a number of calls or a duration: write `100` or `\"30s\"`")),
-        (Unit::Number, Lit::Float(_)) => as_written,
+        (Unit::Number, Lit::Float(_)) | (Unit::Switch, Lit::Bool(_)) => as_written,
         (Unit::Number, Lit::Int(number)) => {
             let Some(value) = number.base10_parse().ok().filter(|value: &f64| value.is_finite()) else {
                 return wrong(format!("`{name}` is too large: write a number such as `0.5`"));
@@ -65,7 +65,6 @@ pub(super) fn read(name: &str, unit: Unit, expr: &Expr) -> Result<Setting> {
             Ok(Setting::Expr(parse_quote!(#float)))
         }
         (Unit::Number, _) => wrong(format!("`{name}` takes a number without quotes, such as `0.5`")),
-        (Unit::Switch, Lit::Bool(_)) => as_written,
         (Unit::Switch, _) => wrong(format!("`{name}` is on or off: write it alone, or leave it out")),
         (Unit::Rate, Lit::Str(text)) => rate(text),
         (Unit::Rate, _) => wrong("a rate is a string with a period: write `rate = \"100/s\"`".into()),

@@ -40,6 +40,13 @@ macro_rules! policies {
                 }
             }
 
+            hedge => Hedge {
+                options_type: HedgeOptions, unnamed_first: false, takes_per: false,
+                raises: [],
+                usage: "write `#[hedge]`, or `#[hedge(after = \"50ms\")]`",
+                options: { after: Setting(Duration), budget: Setting(Number), copies: Setting(Count) }
+            }
+
             idempotent => Idempotent {
                 options_type: IdempotentOptions, unnamed_first: false, takes_per: false,
                 raises: [key_reused, in_progress, outcome_unknown, invalid_key, store, config],

@@ -36,7 +36,7 @@ impl Body {
         let connection = idempotent.and_then(|it| Some(&it.transaction.as_ref()?.connection));
         // The transaction lends the connection anew to each attempt.
         let arguments = expansion.function.arguments.iter().filter(|argument| Some(&argument.ident) != connection);
-        let retries = expansion.attributes.retry().is_some();
+        let retries = expansion.attributes.retry().is_some() || expansion.attributes.hedge().is_some();
         let hooks: Vec<_> = expansion.attributes.given().filter_map(Given::hook).collect();
         let again = |argument: &Argument| retries || in_hooks(&hooks, argument);
         let mut block = expansion.body.clone();
@@ -70,6 +70,17 @@ impl Body {
             };
             #after
             ran
+        })
+    }
+
+    /// An expression of the body's future, for one of several copies that run at once.
+    pub(super) fn copy(&self) -> TokenStream {
+        let Self { keep_self, before, future, after, .. } = self;
+        hygienic!({
+            #keep_self
+            let body = { #before #future };
+            #after
+            body
         })
     }
 

@@ -52,13 +52,19 @@ impl Expansion<'_> {
             Some(idempotent) => self.keyed_call(idempotent, &self.fallback_on()),
             None => {
                 let body = Body::of_function(self, &TokenStream::new());
-                let ran = body.run(&TokenStream::new(), &hygienic!(attempt.run(body)));
+                let run = if self.attributes.hedge().is_some() {
+                    let copy = body.copy();
+                    hygienic!([#copy, |ran| shape.split(ran)])
+                } else {
+                    let ran = body.run(&TokenStream::new(), &hygienic!(attempt.run(body)));
+                    hygienic!({ shape.split(#ran) })
+                };
                 let classification = self.classification();
                 let ending = match self.streams {
                     Some(_) => hygienic!(classify_or_hold(#classification, &mut opened)),
                     None => hygienic!(classify(#classification)),
                 };
-                let attempt = hygienic!({ shape.split(#ran) }, #ending);
+                let attempt = hygienic!(#run, #ending);
                 (body.setup, self.call(&self.fallback_on(), &attempt))
             }
         };

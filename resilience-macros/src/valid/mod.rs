@@ -27,6 +27,11 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
         errors.at(repeated.span, "`map_err` serves all of a function's attributes: give it to only one");
     }
     if let Some(idempotent) = attributes.idempotent() {
+        if let Some(hedge) = attributes.hedge() {
+            let message = "`#[idempotent]` lets only one copy run, so `#[hedge]` cannot stand beside it: remove it, or hedge a \
+                           read that the body calls";
+            errors.at(hedge.span, message);
+        }
         let idle = attributes.timeout().and_then(|timeout| timeout.idle.as_ref());
         errors.refuse(idle, "`idle` is for a stream, and `#[idempotent]` cannot record one: remove one of them");
         idempotent::check_beside(idempotent, attributes, &mut errors);
@@ -144,6 +149,16 @@ fn check_arguments(attribute: &Attribute, function: &Function, errors: &mut Erro
                 let name = argument.name();
                 let message =
                     format!("a retry would see what the attempt before did to `ref mut {name}`: write `mut {name}`");
+                errors.at(argument.ident.span(), message);
+            }
+        }
+        Options::Hedge(_) => {
+            for argument in function.arguments.iter().filter(|argument| argument.is_unique || argument.lends_itself) {
+                let message = format!(
+                    "`#[hedge]` runs copies of the body at once, and only one can have `{}` mutably: take it by `&`, or by \
+                     value if it is `Clone`",
+                    argument.name()
+                );
                 errors.at(argument.ident.span(), message);
             }
         }

@@ -9,10 +9,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::permits::Permits;
-use super::policies::Policies;
+use super::policies::{Policies, if_in};
 use crate::context::{Deadline, Priority};
 use crate::error::{Class, ClassKind, Error, ErrorKind, Failure, Outcome};
 use crate::policy::{Completion, Demand};
+use crate::table::PolicyKind;
 use crate::telemetry::{AttemptSpan, Ended, Reporter, SpanOutcome};
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::timer::Timer;
@@ -124,26 +125,47 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn poll_admission(&mut self, timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if !self.permits.is_waiting() {
-            self.acquire()?;
+            self.acquire(true)?;
         }
         if self.permits.is_waiting() {
             ready!(self.poll_waits(timer, cx))?;
         }
-        if Reporter::TIMES_BODIES || self.deadline().is_set() || Permits::wants_latency::<HAS>(&self.policies) {
-            self.began_at = self.now.get();
-        }
-        self.stage = Stage::Admitted;
+        self.admitted();
         Poll::Ready(Ok(()))
     }
 
+    /// Admits an extra copy, which never waits.
+    pub(super) fn admit_at_once(&mut self) -> Result<(), Error> {
+        self.inherit();
+        self.acquire(false)?;
+        if self.permits.is_waiting() {
+            return Err(Error::new(ErrorKind::Overloaded, self.policies.function.name(), &"an extra copy never waits"));
+        }
+        self.admitted();
+        Ok(())
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn acquire(&mut self) -> Result<(), Error> {
+    fn admitted(&mut self) {
+        let is_hedged = if_in::<HAS, _>(PolicyKind::Hedge, self.policies.hedge.as_ref()).is_some();
+        if Reporter::TIMES_BODIES
+            || is_hedged
+            || self.deadline().is_set()
+            || Permits::wants_latency::<HAS>(&self.policies)
+        {
+            self.began_at = self.now.get();
+        }
+        self.stage = Stage::Admitted;
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn acquire(&mut self, may_wait: bool) -> Result<(), Error> {
         self.check_deadline()?;
         if self.policies.fault.is_some() {
             self.check_fault()?;
         }
         let (function, deadline) = (&self.policies.function, self.deadline().at);
-        let mut demand = Demand { function, priority: self.priority, deadline, now: &mut self.now };
+        let mut demand = Demand { function, priority: self.priority, deadline, may_wait, now: &mut self.now };
         self.permits.acquire::<HAS>(&self.policies, &mut demand)
     }
 
@@ -164,7 +186,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
                 return Poll::Ready(Err(self.timed_out()));
             }
             self.permits.release_lapsed(&self.policies, &mut self.now);
-            self.acquire()?;
+            self.acquire(true)?;
         }
         Poll::Ready(Ok(()))
     }

@@ -19,11 +19,11 @@ use crate::util::clock::{LazyNow, Timestamp};
 
 /// One call. `S` holds its policies, and `HAS` is the set of kinds that they can be of.
 pub struct Call<S, const HAS: u16 = { u16::MAX }> {
-    policies: S,
+    pub(super) policies: S,
     /// When `total` is used up.
     end: Timestamp,
     now: LazyNow,
-    attempts: u32,
+    pub(super) attempts: u32,
     priority: Priority,
     /// Its fallback takes timeouts.
     answers_timeouts: bool,

@@ -1,5 +1,6 @@
 //! How a pipeline or a layer reads classes. Unlike an attribute, generic code cannot see whether a type has them.
 
+use std::fmt::Display;
 use std::ops::Deref;
 
 use crate::error::{Class, Classify};
@@ -14,6 +15,12 @@ use crate::error::{Class, Classify};
 pub trait Classifier<T> {
     /// The class of `value`.
     fn class_of(&self, value: &T) -> Class;
+
+    /// What the error `value` displays, for `report_error` and [`Error::last_failure`](crate::Error::last_failure).
+    /// With `None` those name its type. See [`Displayed`].
+    fn text_of(&self, _value: &T) -> Option<String> {
+        None
+    }
 }
 
 impl<T, F: Fn(&T) -> Class> Classifier<T> for F {
@@ -64,6 +71,26 @@ impl<T> Classifier<T> for Unclassified {
     #[inline]
     fn class_of(&self, _: &T) -> Class {
         Class::NONE
+    }
+}
+
+/// As the classifier inside it, and also reads each error's text.
+///
+/// ```
+/// use resilience::{ByClass, Displayed, Pipeline};
+///
+/// let pipeline = Pipeline::new().errors(Displayed(ByClass));
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Displayed<C>(pub C);
+
+impl<T: Display, C: Classifier<T>> Classifier<T> for Displayed<C> {
+    fn class_of(&self, value: &T) -> Class {
+        self.0.class_of(value)
+    }
+
+    fn text_of(&self, value: &T) -> Option<String> {
+        Some(format!("{value:#}"))
     }
 }
 

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_core::Stream;
+use parking_lot::Mutex;
 
 use super::call::Call;
 use super::classifier::{Classifier, Unclassified, no_hook};
@@ -73,7 +74,7 @@ impl Pipeline {
 }
 
 impl<Errors, Values> Pipeline<Errors, Values> {
-    setters!(Timeout timeout Retry retry);
+    setters!(Timeout timeout Retry retry Hedge hedge);
     policies!(limiters, setters);
 
     /// Reads the classes of errors with `errors`: [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause) or a
@@ -87,7 +88,7 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Pipeline { policies: self.policies, errors: self.errors, values }
     }
 
-    /// Runs the future that `work` makes, and another for each retry.
+    /// Runs the future that `work` makes, and another for each retry or extra copy.
     ///
     /// # Errors
     /// The last attempt's error, or a policy's refusal or timeout.
@@ -126,7 +127,7 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         let mut call = Call::new(&policies, On::FALLBACK, None);
         let degraded = {
             let outcome = self.run(&mut call, work).await;
-            match answer(&call, outcome, &memory, |_| None) {
+            match answer(&call, outcome, &memory, |error| self.errors.text_of(error)) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }
@@ -153,9 +154,15 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Errors: Classifier<E> + Clone,
     {
         let (mut call, errors, mut held) = (Call::new(&self.policies, On::NOTHING, None), self.errors.clone(), None);
-        let stream =
-            run_with_retries(&mut call, |error| errors.class_of(error), |_| Class::NONE, |_| None, &mut held, work)
-                .await?;
+        let stream = run_with_retries(
+            &mut call,
+            |error| errors.class_of(error),
+            |_| Class::NONE,
+            |error| errors.text_of(error),
+            &mut held,
+            work,
+        )
+        .await?;
         let class_of = move |item: &Result<T, E>| match item {
             Ok(_) => Class::NONE,
             Err(error) => errors.class_of(error).or(Class::TRANSIENT),
@@ -173,7 +180,7 @@ impl<Errors, Values> Pipeline<Errors, Values> {
             call,
             |error| self.errors.class_of(error),
             |value| self.values.class_of(value),
-            |_| None,
+            |error| self.errors.text_of(error),
             &mut (),
             work,
         )
@@ -213,6 +220,18 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
     keeper: &mut impl Keeper,
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
+    if call.policies.hedge.is_some() {
+        // The copies share it, and each calls it only when it is admitted.
+        let work = &Mutex::new(work);
+        return attempts!(
+            call,
+            |attempt| [async { start(work).await }, Failure::flatten],
+            classify_or_hold(&of_error, &of_value, no_hook(), no_hook(), keeper);
+            retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
+            text(&text_of),
+            release(keeper)
+        );
+    }
     attempts!(
         call,
         |attempt| {
@@ -225,6 +244,10 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
         text(&text_of),
         release(keeper)
     )
+}
+
+fn start<F>(work: &Mutex<impl FnMut() -> F>) -> F {
+    work.lock()()
 }
 
 /// The value or the latest success, or else the cause to degrade with.

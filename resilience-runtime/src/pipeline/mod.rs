@@ -1,5 +1,5 @@
 //! A call's way through its policies. This is the only layer that knows their order:
-//! fallback, total timeout, retry, attempt timeout, idempotent, breaker, rate limit, bulkhead, body.
+//! fallback, total timeout, retry, hedge, attempt timeout, idempotent, breaker, rate limit, bulkhead, body.
 //!
 //! A [`Call`] is what lasts over all attempts, and each [`Attempt`] owns its permits. The loop between them
 //! is the macro `attempts!`, so that the attributes and [`Pipeline`] share it and no closure or box stands
@@ -16,6 +16,7 @@ mod owned;
 mod permits;
 mod plain;
 mod policies;
+mod race;
 mod run;
 mod stream;
 #[cfg(test)]
@@ -29,14 +30,13 @@ pub(crate) use self::attempt::Stage;
 pub use self::call::Call;
 #[cfg(feature = "tower")]
 pub(crate) use self::classifier::class_when;
-pub use self::classifier::{ByCause, ByClass, Classifier, Unclassified, no_hook};
+pub use self::classifier::{ByCause, ByClass, Classifier, Displayed, Unclassified, no_hook};
 pub use self::compose::Pipeline;
-#[cfg(feature = "tower")]
-pub(crate) use self::compose::run_once;
 pub(crate) use self::held::Held;
 pub use self::held::Keeper;
 pub use self::owned::BulkheadPermit;
 pub(crate) use self::policies::{Misconfiguration, Policies};
+pub use self::race::Race;
 pub(crate) use self::stream::Guarded;
 
 /// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of
@@ -47,6 +47,20 @@ pub(crate) use self::stream::Guarded;
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __resilience_attempts {
+    // Hedged: `$body` makes each copy's future, and `$split` an outcome of what a copy gave.
+    (@one $outcome:ident = $call:ident, |$attempt:ident| [$body:expr, $split:expr], $end:ident($($classify:tt)*)) => {{
+        let mut race = ::core::pin::pin!($crate::__private::Race::default());
+        $outcome = 'race: loop {
+            $call.start_in(race.as_mut(), $body);
+            while let ::core::option::Option::Some((mut $attempt, ran)) = $call.next_in(race.as_mut()).await {
+                let outcome = $split(ran);
+                $attempt.$end(&outcome, $($classify)*);
+                if $call.decides(race.as_mut(), &$attempt, &outcome) {
+                    break 'race outcome;
+                }
+            }
+        };
+    }};
     // Assigned in place, because moving an outcome out of a block costs as much as a policy does.
     (@one $outcome:ident = $call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?) => {{
         let mut $attempt = $call.attempt();

@@ -16,6 +16,7 @@ use crate::error::{Class, Error, Failure, On};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
 use crate::policy::fallback::{Fallback, memory_of};
+use crate::policy::hedge::Hedge;
 use crate::policy::rate_limit::RateLimit;
 use crate::policy::retry::Retry;
 use crate::policy::timeout::Timeout;
@@ -148,6 +149,31 @@ impl Retry {
         run_with_retries(
             &mut Call::new(&policies, On::NOTHING, None),
             of_error,
+            |_| Class::NONE,
+            |_| None,
+            &mut (),
+            work,
+        )
+        .await
+    }
+}
+
+impl Hedge {
+    /// Runs the future that `work` makes, and another if that is slow. Every error waits for the other copy.
+    ///
+    /// # Errors
+    /// The error of the copy that failed last, or `Timeout` at a client's deadline.
+    ///
+    /// # Cancellation
+    /// Dropping this drops all copies. The one that loses is dropped too.
+    pub async fn call<T, E, F>(&self, work: impl FnMut() -> F) -> Result<T, Failure<E>>
+    where
+        F: IntoFuture<Output = Result<T, E>>,
+    {
+        let policies = Policies::of(self, |policies| &mut policies.hedge);
+        run_with_retries(
+            &mut Call::new(&policies, On::NOTHING, None),
+            |_| Class::NONE,
             |_| Class::NONE,
             |_| None,
             &mut (),

@@ -19,9 +19,24 @@ pin_project! {
     pub struct Run<'c, A, F> {
         attempt: &'c mut A,
         body: Pin<&'c mut F>,
+        #[pin]
+        state: RunState,
+    }
+}
+
+pin_project! {
+    /// What an attempt needs only while its body runs.
+    pub(super) struct RunState {
         injected: Option<Box<InjectedFault>>,
         #[pin]
         wait: Wait,
+    }
+}
+
+impl RunState {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self { injected: None, wait: Wait::ForTime { timer: Timer::new() } }
     }
 }
 
@@ -38,7 +53,55 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     /// Admits `body` and runs it. Drop the body, then [`classify`](Self::classify) the outcome.
     #[inline]
     pub fn run<'c, F: Future>(&'c mut self, body: Pin<&'c mut F>) -> Run<'c, Self, F> {
-        Run { attempt: self, body, injected: None, wait: Wait::ForTime { timer: Timer::new() } }
+        Run { attempt: self, body, state: RunState::new() }
+    }
+
+    /// One poll of [`run`](Self::run).
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn poll_run<F: Future>(
+        &mut self,
+        body: Pin<&mut F>,
+        state: Pin<&mut RunState>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<F::Output, Error>> {
+        let mut state = state.project();
+        let mut timer = match state.wait.as_mut().project() {
+            Waiting::ForTime { timer } => timer,
+            Waiting::ForBudget { refusal } => return spend_budget(cx).map(|()| Err(refusal.clone())),
+        };
+        self.inherit();
+        if !self.body_began() {
+            if self.stage != Stage::Admitted
+                && let Err(refusal) = ready!(self.poll_admission(timer.as_mut(), cx))
+            {
+                return self.refuse(refusal, state.wait, cx).map(Err);
+            }
+            self.report.may_have_run = true;
+            if let Some(injector) = &self.policies.injector {
+                *state.injected = injector.draw(self.policies.function.name());
+            }
+        }
+        if state.injected.is_some() {
+            ready!(self.poll_injected(state.injected, timer.as_mut(), cx))?;
+        }
+        self.stage = Stage::Polling;
+        let expiries = Expiries::so_far();
+        // The body goes first, so that one that has finished is never reported as timed out.
+        let progress = {
+            let _guard = self.enter_deadline();
+            let _span = self.span.enter();
+            let _inside = self.permits.enter::<HAS>(&self.policies);
+            body.poll(cx)
+        };
+        if Expiries::so_far() != expiries {
+            self.note_expiry_inside(expiries);
+        }
+        if let Poll::Ready(output) = progress {
+            self.stage = Stage::Returned;
+            return Poll::Ready(Ok(output));
+        }
+        self.stage = Stage::Suspended;
+        self.poll_expiry(timer, cx).map(Err)
     }
 
     /// Admits the attempt ahead of its body: for a transaction to begin first, or for a permit that has no body.
@@ -90,45 +153,8 @@ impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, 
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let attempt = &mut **this.attempt;
-        let mut timer = match this.wait.as_mut().project() {
-            Waiting::ForTime { timer } => timer,
-            Waiting::ForBudget { refusal } => return spend_budget(cx).map(|()| Err(refusal.clone())),
-        };
-        attempt.inherit();
-        if !attempt.body_began() {
-            if attempt.stage != Stage::Admitted
-                && let Err(refusal) = ready!(attempt.poll_admission(timer.as_mut(), cx))
-            {
-                return attempt.refuse(refusal, this.wait, cx).map(Err);
-            }
-            attempt.report.may_have_run = true;
-            if let Some(injector) = &attempt.policies.injector {
-                *this.injected = injector.draw(attempt.policies.function.name());
-            }
-        }
-        if this.injected.is_some() {
-            ready!(attempt.poll_injected(this.injected, timer.as_mut(), cx))?;
-        }
-        attempt.stage = Stage::Polling;
-        let expiries = Expiries::so_far();
-        // The body goes first, so that one that has finished is never reported as timed out.
-        let progress = {
-            let _guard = attempt.enter_deadline();
-            let _span = attempt.span.enter();
-            let _inside = attempt.permits.enter::<HAS>(&attempt.policies);
-            this.body.as_mut().poll(cx)
-        };
-        if Expiries::so_far() != expiries {
-            attempt.note_expiry_inside(expiries);
-        }
-        if let Poll::Ready(output) = progress {
-            attempt.stage = Stage::Returned;
-            return Poll::Ready(Ok(output));
-        }
-        attempt.stage = Stage::Suspended;
-        attempt.poll_expiry(timer, cx).map(Err)
+        let this = self.project();
+        this.attempt.poll_run(this.body.as_mut(), this.state, cx)
     }
 }
 

@@ -41,6 +41,8 @@ pub(crate) struct Demand<'a> {
     pub(crate) function: &'a Reporter,
     pub(crate) priority: Priority,
     pub(crate) deadline: Timestamp,
+    /// False for a hedge's extra copy, which must not push a waiter out either.
+    pub(crate) may_wait: bool,
     pub(crate) now: &'a mut LazyNow,
 }
 

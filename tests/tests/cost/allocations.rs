@@ -3,7 +3,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
 use allocation_counter::measure;
-use resilience::{ErrorKind, bulkhead, circuit_breaker, fallback, retry, timeout};
+use resilience::{ErrorKind, bulkhead, circuit_breaker, fallback, hedge, retry, timeout};
 use resilience_tests::{AppError, kind_of, ms};
 
 type Answer = Result<u32, AppError>;
@@ -42,6 +42,24 @@ fn the_counter_counts() {
 async fn a_success_allocates_nothing_whether_or_not_the_body_waits() {
     for yields in [false, true] {
         assert_eq!(allocations_of(|| assert_eq!(finish(stacked(yields)), Ok(1))), 0, "yields: {yields}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedged_call_with_one_copy_allocates_only_one_clone_of_its_arguments() {
+    #[hedge(after = "1s")]
+    #[retry]
+    #[timeout("5s")]
+    #[bulkhead]
+    async fn hedged(mut yields: bool, text: String) -> Result<String, AppError> {
+        poll_fn(|_| if std::mem::take(&mut yields) { Poll::Pending } else { Poll::Ready(()) }).await;
+        Ok(text)
+    }
+    for yields in [false, true] {
+        // An empty string allocates nothing. Any other does, and so does its clone.
+        for (text, expected) in [("", 0), ("a", 2000)] {
+            assert_eq!(allocations_of(|| assert_eq!(finish(hedged(yields, text.into())).unwrap(), text)), expected);
+        }
     }
 }
 

@@ -32,6 +32,7 @@ fn bare_policies() -> Vec<PolicySnapshot> {
     let kinds = [
         PolicyKind::Fallback,
         PolicyKind::Retry,
+        PolicyKind::Hedge,
         PolicyKind::CircuitBreaker,
         PolicyKind::Bulkhead,
         PolicyKind::Idempotent,
@@ -42,6 +43,7 @@ fn bare_policies() -> Vec<PolicySnapshot> {
         registry.timeout("total").err(),
         registry.fallback("bare").err(),
         registry.retry("bare").err(),
+        registry.hedge("bare").err(),
         registry.circuit_breaker("bare").err(),
         registry.rate_limit("bare").err(),
         registry.bulkhead("bare").err(),
@@ -102,6 +104,7 @@ async fn every_real_option_can_be_set_in_its_attribute() {
         budget = 1,
         report_error
     )]
+    #[resilience::hedge(after = "1s", budget = 1, copies = 1)]
     #[resilience::circuit_breaker(
         window = 1,
         min_calls = 1,
@@ -129,5 +132,5 @@ async fn every_real_option_can_be_set_in_its_attribute() {
     guarded().await.and(keyed().await).unwrap();
     let policies = Registry::current().snapshot().policies;
     let mut unset = policies.iter().flat_map(|policy| &policy.settings).filter(|it| it.source != Source::Attribute);
-    assert_eq!((policies.len(), unset.next()), (7, None));
+    assert_eq!((policies.len(), unset.next()), (8, None));
 }

@@ -1,6 +1,6 @@
 //! Events carry the body's error only where that is asked for.
 
-use resilience::{Event, Registry, fallback, retry};
+use resilience::{ByCause, Displayed, Event, Pipeline, Registry, fallback, retry};
 use resilience_tests::{Log, isolated};
 
 #[retry(name = "lookup", attempts = 2)]
@@ -49,4 +49,13 @@ async fn an_earlier_success_that_answers_reports_it_too() {
     assert_eq!((price(false).await.unwrap(), price(true).await.unwrap()), (1, 1));
     let heard = events.drain()[0];
     assert_eq!((heard.event, heard.error.as_deref()), (Event::Fallback { cause: None, last_good: true }, Some("down")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_reads_it_through_displayed() {
+    let registry = Registry::builder().retry("stock", |r| r.attempts(1).report_error(true)).build().unwrap();
+    let (mut events, retry) = (registry.subscribe(), registry.retry("stock").unwrap());
+    let pipeline = Pipeline::new().retry(retry).errors(Displayed(ByCause));
+    pipeline.call(|| async { Err::<(), _>(anyhow::anyhow!("down")) }).await.unwrap_err();
+    assert_eq!(errors_of(&mut events), [Some("down".to_owned())]);
 }

@@ -7,6 +7,7 @@ mod deadline;
 mod policies;
 mod server;
 mod status;
+mod stream;
 
 pub use self::client::{ClientLayer, ClientService, LongLived};
 pub use self::server::{ServerLayer, ServerService};

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::machine::{BreakerPermit, EPOCH_MASK, Forced, Machine, Role};
 use super::options::BreakerSettings;
 use super::window::Tally;
+use crate::context::Overtaken;
 use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
 use crate::telemetry::Event;
@@ -111,6 +112,14 @@ impl Breaker {
     pub(super) fn record(&self, permit: BreakerPermit, result: Option<Tally>, now: &mut LazyNow) {
         let now = now.get();
         self.update(now, |machine| machine.record(permit, result, now, &self.named.settings()));
+    }
+
+    /// Whether a hedge is dropping a copy that was overtaken, and no call here has succeeded since it began. Otherwise a
+    /// host that always hangs would never be seen to fail.
+    #[cold]
+    pub(super) fn fell_behind(&self, now: &mut LazyNow) -> bool {
+        Overtaken::began_at()
+            .is_some_and(|began_at| self.update(now.get(), |machine| machine.succeeded_by() < began_at))
     }
 
     /// Runs `change` on the up-to-date machine, then reports changes of state outside the lock.

@@ -18,7 +18,7 @@ const ENOUGH_CALLS: u64 = 200;
 
 #[derive(Debug)]
 pub(super) struct Lasting {
-    succeeded_by: Timestamp,
+    pub(super) succeeded_by: Timestamp,
     /// The bad results since then.
     in_a_row: Tally,
     /// When the window reached a rate, and the results from `BLIP` after that.

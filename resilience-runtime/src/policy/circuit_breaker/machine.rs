@@ -92,6 +92,11 @@ impl Machine {
         self.epoch
     }
 
+    /// No call has succeeded after this.
+    pub(super) fn succeeded_by(&self) -> Timestamp {
+        if let Phase::Closed(_, lasting) = &self.phase { lasting.succeeded_by } else { self.outage_since }
+    }
+
     pub(super) fn is_forced(&self) -> bool {
         self.forced
     }

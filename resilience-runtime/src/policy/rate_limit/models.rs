@@ -23,6 +23,7 @@ fn limit(options: RateLimitOptions) -> RateLimit {
 /// The wait for the call's slot, or the refusal's `retry_after`.
 fn call(limit: &RateLimit) -> Result<Duration, Duration> {
     let mut demand = Demand {
+        may_wait: true,
         function: limit.reporter(),
         priority: Priority::Normal,
         deadline: Timestamp::NEVER,

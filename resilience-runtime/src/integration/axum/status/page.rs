@@ -177,6 +177,7 @@ fn kind_in_words(kind: PolicyKind) -> &'static str {
         PolicyKind::RateLimit => "Rate limit",
         PolicyKind::Timeout => "Timeout",
         PolicyKind::Retry => "Retry",
+        PolicyKind::Hedge => "Hedge",
         PolicyKind::Fallback => "Fallback",
     }
 }

@@ -1,7 +1,9 @@
 //! What a policy's state means to an operator, in words.
 
 use crate::idempotency::inspect::{UnfinishedCount, UnfinishedState};
-use crate::status::{BreakerStatus, BulkheadStatus, IdempotentStatus, PolicySnapshot, RateLimitStatus, Status};
+use crate::status::{
+    BreakerStatus, BulkheadStatus, HedgeStatus, IdempotentStatus, PolicySnapshot, RateLimitStatus, Status,
+};
 use crate::telemetry::{BreakerState, Counts};
 
 /// The worst comes first.
@@ -27,6 +29,7 @@ impl Reading {
             Status::CircuitBreaker(status) => breaker(status),
             Status::Bulkhead(status) => bulkhead(status, is_on(policy, "adaptive")),
             Status::RateLimit(status) => rate_limit(status),
+            Status::Hedge(status) => hedge(status),
             Status::Idempotent(status) => idempotent(status),
         })
     }
@@ -85,6 +88,14 @@ fn rate_limit(status: &RateLimitStatus) -> Reading {
     let (level, state) = if available == 0 { (Level::Warning, "Used up") } else { (Level::Fine, "Has room") };
     let whose = if values > 0 { format!(" in the busiest of {}", counted(values, "instance")) } else { String::new() };
     Reading::new(level, state, format!("{available} available{whose}"))
+}
+
+fn hedge(status: &HedgeStatus) -> Reading {
+    let Some(after) = status.after_seconds else {
+        return Reading::new(Level::Fine, "Not hedging", "it has no delay yet, or no budget");
+    };
+    let detail = format!("after {:.1} ms, {} available", after * 1000.0, status.available);
+    Reading::new(Level::Fine, if status.backed_off { "Seldom hedging" } else { "Hedging" }, detail)
 }
 
 fn idempotent(status: &IdempotentStatus) -> Reading {
