@@ -1,6 +1,7 @@
 //! Operations that end: `effects = steps`, sagas, and what their records say and cost.
 
 mod bodies;
+mod causes;
 mod concurrent;
 mod cost;
 mod effects;
