@@ -150,7 +150,7 @@ impl Claim {
         }
         self.keep_renewed();
         let policy = &self.lease.policy;
-        let spilled = self.lease.read_spilled().await.map_err(|error| policy.store_failed(error))?;
+        let spilled = Box::pin(self.lease.read_spilled()).await.map_err(|error| policy.store_failed(error))?;
         if spilled.is_partial {
             return Err(policy.reporter().refuse(ErrorKind::Store, &"the key store has lost steps of this operation"));
         }

@@ -154,7 +154,7 @@ impl Lease {
         let Some((id, chunk)) = due.filter(|_| self.held_until() > Timestamp::now()) else { return };
         let version = Version::fresh();
         self.state.lock().journal.spilled.entries.push((id, version));
-        match self.chunks(Some(self.held_until())).write(id, version, &chunk).await {
+        match Box::pin(self.chunks(Some(self.held_until())).write(id, version, &chunk)).await {
             Ok(()) => self.state.lock().journal.move_out(id, chunk),
             Err(error) if error.may_have_written() => {}
             Err(_) => drop(self.state.lock().journal.spilled.entries.pop()),

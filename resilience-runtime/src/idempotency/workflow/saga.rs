@@ -134,7 +134,7 @@ impl<'a, E> Saga<'a, E> {
             return self.replay(values, label).await;
         }
         self.start(label).map_err(self.operation.convert)?;
-        forward().await.inspect_err(|_| self.steps.lock().failed.push(label.to_owned()))
+        Box::pin(forward()).await.inspect_err(|_| self.steps.lock().failed.push(label.to_owned()))
     }
 
     fn start(&self, label: &str) -> Result<(), Error> {

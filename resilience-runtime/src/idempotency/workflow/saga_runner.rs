@@ -67,7 +67,8 @@ impl<E> Operation<E> {
         let (steps, is_replay) = (Arc::default(), lease.state.lock().journal.open.is_undoing());
         let saga = Saga { operation: self.clone(), steps: Arc::clone(&steps), is_replay };
         let runner = Runner { operation: self, lease, steps: &steps };
-        let body = async move { body(saga).await };
+        // Boxed, or the caller's future would hold the body once for each function that it is passed to.
+        let body = Box::pin(async move { body(saga).await });
         if let Some(error) = runner.decided_error() {
             runner.collect_undos(body).await;
             runner.undo_all().await?;
@@ -164,7 +165,7 @@ impl<E> Runner<'_, '_, E> {
     async fn undo_all(&self) -> Result<(), E> {
         let mut left = self.lease.state.lock().journal.steps_to_undo();
         while let Some((_, label)) = left.pop() {
-            if let Err((error, cause)) = self.undo(&label).await {
+            if let Err((error, cause)) = Box::pin(self.undo(&label)).await {
                 let cause = cause.unwrap_or_else(|| self.operation.reader.cause(&self.operation.policy, &error));
                 self.lease.state.lock().journal.undo_failure = Some(cause);
                 return Err(error);
