@@ -4,7 +4,7 @@ use resilience::{ErrorKind, RegistryBuilder, with_deadline};
 use resilience_tests::ms;
 use tokio::time::{Instant, sleep};
 
-use crate::support::Reply::{Break, Drip, Stall, Status};
+use crate::support::Reply::{Break, Drip, Sized, Stall, Status};
 use crate::support::{NAME, Server, client, kind, running};
 
 /// One failure opens the breaker.
@@ -15,18 +15,20 @@ fn strict(builder: RegistryBuilder) -> RegistryBuilder {
 #[tokio::test]
 async fn a_response_keeps_its_url_its_length_and_its_extensions() {
     let (client, _registry) = client(|b| b);
-    let server = Server::start([Status(200)]);
+    let server = Server::start([Status(200), Sized]);
     let url = format!("{}/menu?page=2", server.url);
-    let response = client.get(&url).send().await.unwrap();
-    assert_eq!((response.url().as_str(), response.content_length()), (url.as_str(), Some(6)));
-    assert_eq!(format!("http://{}", response.remote_addr().unwrap()), server.url);
-    assert_eq!(response.text().await.unwrap(), "answer");
+    for text in ["answer", "partrest"] {
+        let response = client.get(&url).send().await.unwrap();
+        assert_eq!((response.url().as_str(), response.content_length()), (url.as_str(), Some(text.len() as u64)));
+        assert_eq!(format!("http://{}", response.remote_addr().unwrap()), server.url);
+        assert_eq!(response.text().await.unwrap(), text);
+    }
 }
 
 #[tokio::test]
 async fn a_permit_is_held_until_the_body_ends_or_is_dropped() {
     let (client, _registry) = client(strict);
-    let server = Server::start([Status(200)]);
+    let server = Server::start([Drip(1), Drip(1), Status(200)]);
     let (mut read, dropped) = (client.get(&server.url).send().await.unwrap(), client.get(&server.url).send().await);
     let _empty = client.head(&server.url).send().await.unwrap();
     assert_eq!(running(), 2);
@@ -88,7 +90,7 @@ async fn a_callers_deadline_ends_the_reading_and_is_not_the_hosts_fault() {
 #[tokio::test]
 async fn probes_whose_bodies_are_never_read_close_the_breaker() {
     let (client, _registry) = client(|b| b.circuit_breaker(NAME, |b| b.window(1).probes(1).cooldown(ms(50))));
-    let server = Server::start([Status(500), Status(200)]);
+    let server = Server::start([Status(500), Drip(1)]);
     assert_eq!(client.post(&server.url).send().await.unwrap().status(), 500);
     sleep(ms(200)).await;
     drop(client.get(&server.url).send().await.unwrap());

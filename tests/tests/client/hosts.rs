@@ -6,7 +6,7 @@ use resilience::reqwest::PolicyMiddleware;
 use resilience::{ErrorKind, RateLimit};
 use resilience_tests::{isolated, ms, secs};
 
-use crate::support::Reply::{After, Header, Status};
+use crate::support::Reply::{Drip, Header, Status};
 use crate::support::{NAME, Server, client, client_with, kind, running};
 
 #[tokio::test]
@@ -35,7 +35,7 @@ async fn a_circle_of_redirects_is_not_retried_and_opens_no_breaker() {
 #[tokio::test]
 async fn a_full_host_leaves_room_for_the_others() {
     let (client, _registry) = client(|b| b.bulkhead(NAME, |b| b.limit(1).queue(0)));
-    let (full, other) = (Server::start([Status(200)]), Server::start([Status(200)]));
+    let (full, other) = (Server::start([Drip(1)]), Server::start([Status(200)]));
     let _unread = client.get(&full.url).send().await.unwrap();
     assert_eq!(kind(client.get(&full.url).send().await), ErrorKind::Overloaded);
     assert!(client.get(&other.url).send().await.is_ok());
@@ -44,7 +44,7 @@ async fn a_full_host_leaves_room_for_the_others() {
 #[tokio::test]
 async fn a_burst_that_is_read_only_afterwards_is_not_refused() {
     let (_registry, client) = (isolated(), client_with(PolicyMiddleware::standard()));
-    let server = Server::start([After(ms(100))]);
+    let server = Server::start([Drip(1)]);
     let responses = try_join_all((0..300).map(|_| client.get(&server.url).send())).await.unwrap();
     assert_eq!(running(), 300);
     try_join_all(responses.into_iter().map(reqwest::Response::text)).await.unwrap();

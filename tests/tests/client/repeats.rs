@@ -5,7 +5,7 @@ use resilience::{Classify, ErrorKind, Event, Registry, with_deadline};
 use resilience_tests::{ms, secs};
 use tokio::time::Instant;
 
-use crate::support::Reply::{After, Hang, Header, Status};
+use crate::support::Reply::{After, Drip, Hang, Header, Status};
 use crate::support::{NAME, Port, Server, client, kind, streamed};
 
 #[tokio::test]
@@ -125,7 +125,7 @@ async fn a_streamed_body_is_sent_once() {
 #[tokio::test]
 async fn a_streamed_post_that_timed_out_in_the_queue_is_sent_whole() {
     let (client, _registry) = client(|b| b.timeout(NAME, |t| t.limit(ms(500))).bulkhead(NAME, |b| b.limit(1)));
-    let server = Server::start([Status(200)]);
+    let server = Server::start([Drip(1)]);
     let unread = client.get(&server.url).send().await.unwrap();
     let mut events = Registry::current().subscribe();
     let make_room = async {

@@ -5,7 +5,7 @@ use resilience::reqwest::{PolicyMiddleware, policy_middleware};
 use resilience::{ErrorKind, RateLimit, Registry};
 use resilience_tests::{ms, secs};
 
-use crate::support::Reply::Status;
+use crate::support::Reply::{Drip, Status};
 use crate::support::{NAME, Server, client_with, kind};
 
 #[tokio::test]
@@ -28,7 +28,7 @@ async fn each_name_is_configured_before_or_after_its_client_is_made() {
     assert_eq!(requests(&client_with(PolicyMiddleware::standard())).await, 2);
 
     // A host's state is its client's, and lasts while many other hosts come and go.
-    let (bad, good) = (Server::start([Status(500)]), Server::start([Status(200)]));
+    let (bad, good) = (Server::start([Status(500)]), Server::start([Drip(1)]));
     assert_eq!(kind(late.get(&bad.url).send().await), ErrorKind::CircuitOpen);
     assert!(late.get(&good.url).send().await.is_ok() && early.post(&bad.url).send().await.is_ok());
     let few = client_with(policy_middleware!("few"));

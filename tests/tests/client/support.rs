@@ -31,6 +31,8 @@ pub(crate) enum Reply {
     /// The status and a first part, and then nothing.
     Stall(u16),
     Break,
+    /// Two parts, 100 ms apart, with their length.
+    Sized,
     /// So many parts, 100 ms apart.
     Drip(usize),
 }
@@ -91,6 +93,9 @@ async fn answer(reply: Reply) -> Response {
         }
         Reply::Hang => std::future::pending().await,
         Reply::Stall(code) => status(code).body(Body::from_stream(first().chain(stream::pending()))),
+        Reply::Sized => status(200)
+            .header("content-length", 8)
+            .body(Body::from_stream(first().chain(stream::once(later(Ok("rest")))))),
         Reply::Break => {
             status(200).body(Body::from_stream(first().chain(stream::once(later(Err(io::Error::other("cut")))))))
         }

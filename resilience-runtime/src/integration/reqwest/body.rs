@@ -3,7 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use reqwest::{Body, Response, ResponseBuilderExt};
@@ -18,15 +18,34 @@ use crate::util::timer::Timer;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// `response`, the same in all but its body's guard. `held` is `None` if its attempt has been counted already.
-pub(super) fn guard(response: Response, held: Option<Held>, policies: Arc<Policies>) -> Response {
+/// `response`, the same in all but its body's guard. `hold` is called only if more of the body is to come.
+#[inline]
+pub(super) fn guard(response: Response, policies: &Arc<Policies>, hold: impl FnOnce() -> Option<Held>) -> Response {
+    let length = response.content_length();
+    if length == Some(0) {
+        return response;
+    }
     let url = response.url().clone();
     let mut response = http::Response::from(response);
     // A builder is the only way to give a response its URL, which it keeps in an extension.
     let mut builder = http::Response::builder();
     swap_extensions(&mut builder, response.extensions_mut());
     swap_extensions(&mut builder.url(url), response.extensions_mut());
-    Response::from(response.map(|body| Body::wrap(Guarded { body, held, policies, wait: None, timer: None })))
+
+    // Most bodies come whole with their headers, and need no guard.
+    let body = response.body_mut();
+    let first = length.map(|_| Pin::new(&mut *body).poll_frame(&mut Context::from_waker(Waker::noop())));
+    *body = match first {
+        Some(Poll::Ready(Some(Ok(frame)))) if frame.is_data() && body.is_end_stream() => {
+            frame.into_data().unwrap_or_default().into()
+        }
+        first => {
+            let first = if let Some(Poll::Ready(first)) = first { first } else { None };
+            let (body, policies) = (std::mem::take(body), Arc::clone(policies));
+            Body::wrap(Guarded { first, body, held: hold(), policies, wait: None, timer: None })
+        }
+    };
+    response.into()
 }
 
 fn swap_extensions(builder: &mut http::response::Builder, extensions: &mut http::Extensions) {
@@ -34,12 +53,13 @@ fn swap_extensions(builder: &mut http::response::Builder, extensions: &mut http:
 }
 
 struct Guarded {
+    /// What `guard` took from `body`.
+    first: Option<reqwest::Result<Frame<<Body as HttpBody>::Data>>>,
     body: Body,
     held: Option<Held>,
     policies: Arc<Policies>,
     /// When the reader's present wait is over. A slow reader is not the host's fault.
     wait: Option<Timestamp>,
-    /// Most bodies come with their headers, and need none.
     timer: Option<Pin<Box<Timer>>>,
 }
 
@@ -78,7 +98,8 @@ impl HttpBody for Guarded {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Self::Data>, BoxError>>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+        let first = self.first.take().map(|first| Poll::Ready(Some(first)));
+        let Poll::Ready(frame) = first.unwrap_or_else(|| Pin::new(&mut self.body).poll_frame(cx)) else {
             // As an `io::Error`, which reqwest's `is_timeout` knows.
             return self.poll_expiry(cx).map(|error| Some(Err(io::Error::from(error).into())));
         };
@@ -92,11 +113,12 @@ impl HttpBody for Guarded {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.first.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let taken = self.first.iter().flatten().find_map(Frame::data_ref).map_or(0, |data| data.len() as u64);
+        self.body.size_hint().exact().map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + taken))
     }
 }
 

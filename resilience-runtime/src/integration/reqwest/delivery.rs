@@ -15,25 +15,47 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
 use atomic_waker::AtomicWaker;
-use reqwest::{Response, Url};
+use http::HeaderName;
+use reqwest::{Request, Response, Url};
 use reqwest_middleware::{Error, Result};
 
 use super::class::SentBefore;
 use crate::error::{Class, Classify};
 
-/// What is known of one attempt's way to its result.
-#[derive(Clone, Copy)]
-pub(super) struct Route {
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// What is known of a request, and of its attempts so far.
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
+pub(super) struct Delivery {
+    pub(super) has_effects: bool,
+    /// A server that gets it twice acts on it once.
+    is_idempotent: bool,
     began_with_http: bool,
     was_redirected: bool,
+    was_sent: bool,
+    /// A request that a server turned down was sent, and has not run.
+    pub(super) may_have_run: bool,
 }
 
-impl Route {
-    pub(super) fn to(url: &Url) -> Self {
-        Self { began_with_http: is_http(url), was_redirected: false }
+impl Delivery {
+    #[inline]
+    pub(super) fn of(request: &Request) -> Self {
+        let key = || request.headers().get(IDEMPOTENCY_KEY).filter(|key| !matches!(key.as_bytes(), b"" | b"\"\""));
+        Self {
+            has_effects: !request.method().is_safe(),
+            is_idempotent: request.method().is_idempotent() || key().is_some(),
+            began_with_http: is_http(request.url()),
+            was_redirected: false,
+            was_sent: false,
+            may_have_run: false,
+        }
     }
 
-    /// Awaits an attempt's result, and notes its way there.
+    pub(super) fn may_repeat(&self) -> bool {
+        self.is_idempotent || !self.was_sent
+    }
+
+    /// Awaits an attempt's result, and notes a redirect on its way.
     pub(super) fn watch<F: Future + Unpin>(&mut self, mut sending: F) -> impl Future<Output = F::Output> {
         let relay = Arc::new(Relay(AtomicWaker::new()));
         let waker = Waker::from(Arc::clone(&relay));
@@ -50,11 +72,18 @@ impl Route {
         })
     }
 
-    /// Whether a result of this class proves that the attempt had no effect.
-    pub(super) fn proves_no_effect(self, result: &Result<Response>, class: Class) -> bool {
-        class.no_effect()
-            && !self.was_redirected
-            && !(self.began_with_http && result.as_ref().is_err_and(is_bad_target))
+    /// Takes in an attempt that was admitted. It has no result if it timed out.
+    #[inline]
+    pub(super) fn note(&mut self, result: Option<&Result<Response>>, class: Class) {
+        let has_bad_target = || self.began_with_http && matches!(result, Some(Err(error)) if is_bad_target(error));
+        self.may_have_run |= !class.no_effect() || self.was_redirected || has_bad_target();
+        self.was_sent |= self.may_have_run || matches!(result, Some(Ok(_)));
+    }
+
+    /// The last attempt's result, whose class must not deny an effect that the request may have had.
+    #[inline]
+    pub(super) fn conclude(&self, result: Result<Response>, class: Class) -> Result<Response> {
+        if class.no_effect() && self.has_effects && self.may_have_run { after_delivery(result) } else { result }
     }
 }
 
@@ -88,9 +117,8 @@ impl Wake for Relay {
     }
 }
 
-/// The last result of a request that may have had its effect, whose class must then not say otherwise.
 #[cold]
-pub(super) fn after_delivery(result: Result<Response>) -> Result<Response> {
+fn after_delivery(result: Result<Response>) -> Result<Response> {
     match result {
         Ok(mut response) => {
             response.extensions_mut().insert(SentBefore);

@@ -1,7 +1,7 @@
 //! The middleware: a call site, as an annotated function has, whose body sends a request.
 
 use std::any::TypeId;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,9 +11,9 @@ use reqwest::{Request, Response, Url};
 use reqwest_middleware::{Error, Middleware, Next, Result};
 
 use super::body;
-use super::delivery::{Route, after_delivery};
+use super::delivery::Delivery;
 use super::hosts::Host;
-use super::repeat::{Packed, is_idempotent};
+use super::repeat::Packed;
 use crate::error::{Class, Classify, Failure, On};
 use crate::macro_support::attempts;
 use crate::options::{BreakerOptions, BulkheadOptions, RetryOptions, TimeoutOptions};
@@ -119,56 +119,54 @@ impl PolicyMiddleware {
     }
 }
 
-#[async_trait::async_trait]
 impl Middleware for PolicyMiddleware {
-    async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
-        let (policies, start) = (self.policies_for(request.url()), Route::to(request.url()));
-        let (has_effects, is_idempotent) = (!request.method().is_safe(), is_idempotent(&request));
-        let (mut request, mut packed, mut held) = (Some(request), None, None);
-        // Over all attempts. A request that a server turned down was sent, and had no effect.
-        let (mut was_sent, mut may_have_run) = (false, false);
-        let mut class;
-        let mut call = Call::new(&policies, On::NOTHING, None);
-        let outcome = attempts!(call, |attempt| {
-            let mut route = start;
-            let ran = {
-                // It takes the request only once it is admitted, so a refusal leaves even a stream whole.
-                let send = pin!(async {
-                    packed = packed.take().or_else(|| Packed::of(request.as_mut()?));
-                    let sending = next.clone().run(request.take().expect("a retry needs a request"), extensions);
-                    if has_effects { route.watch(sending).await } else { sending.await }
-                });
-                attempt.run(send).await
-            };
-            class = ran.as_ref().map_or(Class::NONE, |result| result.as_ref().map_or_else(Error::classify, Response::classify));
-            if attempt.body_began() {
-                let had_no_effect = ran.as_ref().is_ok_and(|result| route.proves_no_effect(result, class));
-                was_sent |= !had_no_effect || matches!(ran, Ok(Ok(_)));
-                may_have_run |= !had_no_effect;
-                attempt.report.may_have_run = may_have_run;
-            }
-            match &ran {
-                Ok(Ok(response)) if class.kind().is_none() => held = has_body(response).then(|| attempt.hold()),
-                _ => request = request.take().or_else(|| packed.as_ref()?.unpack()),
-            }
-            Failure::flatten(ran)
-        }, classify(|_| class, |_| class, no_hook(), no_hook());
-            retry(
-                if request.is_some() && (is_idempotent || !was_sent) { On::RETRY } else { On::NOTHING },
-                no_hook(), no_hook(), no_hook(), no_hook()
-            ),
-            text(describe));
-        let result = match outcome {
-            Ok(response) if has_body(&response) => Ok(body::guard(response, held, Arc::clone(&policies))),
-            Ok(response) => Ok(response),
-            Err(failure) => Err(failure.convert(Error::middleware)),
-        };
-        if has_effects && may_have_run && class.no_effect() { after_delivery(result) } else { result }
+    // What `#[async_trait]` writes, whose future would have room for the request twice.
+    fn handle<'own, 'extensions, 'next, 'all>(
+        &'own self,
+        request: Request,
+        extensions: &'extensions mut Extensions,
+        next: Next<'next>,
+    ) -> Pin<Box<dyn Future<Output = Result<Response>> + Send + 'all>>
+    where
+        'own: 'all,
+        'extensions: 'all,
+        'next: 'all,
+    {
+        let (policies, mut delivery) = (self.policies_for(request.url()), Delivery::of(&request));
+        let mut request = Some(request);
+        Box::pin(async move {
+            let (mut call, mut packed) = (Call::new(&policies, On::NOTHING, None), None);
+            let mut class;
+            let outcome = attempts!(call, |attempt| {
+                let ran = {
+                    // It takes the request only once it is admitted, so a refusal leaves even a stream whole.
+                    let send = pin!(async {
+                        packed = request.as_mut().and_then(Packed::of);
+                        let sending = next.clone().run(request.take().expect("a retry has a request"), extensions);
+                        if delivery.has_effects { delivery.watch(sending).await } else { sending.await }
+                    });
+                    attempt.run(send).await
+                };
+                let result = ran.as_ref().ok();
+                class = result.map_or(Class::NONE, |it| it.as_ref().map_or_else(Error::classify, Response::classify));
+                if attempt.body_began() {
+                    delivery.note(result, class);
+                    attempt.report.may_have_run = delivery.may_have_run;
+                }
+                let is_success = class.kind().is_none() && matches!(result, Some(Ok(_)));
+                if !is_success && !class.is_permanent() && request.is_none() && delivery.may_repeat() {
+                    request = packed.as_ref().and_then(Packed::unpack);
+                }
+                match ran {
+                    Ok(Ok(response)) => Ok(body::guard(response, &policies, || is_success.then(|| attempt.hold()))),
+                    ran => Failure::flatten(ran),
+                }
+            }, classify(|_| class, |_| class, no_hook(), no_hook());
+                retry(if request.is_some() { On::RETRY } else { On::NOTHING }, no_hook(), no_hook(), no_hook(), no_hook()),
+                text(describe));
+            delivery.conclude(outcome.map_err(|failure| failure.convert(Error::middleware)), class)
+        })
     }
-}
-
-fn has_body(response: &Response) -> bool {
-    response.content_length() != Some(0)
 }
 
 /// Not the error's own message, which has the URL and any secret in that.

@@ -11,14 +11,6 @@ use http::{HeaderName, HeaderValue, Method, Version};
 use http_body::Body as HttpBody;
 use reqwest::{Body, Request};
 
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-
-/// Whether a server that gets `request` twice acts on it once.
-pub(super) fn is_idempotent(request: &Request) -> bool {
-    let has_key = || request.headers().get(IDEMPOTENCY_KEY).is_some_and(|key| !matches!(key.as_bytes(), b"" | b"\"\""));
-    request.method().is_idempotent() || has_key()
-}
-
 /// All that it takes to make a request again.
 pub(super) struct Packed {
     method: Method,
