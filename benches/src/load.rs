@@ -47,7 +47,7 @@ pub(crate) async fn body(job: Job) -> Result<u64, Fault> {
 }
 
 /// Not tokio's `yield_now`, whose turn of the driver would drown what is measured.
-fn yield_once() -> impl Future<Output = ()> {
+pub(crate) fn yield_once() -> impl Future<Output = ()> {
     let mut yielded = false;
     poll_fn(move |context| {
         if std::mem::replace(&mut yielded, true) {
@@ -87,8 +87,12 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) fn new(threads: usize, yields: bool) -> Self {
+        Self::with_drivers(threads, yields, Builder::enable_time)
+    }
+
+    pub(crate) fn with_drivers(threads: usize, yields: bool, enable: fn(&mut Builder) -> &mut Builder) -> Self {
         let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        let runtime = builder.worker_threads(threads).enable_time().build().expect("a runtime starts");
+        let runtime = enable(builder.worker_threads(threads)).build().expect("a runtime starts");
         Self { runtime, threads, yields, overlaps: RefCell::new(Vec::with_capacity(OVERLAPS_KEPT)) }
     }
 

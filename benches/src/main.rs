@@ -6,9 +6,13 @@
 
 mod build_cost;
 mod chart;
+#[cfg(feature = "http")]
+mod client;
 mod flatness;
 mod heap;
 mod keys;
+#[cfg(feature = "http")]
+mod layer;
 mod load;
 mod memory;
 mod options;
@@ -58,6 +62,14 @@ fn main() -> anyhow::Result<()> {
             Part::Sqlite => run.targets.skip("SQLite", "it needs `--features sql`"),
             #[cfg(not(feature = "sql"))]
             Part::Postgres => run.targets.skip("PostgreSQL", "it needs `--features sql`"),
+            #[cfg(feature = "http")]
+            Part::Client => client::measure(&mut run)?,
+            #[cfg(not(feature = "http"))]
+            Part::Client => run.targets.skip("HTTP client", "it needs `--features http`"),
+            #[cfg(feature = "http")]
+            Part::Layer => layer::measure(&mut run)?,
+            #[cfg(not(feature = "http"))]
+            Part::Layer => run.targets.skip("idempotency layer", "it needs `--features http`"),
             Part::Build => build_cost::measure(&run)?,
         }
     }

@@ -10,7 +10,7 @@ use crate::load::Load;
 use crate::race::Batch;
 
 const USAGE: &str = "\
-scripts/with-servers cargo run --release -p resilience-benches --features sql -- [PART..] [OPTION..]
+scripts/with-servers cargo run --release -p resilience-benches --features sql,http -- [PART..] [OPTION..]
 
 Parts (all, if none is named):
   stack timeout retry breaker bulkhead fallback rate-limit refusals memory
@@ -19,6 +19,7 @@ Parts (all, if none is named):
                  whether the cost of a call stays flat as these grow
   sqlite         needs the `sql` feature
   postgres       needs the `sql` feature, and the server that scripts/with-servers starts
+  client layer   the middleware for reqwest, and the idempotency layer; they need the `http` feature
   build          what the attributes add to a user's builds
 
 Options:
@@ -45,6 +46,8 @@ pub(crate) enum Part {
     Keys,
     Sqlite,
     Postgres,
+    Client,
+    Layer,
     Build,
 }
 
@@ -65,6 +68,8 @@ const SLOW: &[(&str, Part)] = &[
     ("keys", Part::Keys),
     ("sqlite", Part::Sqlite),
     ("postgres", Part::Postgres),
+    ("client", Part::Client),
+    ("layer", Part::Layer),
     ("build", Part::Build),
 ];
 
@@ -138,7 +143,9 @@ impl Options {
         Batch::Lasting(self.round)
     }
 
-    pub(crate) fn loads(&self) -> impl Iterator<Item = Load> {
-        self.threads.iter().flat_map(|&threads| self.yields.iter().map(move |&yields| Load::new(threads, yields)))
+    pub(crate) fn loads(&self) -> impl Iterator<Item = Load> + use<> {
+        let yields = self.yields.clone();
+        let loads = move |threads| yields.clone().into_iter().map(move |yields| Load::new(threads, yields));
+        self.threads.clone().into_iter().flat_map(loads)
     }
 }
