@@ -9,7 +9,7 @@ use crate::support::{NAME, Server, client, kind, running};
 
 /// One failure opens the breaker.
 fn strict(builder: RegistryBuilder) -> RegistryBuilder {
-    builder.timeout(NAME, |t| t.limit(ms(500))).circuit_breaker(NAME, |b| b.window(1).cooldown(ms(60_000)))
+    builder.timeout(NAME, |t| t.idle(ms(500))).circuit_breaker(NAME, |b| b.window(1).cooldown(ms(60_000)))
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use crate::error::{Class, Error, ErrorKind};
 use crate::pipeline::{Held, Policies};
 use crate::policy::Policy;
 use crate::telemetry::Event;
-use crate::util::clock::{LazyNow, Timestamp};
+use crate::util::clock::Timestamp;
 use crate::util::timer::Timer;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -73,7 +73,8 @@ impl Guarded {
     #[cold]
     fn poll_expiry(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         let Some(timeout) = &self.policies.timeout else { return Poll::Pending };
-        let own = *self.wait.get_or_insert_with(|| timeout.attempt_deadline(Timestamp::NEVER, &mut LazyNow::new()).at);
+        let own =
+            *self.wait.get_or_insert_with(|| timeout.idle().map_or(Timestamp::NEVER, |idle| Timestamp::now() + idle));
         // An enclosing `#[timeout]` reports its own deadline.
         let (inherited, is_enforced) = context::deadline();
         let at = if is_enforced { own } else { own.min(inherited.at) };

@@ -23,8 +23,9 @@ use crate::registry::{CallSite, Declaration, StoreChoice};
 use crate::settings::Declared;
 use crate::table::PolicyKind;
 
-const TIMEOUT: TimeoutOptions = TimeoutOptions::new().limit(Duration::from_secs(10)).total(Duration::from_secs(30));
-/// A response has its permit until it is read, so a caller that sends a whole batch first needs one for each.
+const TIMEOUT: TimeoutOptions =
+    TimeoutOptions::new().limit(Duration::from_secs(10)).total(Duration::from_secs(30)).idle(Duration::from_secs(30));
+/// A long response has its permit until it is read, so a caller that sends a whole batch first needs one for each.
 const BULKHEAD: BulkheadOptions = BulkheadOptions::new().limit(512).queue(1024).max_wait(Duration::from_secs(5));
 
 /// Timeouts and retries for a client of reqwest-middleware, with a breaker and a bulkhead for each host.
@@ -67,8 +68,10 @@ macro_rules! __resilience_policy_middleware {
 impl PolicyMiddleware {
     /// With the timeout, retry, breaker and bulkhead that are named `reqwest` in the registry.
     ///
-    /// Unless that sets other numbers: three attempts of 10 s, within 30 s, and 512 requests to a host at once, while
-    /// 1,024 more wait up to 5 s. For another name, use [`policy_middleware!`](super::policy_middleware).
+    /// Unless that sets other numbers: three attempts of 10 s within 30 s, 30 s for each part of a response's body,
+    /// and 512 requests to a host at once, while 1,024 more wait up to 5 s.
+    ///
+    /// For another name, use [`policy_middleware!`](super::policy_middleware).
     pub fn standard() -> Self {
         crate::__resilience_policy_middleware!("reqwest")
     }
