@@ -70,12 +70,12 @@ async fn a_repeat_keeps_the_requests_own_timeout() {
 async fn a_post_that_was_never_sent_is_repeated() {
     let (client, _registry) = client(|b| b);
     let (port, mut events) = (Port::closed(), Registry::current().subscribe());
-    let post = client.post(port.url()).body("order").send();
+    let order = client.post(port.url()).body("order").send();
     let start_late = async {
         assert!(matches!(events.next().await.unwrap().event, Event::Retry { .. }));
         port.serve([Status(201)])
     };
-    let (response, server) = tokio::join!(post, start_late);
+    let (response, server) = tokio::join!(order, start_late);
     assert_eq!((response.unwrap().status().as_u16(), server.requests()), (201, 1));
     assert_eq!(server.seen.lock()[0].body, "order");
 }
