@@ -5,6 +5,7 @@
 pub mod cutting_proxy;
 mod faulty_store;
 mod log;
+mod recovery;
 pub mod servers;
 mod slow_store;
 
@@ -18,6 +19,7 @@ use resilience::{Entered, ErrorKind, Registry};
 
 pub use crate::faulty_store::{Fault, FaultyStore};
 pub use crate::log::{Log, Logged};
+pub use crate::recovery::assert_recovers;
 pub use crate::slow_store::{Health, SlowStore};
 
 /// A fresh registry with a `MemoryStore`, entered on this thread.

@@ -3,6 +3,7 @@
 mod idempotent;
 
 use proc_macro2::Group;
+use quote::ToTokens;
 use syn::{Expr, Ident, Result};
 
 use crate::attr::{Attribute, Attributes, Common, Fallback, Given, Options, PRIORITIES, Value};
@@ -10,7 +11,7 @@ use crate::diagnose::{Errors, list, suggest};
 use crate::expr::{literal, lowercase_word, ungrouped};
 use crate::function::{Argument, Function, written_name};
 use crate::returned::stream_item;
-use crate::tokens::scan::mentions;
+use crate::tokens::scan::{find_word, mentions};
 
 pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) -> Result<()> {
     let mut errors = Errors::default();
@@ -32,6 +33,12 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
                            read that the body calls";
             errors.at(hedge.span, message);
         }
+        if is_bare_response(function) {
+            let message = "`#[idempotent]` cannot record a response of any shape: return `Result<Json<T>, E>` or a status with \
+                           headers, or put `resilience::axum::IdempotencyLayer` around the route";
+            errors.on(&function.output_tokens, message);
+            return errors.finish();
+        }
         let idle = attributes.timeout().and_then(|timeout| timeout.idle.as_ref());
         errors.refuse(idle, "`idle` is for a stream, and `#[idempotent]` cannot record one: remove one of them");
         idempotent::check_beside(idempotent, attributes, &mut errors);
@@ -45,6 +52,12 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
         errors.on(&function.output_tokens, message);
     }
     errors.finish()
+}
+
+/// Inside a `Result`, the compiler says the same of it.
+fn is_bare_response(function: &Function) -> bool {
+    let output = &function.written_output;
+    function.returns_impl_trait() && find_word(output.to_token_stream(), "IntoResponse").is_some()
 }
 
 fn check_required(attribute: &Attribute, errors: &mut Errors) {

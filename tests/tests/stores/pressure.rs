@@ -36,22 +36,7 @@ async fn steadily<T>(calls: u32, call: impl AsyncFn(u32) -> T) -> Vec<T> {
 
 /// Twenty writes in a row succeed, the first of them within 5 s.
 async fn assert_recovers(store: &impl KeyStore) {
-    let (start, mut since, mut streak) = (Instant::now(), Duration::ZERO, 0);
-    for number in 1_000_000.. {
-        if put(store, number, HOUR).await.is_ok() {
-            streak += 1;
-        } else {
-            streak = 0;
-            sleep(ms(20)).await;
-        }
-        if streak <= 1 {
-            since = start.elapsed();
-        }
-        assert!(since < secs(5), "the store is still down");
-        if streak == 20 {
-            return println!("served again after {since:?}");
-        }
-    }
+    resilience_tests::assert_recovers(async |number| put(store, number, HOUR).await.is_ok()).await;
 }
 
 /// Half of the calls read. Gives how many connections they opened.
