@@ -11,7 +11,7 @@ use syn::{
     parse_quote_spanned,
 };
 
-use crate::returned::{first_argument, future_output, name, ungrouped};
+use crate::returned::{self, first_argument, future_output, name, ungrouped};
 use crate::tokens::is_punct;
 use crate::tokens::scan::find_word;
 
@@ -121,6 +121,12 @@ impl Function {
 
     pub(crate) fn receiver(&self) -> Option<&Argument> {
         self.arguments.first().filter(|argument| argument.name() == "self")
+    }
+
+    /// Whether the body must run when the function is called, because what it makes outlives a borrowed argument.
+    pub(crate) fn is_eager(&self) -> bool {
+        self.deferred.as_ref().is_some_and(returned::is_static)
+            && self.arguments.iter().any(|argument| argument.borrows)
     }
 
     pub(crate) fn returns_impl_trait(&self) -> bool {

@@ -6,7 +6,7 @@ use syn::{Error, Result};
 
 use crate::attr::{Attribute, Attributes, Policy};
 use crate::diagnose::Errors;
-use crate::expand::{Expansion, Streams, awaiting};
+use crate::expand::{Expansion, Streams, awaiting, check_eager};
 use crate::function::{Function, MOVED_SELF};
 use crate::tokens::rewrite::rename_self;
 use crate::tokens::scan::{asks_for_span, find_word};
@@ -75,16 +75,17 @@ fn try_expand(collected: &Collected) -> Result<TokenStream> {
     }
     errors.finish()?;
     let attributes = Attributes(attributes);
+    check_eager(&attributes, &function)?;
     valid::check(&attributes, &function, &collected.body)?;
     let (streams, body) = (Streams::of(&function, &attributes), &awaiting(&function, &collected.body));
     let uses_span = find_word(collected.policies.clone(), INSTRUMENTED).is_some() || asks_for_span(body.stream());
-    Ok(Expansion {
+    let expansion = Expansion {
         runtime: &collected.runtime,
         attributes: &attributes,
         function: &function,
         streams,
         uses_span,
         body,
-    }
-    .emit())
+    };
+    Ok(expansion.defer(expansion.emit(), &collected.body))
 }

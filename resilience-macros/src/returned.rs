@@ -1,6 +1,9 @@
 //! Recognizes futures and streams in a return type, by how it is spelled.
 
-use syn::{GenericArgument, PathArguments, PathSegment, Type, TypeParamBound, parse_quote};
+use quote::ToTokens;
+use syn::{GenericArgument, PathArguments, PathSegment, Type, TypeImplTrait, TypeParamBound, parse_quote};
+
+const STREAMS: &[&str] = &["Stream", "FusedStream", "StreamExt", "TryStream", "TryStreamExt"];
 
 pub(crate) fn ungrouped(mut ty: &Type) -> &Type {
     loop {
@@ -14,14 +17,35 @@ pub(crate) fn ungrouped(mut ty: &Type) -> &Type {
 
 /// The `T` of `impl Future<Output = T>`, `Pin<Box<dyn Future<Output = T>>>` or `BoxFuture<'_, T>`.
 pub(crate) fn future_output(ty: &Type) -> Option<&Type> {
-    aliased(ty, "BoxFuture").or_else(|| binding(ty, "Future", "Output"))
+    aliased(ty, "BoxFuture").or_else(|| binding(ty, &["Future", "FusedFuture"], "Output"))
 }
 
 /// The `T` of the same three forms of a stream.
 pub(crate) fn stream_item(ty: &Type) -> Option<Type> {
-    aliased(ty, "BoxStream").or_else(|| binding(ty, "Stream", "Item")).cloned().or_else(|| {
-        let (value, error) = (binding(ty, "TryStream", "Ok")?, binding(ty, "TryStream", "Error")?);
-        Some(parse_quote!(::core::result::Result<#value, #error>))
+    aliased(ty, "BoxStream").or_else(|| binding(ty, STREAMS, "Item")).cloned().or_else(|| tried_item(ty))
+}
+
+/// The `Result<T, E>` of `impl TryStream<Ok = T, Error = E>`.
+pub(crate) fn tried_item(ty: &Type) -> Option<Type> {
+    let (value, error) = (binding(ty, STREAMS, "Ok")?, binding(ty, STREAMS, "Error")?);
+    Some(parse_quote!(::core::result::Result<#value, #error>))
+}
+
+/// Whether a guard around a stream has all the traits that `opaque` asks for. It has no `Clone` or `Sink`.
+pub(crate) fn asks_only_for_a_stream(opaque: &TypeImplTrait) -> bool {
+    traits(&opaque.bounds)
+        .all(|it| STREAMS.iter().chain(&["Send", "Sync", "Unpin", "Debug"]).any(|name| it.ident == name))
+}
+
+/// Whether a future or a stream of this type may borrow nothing.
+pub(crate) fn is_static(ty: &Type) -> bool {
+    let Type::ImplTrait(opaque) = ty else {
+        return !ty.to_token_stream().to_string().replace("'static", "").contains('\'');
+    };
+    opaque.bounds.iter().any(|bound| match bound {
+        TypeParamBound::Lifetime(lifetime) => lifetime.ident == "static",
+        TypeParamBound::PreciseCapture(captures) => !captures.to_token_stream().to_string().contains('\''),
+        _ => false,
     })
 }
 
@@ -54,21 +78,20 @@ fn aliased<'a>(ty: &'a Type, suffix: &str) -> Option<&'a Type> {
     types.next().filter(|_| types.next().is_none())
 }
 
-/// The type that `associated` is bound to, in an `impl` or a boxed `dyn` of the trait `of`, fused or not.
-fn binding<'a>(ty: &'a Type, of: &str, associated: &str) -> Option<&'a Type> {
+/// The type that `associated` is bound to, in an `impl` or a boxed `dyn` of one of the traits `of`.
+fn binding<'a>(ty: &'a Type, of: &[&str], associated: &str) -> Option<&'a Type> {
     let bounds = match ungrouped(ty) {
         Type::ImplTrait(opaque) => &opaque.bounds,
         Type::TraitObject(object) => &object.bounds,
         _ if matches!(name(ty)?.as_str(), "Pin" | "Box") => return binding(first_argument(ty)?, of, associated),
         _ => return None,
     };
-    let traits = bounds.iter().filter_map(|bound| match bound {
-        TypeParamBound::Trait(bound) => bound.path.segments.last(),
-        _ => None,
-    });
-    let known = ["", "Fused"].map(|prefix| format!("{prefix}{of}"));
-    traits.filter(|it| known.iter().any(|known| it.ident == known)).flat_map(arguments).find_map(|it| match it {
+    traits(bounds).filter(|it| of.iter().any(|name| it.ident == name)).flat_map(arguments).find_map(|it| match it {
         GenericArgument::AssocType(binding) if binding.ident == associated => Some(&binding.ty),
         _ => None,
     })
+}
+
+fn traits<'a>(bounds: impl IntoIterator<Item = &'a TypeParamBound>) -> impl Iterator<Item = &'a PathSegment> {
+    bounds.into_iter().filter_map(|it| if let TypeParamBound::Trait(it) = it { it.path.segments.last() } else { None })
 }

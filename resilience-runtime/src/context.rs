@@ -38,21 +38,35 @@ pub enum Priority {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadline {
     pub(crate) at: Timestamp,
-    /// The `#[timeout]` limit behind it. Zero for a client's deadline.
+    /// The `#[timeout]` limit behind it, and the flag `FOR_OPENING`. Zero for a client's deadline.
     limit_nanos: u64,
 }
+
+/// The top bit, because a field of its own would slow every poll.
+const FOR_OPENING: u64 = 1 << 63;
 
 impl Deadline {
     pub(crate) const NONE: Self = Self { at: Timestamp::NEVER, limit_nanos: 0 };
 
     #[inline]
     pub(crate) fn of_timeout(at: Timestamp, limit_nanos: u64) -> Self {
-        Self { at, limit_nanos }
+        Self { at, limit_nanos: limit_nanos & !FOR_OPENING }
     }
 
     #[inline]
     pub(crate) fn is_set(self) -> bool {
         self.at != Timestamp::NEVER
+    }
+
+    /// As that of a function which returns a stream. It does not bound the stream.
+    #[inline]
+    pub(crate) fn for_opening(self) -> Self {
+        Self { limit_nanos: self.limit_nanos | FOR_OPENING, ..self }
+    }
+
+    #[cfg(feature = "tonic")]
+    pub(crate) fn is_for_opening(self) -> bool {
+        self.limit_nanos & FOR_OPENING != 0
     }
 
     /// `self` wins a tie.
@@ -63,7 +77,8 @@ impl Deadline {
 
     /// Whether a `#[timeout]` expired on a body that had at least half of its limit.
     pub(crate) fn blames_body(self, began: Timestamp, now: Timestamp) -> bool {
-        self.limit_nanos > 0 && now >= self.at && nanos(self.at.since(began)) >= self.limit_nanos / 2
+        let limit = self.limit_nanos & !FOR_OPENING;
+        limit > 0 && now >= self.at && nanos(self.at.since(began)) >= limit / 2
     }
 }
 
@@ -73,6 +88,7 @@ thread_local! {
     static ENFORCED: Cell<bool> = const { Cell::new(false) };
     static PRIORITY: Cell<Priority> = const { Cell::new(Priority::Normal) };
     static OVERTAKEN_SINCE: Cell<Option<Timestamp>> = const { Cell::new(None) };
+    static REPEATS: Cell<u32> = const { Cell::new(0) };
     static EXPIRIES: Cell<Expiries> = const { Cell::new(Expiries { any: 0, of_clients: 0 }) };
 }
 
@@ -109,6 +125,24 @@ impl Expiries {
         let is_a_clients = deadline.limit_nanos == 0;
         EXPIRIES.set(Self { any: any.wrapping_add(1), of_clients: of_clients.wrapping_add(is_a_clients.into()) });
     }
+}
+
+/// Notes that a call starts its body again, although the body may have had its effect. Its last error will not tell.
+pub(crate) fn note_repeat() {
+    REPEATS.set(REPEATS.get().wrapping_add(1));
+}
+
+/// The output of `work`, and whether a call inside it made such a repeat.
+#[cfg(feature = "idempotent")]
+pub(crate) async fn watching_repeats<F: Future>(mut work: Pin<&mut F>) -> (F::Output, bool) {
+    let mut repeated = false;
+    std::future::poll_fn(|cx| {
+        let before = REPEATS.get();
+        let progress = work.as_mut().poll(cx);
+        repeated |= REPEATS.get() != before;
+        progress.map(|output| (output, repeated))
+    })
+    .await
 }
 
 /// Holds a deadline in place for one poll.

@@ -16,7 +16,7 @@ use syn::spanned::Spanned;
 
 use self::body::Body;
 pub(crate) use self::class::Lookup;
-pub(crate) use self::deferred::awaiting;
+pub(crate) use self::deferred::{awaiting, check_eager};
 pub(crate) use self::stream::Streams;
 use crate::attr::{Attributes, Idempotent, Retry};
 use crate::expr::ungrouped;
@@ -85,7 +85,7 @@ impl Expansion<'_> {
             let gated = hygienic!(at used_at => #private::#gate!(#missing, #expansion));
             expansion = quote_spanned!(span=> { #gated });
         }
-        self.defer(expansion)
+        expansion
     }
 
     /// For each Cargo feature that the attributes need: the macro that checks it, its message, and where it is used.
@@ -109,10 +109,12 @@ impl Expansion<'_> {
             let kinds = self.attributes.0.iter().map(|attribute| attribute.policy.kind());
             hygienic!(with_only::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>)
         };
+        let opening = self.streams.as_ref().map(|_| hygienic!(call.opening(&opened);));
         let span = self.uses_span.then(|| hygienic!(call.keep_current_span();));
         hygienic! {
             let mut call = #private::Call::#new(&policies, #fallback_on, #priority);
             #span
+            #opening
             let outcome = #private::attempts!(call, |attempt| #attempt #retry);
         }
     }

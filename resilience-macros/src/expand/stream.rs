@@ -6,7 +6,9 @@ use syn::Type;
 use super::{Expansion, Lookup, hygienic};
 use crate::attr::Attributes;
 use crate::function::{Function, inferring_impl_trait};
-use crate::returned::{first_argument, name, stream_item, ungrouped};
+use crate::returned::{
+    asks_only_for_a_stream, first_argument, future_output, name, stream_item, tried_item, ungrouped,
+};
 use crate::tokens::scan::find_word;
 
 /// Common types that are no alias of a stream. They spare the compiler the question.
@@ -22,10 +24,11 @@ pub(crate) struct Streams {
     item_errors: Lookup,
 }
 
-#[derive(PartialEq, Eq)]
 enum Kind {
     /// `impl Stream`.
     Opaque,
+    /// `impl TryStream<Ok = .., Error = ..>`.
+    OpaqueTry,
     Boxed,
     /// It may be an alias of a boxed stream, which only the compiler can tell.
     Unknown,
@@ -35,21 +38,26 @@ impl Streams {
     /// `None` if the function surely returns no stream.
     pub(crate) fn of(function: &Function, attributes: &Attributes) -> Option<Self> {
         let (output, takes_all) = (&function.written_output, attributes.fallback_takes_all());
-        let is_named = |suffix| name(output).is_some_and(|name| name.ends_with(suffix));
-        let stands_alone = stream_item(output).is_some() || is_named("Stream");
-        let is_result = !stands_alone && (!takes_all || is_named("Result"));
+        let stands_alone =
+            stream_item(output).is_some() || function.deferred.as_ref().is_some_and(|it| future_output(it).is_none());
+        let is_result = !stands_alone && (!takes_all || name(output).is_some_and(|name| name.ends_with("Result")));
         let value = ungrouped(first_argument(output).filter(|_| is_result).unwrap_or(output));
         let item = stream_item(value).as_ref().map(inferring_impl_trait);
         let is_bare = stands_alone && !takes_all;
+        // Another alias may put its argument anywhere, even in a stream's items.
+        let is_certain =
+            !is_result || name(output).is_none_or(|name| name == "Result" || first_argument(output).is_none());
+        let is_plain =
+            name(value).map_or(!matches!(value, Type::Macro(_)), |name| NO_STREAMS.split(' ').any(|it| it == name));
         let kind = match value {
             _ if attributes.idempotent().is_some() => return None,
-            Type::ImplTrait(_) if item.is_some() => Kind::Opaque,
+            Type::ImplTrait(opaque) if item.is_some() && asks_only_for_a_stream(opaque) => {
+                if tried_item(value).is_some() { Kind::OpaqueTry } else { Kind::Opaque }
+            }
             _ if is_bare || attributes.timeout().is_some_and(|timeout| timeout.idle.is_some()) => Kind::Boxed,
             // A type that is still to be inferred would be taken for a box.
-            _ if find_word(quote::quote!(#value), "impl").is_some() => return None,
-            Type::Path(_) if name(value).is_some_and(|name| NO_STREAMS.split(' ').any(|it| it == name)) => return None,
-            Type::Path(_) | Type::Macro(_) => Kind::Unknown,
-            _ => return None,
+            _ if find_word(quote::quote!(#value), "impl").is_some() || (is_certain && is_plain) => return None,
+            _ => Kind::Unknown,
         };
         let item_errors = item.as_ref().map_or_else(|| Lookup::for_type(value), |item| Lookup::for_result(item).1);
         Some(Self { kind, item, is_bare, item_errors })
@@ -61,7 +69,8 @@ impl Expansion<'_> {
     pub(super) fn guard_stream(&self, streams: &Streams, rest: &TokenStream) -> TokenStream {
         let (private, span, lookup) = (self.private(), self.function.output_span(), streams.item_errors);
         let opened = match (&streams.kind, &streams.item) {
-            (Kind::Opaque, Some(item)) => hygienic!(shape.opaque_stream::<#item>()),
+            (Kind::Opaque, Some(item)) => hygienic!(shape.opaque_stream::<#item, #private::Opaque>()),
+            (Kind::OpaqueTry, Some(item)) => hygienic!(shape.opaque_stream::<#item, #private::OpaqueTry>()),
             (Kind::Unknown, _) => self.with_trait("NoStream", &hygienic!(shape.value_type().stream())),
             _ => {
                 let stream = self.method(span, "BoxedStream::unopened");
@@ -78,16 +87,11 @@ impl Expansion<'_> {
             None => self.with_trait("CarriesNothing", &hygienic!(opened.item_type().carrier())),
         };
         let rules = hygienic!(|item| #private::class_of_item!(#lookup item), #carry);
-        let guarded = if streams.is_bare {
-            hygienic!(opened.guard_or_refuse(returned, #rules))
-        } else {
-            hygienic!(shape.map(returned, |value| opened.guard(value, #rules)))
-        };
         hygienic! {
             let mut opened = #opened;
             #[allow(unused_labels)]
             let returned = 'returned: { #rest };
-            #guarded
+            shape.map(returned, |value| opened.guard(value, #rules))
         }
     }
 }

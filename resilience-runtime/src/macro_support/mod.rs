@@ -22,10 +22,10 @@ pub use self::bounds::{CarriesPolicyError, Hint, PerValue};
 pub use self::features::*;
 #[cfg(feature = "last_good")]
 pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};
-pub use self::opening::Opening;
+pub use self::opening::{Opening, call_once};
 pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
-pub use self::stream::{BoxedStream, CarriesInItem, CarriesNothing, NoStream, failed_item};
+pub use self::stream::{BoxedStream, CarriesInItem, CarriesNothing, NoStream, Opaque, OpaqueTry, failed_item};
 pub use self::window::WindowArgument;
 pub use crate::__resilience_attempts as attempts;
 pub use crate::error::{CauseType, Class, On, TypeOf, cause_lookup};

@@ -36,3 +36,8 @@ impl<F: Future<Output = S>, S: Stream> Stream for Opening<F, S> {
         this.stream.as_pin_mut().map_or(Poll::Ready(None), |stream| stream.poll_next(cx))
     }
 }
+
+/// Takes `body` as one that runs once, so that it can move what it captures.
+pub fn call_once<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}

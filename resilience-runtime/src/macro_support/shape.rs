@@ -34,7 +34,7 @@ impl<R> Returns<R> {
 
     /// A stream that has to carry its own refusal.
     #[must_use]
-    pub fn bare_stream(self) -> BareStream<R> {
+    pub const fn bare_stream(self) -> BareStream<R> {
         BareStream(Plain(Fallible(PhantomData)))
     }
 }
@@ -111,8 +111,8 @@ impl<T, E> Fallible<T, E> {
     /// # Errors
     /// The one that it had.
     #[inline]
-    pub fn map<U>(&self, returned: Result<T, E>, change: impl FnOnce(T) -> U) -> Result<U, E> {
-        returned.map(change)
+    pub fn map<U>(&self, returned: Result<T, E>, change: impl FnOnce(Result<T, Error>) -> U) -> Result<U, E> {
+        returned.map(|value| change(Ok(value)))
     }
 
     /// Gives `convert` its types, where it must be a plain function.
@@ -161,8 +161,8 @@ impl<T> Plain<T> {
 
     /// What the function returns, with `change` made to it.
     #[inline]
-    pub fn map<U>(&self, returned: T, change: impl FnOnce(T) -> U) -> U {
-        change(returned)
+    pub fn map<U>(&self, returned: T, change: impl FnOnce(Result<T, Error>) -> U) -> U {
+        change(Ok(returned))
     }
 }
 
@@ -173,6 +173,17 @@ impl<S> BareStream<S> {
     /// The policy's, for the stream to give.
     pub fn join(&self, outcome: Outcome<S, Infallible>, convert: impl FnOnce(Error) -> Error) -> Result<S, Error> {
         outcome.map_err(|Failure::Policy(error)| convert(error))
+    }
+
+    /// What the function returns: the stream that `change` makes of the stream or of its refusal.
+    pub fn map<U>(&self, returned: Result<S, Error>, change: impl FnOnce(Result<S, Error>) -> U) -> U {
+        change(returned)
+    }
+
+    /// A refusal stays as it is, until the stream makes an item of it.
+    #[must_use]
+    pub fn converting(&self, convert: fn(Error) -> Error) -> fn(Error) -> Error {
+        convert
     }
 }
 

@@ -1,11 +1,15 @@
 //! Puts a guard around the stream that a function returns, and keeps the type that its signature names.
 
+use std::convert::identity;
+use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::pin::Pin;
+use std::task::{Context, Poll};
 
-use futures_core::{FusedStream, Stream};
+use futures_core::{FusedStream, Stream, TryStream};
+use pin_project_lite::pin_project;
 
-use super::shape::{Fallible, Returns};
+use super::shape::{BareStream, Fallible, IsResult, Returns};
 use crate::error::{Class, Error};
 use crate::pipeline::{Guarded, Held, Keeper};
 
@@ -16,15 +20,22 @@ pub(crate) type ClassOf<I> = fn(&I) -> Class;
 pub(crate) type Carrier<I> = Option<fn(Error) -> I>;
 
 /// The permits of a stream `S` of `I`, from the attempt that opens it until the function returns.
-pub struct Opened<S, I, const IS_BOXED: bool>(Option<Held>, PhantomData<fn() -> (S, I)>);
+pub struct Opened<S, I, Form>(Option<Held>, PhantomData<fn(S, I) -> Form>);
 
-impl<S, I, const IS_BOXED: bool> Keeper for Opened<S, I, IS_BOXED> {
+/// The form `impl Stream`.
+pub struct Opaque;
+/// The form `impl TryStream<Ok = .., Error = ..>`.
+pub struct OpaqueTry;
+/// The form of a [`BoxedStream`].
+pub struct Boxed;
+
+impl<S, I, Form> Keeper for Opened<S, I, Form> {
     fn keep(&mut self, held: Option<Held>) {
         self.0 = held;
     }
 }
 
-impl<S, I, const IS_BOXED: bool> Opened<S, I, IS_BOXED> {
+impl<S, I, Form> Opened<S, I, Form> {
     /// For method lookup.
     #[must_use]
     pub fn item_type(&self) -> Returns<I> {
@@ -40,44 +51,57 @@ impl<T, E> Fallible<T, E> {
         Returns::THIS
     }
 
-    /// For `impl Stream<Item = I>`.
+    /// For an `impl` of a stream of `I`.
     #[must_use]
-    pub fn opaque_stream<I>(&self) -> Opened<T, I, false> {
+    pub fn opaque_stream<I, Form>(&self) -> Opened<T, I, Form> {
         Opened(None, PhantomData)
     }
 }
 
-impl<S: Stream<Item = I>, I> Opened<S, I, false> {
+impl<S: Stream<Item = I>, I> Opened<S, I, Opaque> {
     /// What the function returns.
     pub fn guard(
-        &mut self,
-        stream: S,
-        class_of: ClassOf<I>,
-        carry: Carrier<I>,
-    ) -> impl FusedStream<Item = I> + std::fmt::Debug + use<S, I> {
-        self.guard_or_refuse(Ok(stream), class_of, carry)
-    }
-
-    /// What a function with no `Result` returns.
-    pub fn guard_or_refuse(
         &mut self,
         opened: Result<S, Error>,
         class_of: ClassOf<I>,
         carry: Carrier<I>,
-    ) -> impl FusedStream<Item = I> + std::fmt::Debug + use<S, I> {
+    ) -> impl FusedStream<Item = I> + Debug + use<S, I> {
         guarded(opened, self.0.take(), class_of, carry)
     }
 }
 
-impl<S: BoxedStream<Item = I>, I> Opened<S, I, true> {
+impl<S: TryStream<Ok = T, Error = E>, T, E> Opened<S, Result<T, E>, OpaqueTry> {
     /// What the function returns.
-    pub fn guard(&mut self, stream: S, class_of: ClassOf<I>, carry: Carrier<I>) -> S {
-        self.guard_or_refuse(Ok(stream), class_of, carry)
+    pub fn guard(
+        &mut self,
+        opened: Result<S, Error>,
+        class_of: ClassOf<Result<T, E>>,
+        carry: Carrier<Result<T, E>>,
+    ) -> impl FusedStream<Item = Result<T, E>> + Debug + use<S, T, E> {
+        guarded(opened.map(|stream| Tried { stream }), self.0.take(), class_of, carry)
     }
+}
 
-    /// What a function with no `Result` returns.
-    pub fn guard_or_refuse(&mut self, opened: Result<S, Error>, class_of: ClassOf<I>, carry: Carrier<I>) -> S {
+impl<S: BoxedStream<Item = I>, I> Opened<S, I, Boxed> {
+    /// What the function returns.
+    pub fn guard(&mut self, opened: Result<S, Error>, class_of: ClassOf<I>, carry: Carrier<I>) -> S {
         S::guard(opened, self.0.take(), class_of, carry)
+    }
+}
+
+pin_project! {
+    /// The compiler cannot tell that the items of an `impl TryStream` are `Result`s.
+    struct Tried<S> {
+        #[pin]
+        stream: S,
+    }
+}
+
+impl<S: TryStream> Stream for Tried<S> {
+    type Item = Result<S::Ok, S::Error>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.project().stream.try_poll_next(cx)
     }
 }
 
@@ -115,34 +139,41 @@ pub trait BoxedStream: Sized {
 
     /// Before the first attempt.
     #[must_use]
-    fn unopened(_: Returns<Self>) -> Opened<Self, Self::Item, true> {
+    fn unopened(_: Returns<Self>) -> Opened<Self, Self::Item, Boxed> {
         Opened(None, PhantomData)
     }
 }
 
 macro_rules! boxed_streams {
     ($([$($auto:ident)*])*) => {$(
-        boxed_streams!(pin, Pin<Box<dyn Stream<Item = I> $(+ $auto)* + 'a>>);
-        boxed_streams!(new, Box<dyn Stream<Item = I> + Unpin $(+ $auto)* + 'a>);
+        boxed_streams!(pin, identity, Pin<Box<dyn Stream<Item = I> $(+ $auto)* + 'a>>);
+        boxed_streams!(new, Box::into_pin, Box<dyn Stream<Item = I> $(+ $auto)* + 'a>);
     )*};
-    ($new:ident, $Boxed:ty) => {
+    ($new:ident, $pinned:path, $Boxed:ty) => {
         #[diagnostic::do_not_recommend]
         impl<'a, I: 'a> BoxedStream for $Boxed {
             type Item = I;
 
             fn guard(opened: Result<Self, Error>, held: Option<Held>, class_of: ClassOf<I>, carry: Carrier<I>) -> Self {
-                Box::$new(guarded(opened, held, class_of, carry))
+                Box::$new(guarded(opened.map($pinned), held, class_of, carry))
             }
+        }
+
+        // For a bare one under an alias, which the attribute cannot tell from a `Result`.
+        #[diagnostic::do_not_recommend]
+        impl<'a, I: CarriesInItem> IsResult for $Boxed {
+            type Shape = BareStream<Self>;
+            const SHAPE: Self::Shape = Returns::THIS.bare_stream();
         }
     };
 }
 
-boxed_streams!([] [Send] [Send Sync]);
+boxed_streams!([] [Send] [Send Sync] [Unpin] [Unpin Send] [Unpin Send Sync]);
 
 impl<S: BoxedStream> Returns<S> {
     /// This goes before [`NoStream`]'s.
     #[must_use]
-    pub fn stream(self) -> Opened<S, S::Item, true> {
+    pub fn stream(self) -> Opened<S, S::Item, Boxed> {
         S::unopened(self)
     }
 }
@@ -177,7 +208,8 @@ impl Unguarded {
 
     /// The value as it is.
     #[inline]
-    pub fn guard<T>(&mut self, value: T, _: ClassOf<()>, _: Carrier<()>) -> T {
+    pub fn guard<T>(&mut self, value: Result<T, Error>, _: ClassOf<()>, _: Carrier<()>) -> T {
+        let Ok(value) = value else { unreachable!("only a bare stream is handed its refusal") };
         value
     }
 }

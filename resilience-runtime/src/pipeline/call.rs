@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Sleep, sleep_until};
 
 use super::attempt::{Attempt, Finality, Report};
+use super::held::Keeper;
 use super::policies::{Policies, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
 use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
@@ -29,6 +30,7 @@ pub struct Call<S, const HAS: u16 = { u16::MAX }> {
     answers_timeouts: bool,
     /// Whether an attempt's span is current in its body.
     enters_spans: bool,
+    opens_stream: bool,
     /// Of the latest attempt.
     latest: Report,
     /// Of the latest body that was retried.
@@ -74,6 +76,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
             priority,
             answers_timeouts,
             enters_spans: true,
+            opens_stream: false,
             latest: Report::default(),
             last_failure: None,
         }
@@ -85,12 +88,19 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         self.enters_spans = false;
     }
 
+    /// Notes whether the body's value is a stream, which is so if the keeper keeps permits.
+    #[inline]
+    pub fn opening<K: Keeper>(&mut self, _: &K) {
+        self.opens_stream = K::KEEPS;
+    }
+
     /// Starts an attempt and its clock. It does not borrow the call, so several can run at once.
     #[inline]
     pub fn attempt(&mut self) -> Attempt<S, HAS> {
         let mut now = std::mem::replace(&mut self.now, LazyNow::new());
         let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout.as_ref());
         let deadline = timeout.map_or(Deadline::NONE, |timeout| timeout.attempt_deadline(self.end, &mut now));
+        let deadline = if self.opens_stream { deadline.for_opening() } else { deadline };
         let report = Report { may_have_run: self.latest.may_have_run, ..Report::default() };
         let span = AttemptSpan::new(&self.policies.function, self.attempts, self.enters_spans);
         Attempt::new(self.policies.clone(), deadline, now, self.priority, self.answers_timeouts, report, span)
@@ -143,6 +153,9 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let deadline = self.end.min(context::deadline().0.at);
         let failure = RetryableFailure { cause, hint, error: error.as_deref() };
         let resume = self.policies.retry.as_ref()?.next_attempt(self.attempts, failure, deadline)?;
+        if self.latest.may_have_run && !self.latest.class.no_effect() {
+            context::note_repeat();
+        }
         if let Some(error) = error {
             self.last_failure = Some(Box::new(LastFailure::new(&error)));
         }

@@ -220,6 +220,7 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
     keeper: &mut impl Keeper,
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
+    call.opening(keeper);
     if call.policies.hedge.is_some() {
         // The copies share it, and each calls it only when it is admitted.
         let work = &Mutex::new(work);

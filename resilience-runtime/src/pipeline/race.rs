@@ -14,7 +14,7 @@ use super::attempt::{Attempt, Finality};
 use super::call::Call;
 use super::policies::Policies;
 use super::run::RunState;
-use crate::context::Overtaken;
+use crate::context::{self, Overtaken};
 use crate::error::{ClassKind, Error, ErrorKind, Outcome};
 use crate::policy::Policy;
 use crate::telemetry::Event;
@@ -181,6 +181,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let hedge = self.policies.hedge.clone().filter(|hedge| hedge.spend(copy))?;
         let mut attempt = self.attempt();
         attempt.admit_at_once().ok()?;
+        context::note_repeat();
         hedge.reporter().emit(Event::Hedge { copy });
         *next_at = hedge.next_copy_at(attempt.began_at);
         Some(attempt)

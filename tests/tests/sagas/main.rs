@@ -6,6 +6,7 @@ mod concurrent;
 mod cost;
 mod effects;
 mod format_1;
+mod inner_repeats;
 mod kills;
 mod resuming;
 mod support;

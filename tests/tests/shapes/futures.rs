@@ -143,3 +143,16 @@ async fn recursion_works_with_the_attributes_in_either_order() {
     assert_eq!(after_a_failure(below("abc", Vec::new())).await, Ok(3));
     assert_eq!(after_a_failure(between(3)).await, Ok(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_future_that_outlives_the_arguments_is_made_at_once_and_then_bounded() {
+    #[timeout("1s")]
+    fn length(text: &str) -> BoxFuture<'static, Answer<usize>> {
+        if text.is_empty() {
+            return Box::pin(pending());
+        }
+        ready(Ok(text.len())).boxed()
+    }
+    let calls = (length(&String::from("ab")), length(""));
+    assert_eq!((calls.0.await, kind_of(&calls.1.await)), (Ok(2), Some(ErrorKind::Timeout)));
+}

@@ -148,3 +148,66 @@ async fn with_a_fallback_whose_answer_holds_no_permit() {
     assert_eq!(local().await.unwrap().collect::<Vec<_>>().await, [Rc::new(0)]);
     assert_eq!((partly().await.count().await, not_for_this().await.count().await, running()), (0, 1, 4));
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_any_alias() {
+    type Opened<T> = Answer<BoxStream<'static, Answer<T>>>;
+    type OpenedStream = Answer<u32>;
+    #[bulkhead]
+    async fn in_the_items() -> Opened<u32> {
+        Ok(counting(1).boxed())
+    }
+    #[bulkhead(limit = 1)]
+    async fn bare() -> Feed {
+        Box::pin(counting(1))
+    }
+    #[bulkhead]
+    async fn only_named_so() -> OpenedStream {
+        Ok(1)
+    }
+    #[bulkhead]
+    async fn never_pinned() -> Answer<Box<dyn Stream<Item = Item> + Send>> {
+        Ok(Box::new(counting(1)))
+    }
+    let _registry = isolated();
+    holds_a_permit(in_the_items()).await;
+    holds_a_permit(at_once(bare().await)).await;
+    holds_a_permit(at_once(Box::into_pin(never_pinned().await.unwrap()))).await;
+    let _open = bare().await;
+    assert_eq!(kind_of(&bare().await.next().await.unwrap()), Some(ErrorKind::Overloaded));
+    assert_eq!(only_named_so().await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_other_bounds() {
+    fn tried() -> impl TryStream<Ok = u32, Error = AppError> {
+        counting(1)
+    }
+    #[bulkhead]
+    async fn passed_on() -> Answer<impl TryStream<Ok = u32, Error = AppError>> {
+        Ok(tried())
+    }
+    #[bulkhead]
+    async fn cloneable() -> Answer<impl Stream<Item = Item> + Clone> {
+        Ok(stream::iter([Ok(1)]))
+    }
+    let _registry = isolated();
+    holds_a_permit(at_once(passed_on().await.unwrap().into_stream())).await;
+    let unguarded = cloneable().await.unwrap();
+    assert_eq!((running(), unguarded.clone().count().await), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_outlives_its_arguments() {
+    struct Source(Vec<u32>);
+    impl Source {
+        #[bulkhead]
+        fn watch(&self) -> BoxStream<'static, Item> {
+            let items = self.0.clone();
+            stream::iter(items).map(Ok).boxed()
+        }
+    }
+    let _registry = isolated();
+    let stream = Source(vec![1]).watch();
+    holds_a_permit(at_once(stream)).await;
+}

@@ -4,6 +4,7 @@
 //! So a rerun skips every step that finished, except one that was cut off before its checkpoint.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -15,6 +16,7 @@ use super::error_reader::ErrorReader;
 use super::running_step::RunningStep;
 use super::step_errors::{Queries, Query, ask};
 use crate::backend::key_store::RecordId;
+use crate::context::watching_repeats;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::{Codec, Comparable, NO_RECORD_ERR, Payload};
 use crate::idempotency::policy::Idempotent;
@@ -118,11 +120,13 @@ impl<E> Operation<E> {
             Step::Due(step) => step,
         };
         step.may_have_effect = true;
-        let value = match work.await {
+        let (returned, repeated) = watching_repeats(pin!(work.into_future())).await;
+        let value = match returned {
             Ok(value) => value,
             Err(error) => {
                 let cause = self.reader.cause(&self.policy, &error);
-                step.may_have_effect = !matches!(cause, UnknownCause::Error { class, .. } if class.no_effect());
+                step.may_have_effect =
+                    repeated || !matches!(cause, UnknownCause::Error { class, .. } if class.no_effect());
                 step.failure = Some(cause);
                 return Err(self.fail_step(step, error).await);
             }

@@ -17,6 +17,7 @@ use super::UnknownCause;
 use super::operation::Operation;
 use super::saga::{Declared, Saga, Undo};
 use crate::context::remaining;
+use crate::context::watching_repeats;
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::protocol::lease::Lease;
@@ -195,8 +196,9 @@ impl<E> Runner<'_, '_, E> {
         let had_no_effect = || lease.state.lock().journal.cancel_undo(earlier_doubt);
         operation.confirm(lease).await.inspect_err(|_| had_no_effect()).map_err(|error| failed(error, None))?;
         let result = lease.state.lock().journal.result_of(label).cloned();
-        run(result).await.inspect_err(|(error, _)| {
-            if operation.reader.class_of(error).no_effect() {
+        let (undone, repeated) = watching_repeats(std::pin::pin!(run(result))).await;
+        undone.inspect_err(|(error, _)| {
+            if !repeated && operation.reader.class_of(error).no_effect() {
                 had_no_effect();
             }
         })

@@ -15,14 +15,12 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
 use atomic_waker::AtomicWaker;
-use http::HeaderName;
 use reqwest::{Request, Response, Url};
 use reqwest_middleware::{Error, Result};
 
 use super::class::SentBefore;
 use crate::error::{Class, Classify};
-
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+use crate::integration::http::is_idempotent;
 
 /// What is known of a request, and of its attempts so far.
 #[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
@@ -40,10 +38,9 @@ pub(super) struct Delivery {
 impl Delivery {
     #[inline]
     pub(super) fn of(request: &Request) -> Self {
-        let key = || request.headers().get(IDEMPOTENCY_KEY).filter(|key| !matches!(key.as_bytes(), b"" | b"\"\""));
         Self {
             has_effects: !request.method().is_safe(),
-            is_idempotent: request.method().is_idempotent() || key().is_some(),
+            is_idempotent: is_idempotent(request.method(), request.headers()),
             began_with_http: is_http(request.url()),
             was_redirected: false,
             was_sent: false,

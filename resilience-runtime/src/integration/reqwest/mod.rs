@@ -1,19 +1,13 @@
 //! [`PolicyMiddleware`], for a client of reqwest-middleware. This feature also gives reqwest's types their classes.
 
-#[cfg(feature = "tower")]
 mod body;
 mod class;
-#[cfg(feature = "tower")]
 mod delivery;
-#[cfg(feature = "tower")]
 mod hosts;
-#[cfg(feature = "tower")]
 mod middleware;
-#[cfg(feature = "tower")]
 mod repeat;
 
 pub use self::class::policy_error;
-#[cfg(feature = "tower")]
 pub use self::middleware::PolicyMiddleware;
 /// As [`PolicyMiddleware::standard`], under another name. Clients with different names share no settings and no state.
 ///
@@ -27,6 +21,5 @@ pub use self::middleware::PolicyMiddleware;
 /// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(policy_middleware!("payments")).build();
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[cfg(feature = "tower")]
 #[doc(inline)]
 pub use crate::__resilience_policy_middleware as policy_middleware;

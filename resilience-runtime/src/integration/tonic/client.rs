@@ -76,7 +76,7 @@ impl<S> Layer<S> for ClientLayer {
 /// A request's extension, for a stream that should outlive the deadline under which it is opened.
 ///
 /// That deadline then bounds only the wait for the response's head, and is not sent. The request's own `set_timeout`
-/// still holds for the whole call.
+/// still holds for the whole call. The `#[timeout]` of a function that returns a stream is taken so without this.
 ///
 /// ```
 /// let mut request = tonic::Request::new(());
@@ -153,8 +153,9 @@ impl<Out, In: HttpBody, E: Into<BoxError>> Exchange<Request<Out>, Response<In>, 
     type Error = Status;
 
     fn prepare(&mut self, request: &mut Request<Out>) -> Option<Request<Out>> {
-        if request.extensions().get::<LongLived>().is_none() {
-            self.deadline = context::deadline().0;
+        let nearest = context::deadline().0;
+        if !nearest.is_for_opening() && request.extensions().get::<LongLived>().is_none() {
+            self.deadline = nearest;
         }
         if self.deadline.is_set() {
             self.sent_at = Timestamp::now();

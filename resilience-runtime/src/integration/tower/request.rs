@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 
+use crate::integration::http::is_idempotent;
 use crate::util::digest::Digest;
 
 /// What `per` takes. Only this crate can name it.
@@ -78,7 +79,6 @@ pub struct IdempotentRequests;
 
 impl<B: Clone> CopyRequest<http::Request<B>> for IdempotentRequests {
     fn copy(&self, request: &http::Request<B>) -> Option<http::Request<B>> {
-        let has_key = || request.headers().get("idempotency-key").is_some_and(|key| !key.is_empty());
-        (request.method().is_idempotent() || has_key()).then(|| request.clone())
+        is_idempotent(request.method(), request.headers()).then(|| request.clone())
     }
 }

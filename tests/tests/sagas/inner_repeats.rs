@@ -1,0 +1,45 @@
+//! A retry or a hedge inside a step must not hide a try that may have had its effect.
+
+use std::io::{
+    self,
+    ErrorKind::{ConnectionRefused, ConnectionReset},
+};
+
+use parking_lot::Mutex;
+use resilience::{hedge, idempotent, retry};
+use resilience_tests::{isolated, ms};
+
+/// How each request will fail, from the last. With none left it succeeds.
+type Failures = Mutex<Vec<io::ErrorKind>>;
+
+async fn send(failures: &Failures) -> anyhow::Result<()> {
+    let Some(kind) = failures.lock().pop() else { return Ok(()) };
+    tokio::time::sleep(ms(20)).await;
+    Err(io::Error::from(kind).into())
+}
+
+#[retry(attempts = 2)]
+async fn retried(failures: &Failures) -> anyhow::Result<()> {
+    send(failures).await
+}
+
+#[hedge(after = "10ms")]
+async fn hedged(failures: &Failures) -> anyhow::Result<()> {
+    send(failures).await
+}
+
+#[idempotent(name = "pay inner", key = 1, scope = (), skip(failures), operation = op, effects = steps, on_unknown = refuse)]
+async fn pay(failures: &Failures, hedges: bool) -> anyhow::Result<()> {
+    op.step("charge", async { if hedges { hedged(failures).await } else { retried(failures).await } }).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_key_is_freed_only_if_no_try_may_have_had_its_effect() {
+    for (hedges, first, runs_again) in
+        [(false, ConnectionRefused, true), (false, ConnectionReset, false), (true, ConnectionReset, false)]
+    {
+        let (_registry, failures) = (isolated(), Mutex::new(vec![ConnectionRefused, first]));
+        pay(&failures, hedges).await.unwrap_err();
+        assert_eq!(pay(&failures, hedges).await.is_ok(), runs_again, "{first}, hedged: {hedges}");
+    }
+}
