@@ -5,6 +5,7 @@ mod class;
 mod client;
 mod deadline;
 mod policies;
+mod request;
 mod server;
 mod status;
 mod stream;
