@@ -100,6 +100,7 @@ pub struct IdempotentCall<'a, E> {
     errors: Box<dyn ErrorCodec<E> + Send + Sync + 'a>,
     release_when: Box<dyn Fn(&E) -> bool + Send + Sync + 'a>,
     reader: ErrorReader<E>,
+    keeps_current_span: bool,
 }
 
 impl Idempotent {
@@ -118,6 +119,7 @@ impl Idempotent {
             errors: Box::new(()),
             release_when: Box::new(|_| false),
             reader: ErrorReader::default(),
+            keeps_current_span: false,
         }
     }
 }
@@ -165,6 +167,12 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         self
     }
 
+    /// As [`Call::keep_current_span`].
+    #[cfg(feature = "axum")]
+    pub(crate) fn keep_current_span(self) -> Self {
+        Self { keeps_current_span: true, ..self }
+    }
+
     /// Runs `body` unless the key has an outcome already.
     ///
     /// The value is compared with its decoded copy before it is recorded, so it must be [`Comparable`].
@@ -203,6 +211,9 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         let keyed = Keyed { request, mode, values: Codec::comparable() }.recording(self.errors.recorded());
         let (reader, records_errors) = (self.reader, self.errors.recorded().is_some());
         let mut call = Call::new(policies, On::NOTHING, None);
+        if self.keeps_current_span {
+            call.keep_current_span();
+        }
         let outcome = attempts!(
             call,
             |attempt| {

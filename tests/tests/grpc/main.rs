@@ -3,8 +3,10 @@
 mod classes;
 mod client;
 mod deadlines;
+mod methods;
 mod server;
 mod support;
+mod uploads;
 
 #[allow(unreachable_pub, clippy::pedantic, reason = "generated")]
 mod pb {

@@ -317,3 +317,14 @@ async fn an_array_of_strings_is_not_taken_for_headers() {
     let _entered = isolated();
     assert_eq!(strings().await.unwrap(), strings().await.unwrap());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_alias_that_is_called_response_is_not_taken_for_a_bare_one() {
+    type Response = Result<Json<u8>, Error>;
+    #[idempotent(name = "http_alias", key = 1, scope = (), skip(value), on_unknown = refuse)]
+    async fn aliased(value: u8) -> Response {
+        Ok(Json(value))
+    }
+    let _entered = isolated();
+    assert_eq!([aliased(1).await.unwrap().0, aliased(2).await.unwrap().0], [1, 1]);
+}

@@ -9,5 +9,7 @@ mod problems;
 mod readiness;
 mod retries;
 mod retry_after;
+mod spans;
 mod status;
 mod support;
+mod uploads;

@@ -115,3 +115,9 @@ async fn an_annotated_handler_works_inside_the_layer() {
     }
     assert_eq!(server.runs(), 1);
 }
+
+#[tokio::test]
+async fn a_saga_on_the_layer_s_operation_is_refused_before_it_begins() {
+    let handler = async |op: Operation<Error>| op.saga(|_| async { Ok(()) }).await;
+    problem(Server::of(refusing(), post(handler)).await.post("k"), 500, "config").await;
+}

@@ -133,23 +133,27 @@ async fn a_step_fails_with_the_applications_own_error_and_its_class_counts() {
 }
 
 #[tokio::test]
-async fn a_policy_layer_frees_the_key_only_if_it_refused_the_request_itself() {
+async fn a_policy_layer_leaves_the_key_free_only_from_outside() {
     let breaker = resilience::CircuitBreaker::new("api", |options| options).unwrap();
     let guarded = PolicyLayer::for_axum().circuit_breaker(breaker.clone());
-    let other: Router = Router::new().layer(guarded.clone());
-    let dispatching = post(async move || other.oneshot(axum::http::Request::new(axum::body::Body::empty())).await);
-    let in_the_middle = Server::of(refusing(), dispatching).await;
-    let router = Router::new().route("/", post(async || "ok"));
-    let in_front = Server::around(router, |router| router.layer(guarded).layer(refusing())).await;
+    let router = || Router::new().route("/", post(async || "ok"));
+    let outside = Server::around(router(), |router| router.layer(refusing()).layer(guarded.clone())).await;
+    // The count of runs is the effect: that of a middleware between the layers, and of a handler that forwards.
+    let upstream = router().layer(guarded);
+    let inside = Server::around(upstream.clone(), |router| router.layer(refusing())).await;
+    let forwarding = post(async move |request: axum::extract::Request| upstream.oneshot(request).await);
+    let forwarding = Server::of(refusing(), forwarding).await;
 
     breaker.force_open();
-    for server in [&in_front, &in_the_middle] {
+    for server in [&outside, &inside, &forwarding] {
         problem(server.post("k"), 503, "circuit_open").await;
     }
     breaker.reset();
-    assert_eq!(answer(in_front.post("k")).await, (200, false, "ok".into()));
-    problem(in_the_middle.post("k"), 500, "outcome_unknown").await;
-    assert_eq!((in_front.runs(), in_the_middle.runs()), (1, 1));
+    assert_eq!(answer(outside.post("k")).await, (200, false, "ok".into()));
+    for server in [&inside, &forwarding] {
+        problem(server.post("k"), 500, "outcome_unknown").await;
+    }
+    assert_eq!([outside.runs(), inside.runs(), forwarding.runs()], [1; 3]);
 }
 
 #[resilience::timeout("10ms")]

@@ -12,7 +12,6 @@ mod replays;
 mod status;
 
 pub use self::key::{IdempotencyKey, KeyRejection};
-pub(crate) use self::layer::RefusalSlot;
 pub use self::layer::{IdempotencyLayer, IdempotencyService, RecordedResponse};
 pub use self::problem::error_response;
 pub use self::replays::mark_replays;

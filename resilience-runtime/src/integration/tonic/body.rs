@@ -16,6 +16,7 @@ use super::deadline::enter;
 use super::status::{REFUSED, deadline_exceeded};
 use crate::context::{Deadline, Expiries};
 use crate::error::{Class, Classify};
+use crate::integration::tower::upload::Upload;
 use crate::pipeline::Held;
 use crate::util::clock::Timestamp;
 use crate::util::timer::Timer;
@@ -23,9 +24,8 @@ use crate::util::timer::Timer;
 /// `bytes::Bytes`.
 pub(super) type Bytes = <Body as HttpBody>::Data;
 
-#[derive(Clone, Copy)]
 pub(super) enum Side {
-    Server,
+    Server(Upload),
     Client { sent_at: Timestamp },
 }
 
@@ -47,10 +47,10 @@ pub(super) fn holding(body: Body, held: Option<Held>, deadline: Deadline, side: 
 
 impl Side {
     /// How a call ended, if `frame` is its last.
-    fn ending(self, frame: Option<&Result<Frame<Bytes>, Status>>) -> Option<Class> {
+    fn ending(&self, frame: Option<&Result<Frame<Bytes>, Status>>) -> Option<Class> {
         let stated = match frame {
             Some(Ok(frame)) => match (self, frame.trailers_ref()?) {
-                (Self::Server, trailers) if trailers.contains_key(REFUSED) || is_bad_request(trailers) => {
+                (Self::Server(_), trailers) if trailers.contains_key(REFUSED) || is_bad_request(trailers) => {
                     Some(Class::REFUSED)
                 }
                 (_, trailers) => class_in(trailers),
@@ -59,18 +59,22 @@ impl Side {
             None => None,
         };
         // With no status, a client's stream was cut short. A server may have other routes than gRPC's.
-        Some(stated.unwrap_or(if let Self::Server = self { Class::NONE } else { Class::TRANSIENT }))
+        Some(match self {
+            Self::Server(upload) if upload.is_broken() => Class::REFUSED,
+            Self::Server(_) => stated.unwrap_or(Class::NONE),
+            Self::Client { .. } => stated.unwrap_or(Class::TRANSIENT),
+        })
     }
 
-    fn class_when_late(self, deadline: Deadline) -> Class {
-        let (Self::Client { sent_at }, now) = (self, Timestamp::now()) else { return Class::REFUSED };
+    fn class_when_late(&self, deadline: Deadline) -> Class {
+        let (&Self::Client { sent_at }, now) = (self, Timestamp::now()) else { return Class::REFUSED };
         Expiries::count_if_passed(deadline, now);
         if deadline.blames_body(sent_at, now) { Class::TRANSIENT } else { Class::REFUSED }
     }
 
     /// A server that gave an error would reset the stream, and send no status.
-    fn last_frame(self, status: Status) -> Result<Frame<Bytes>, Status> {
-        let Self::Server = self else { return Err(status) };
+    fn last_frame(&self, status: Status) -> Result<Frame<Bytes>, Status> {
+        let Self::Server(_) = self else { return Err(status) };
         let mut trailers = http::HeaderMap::new();
         status.add_header(&mut trailers)?;
         Ok(Frame::trailers(trailers))
@@ -83,7 +87,7 @@ impl HttpBody for CallBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let this = self.project();
-        let (deadline, side) = (*this.deadline, *this.side);
+        let (deadline, side) = (*this.deadline, &*this.side);
         let Some(held) = this.held else { return Pin::new(this.body).poll_frame(cx) };
         let is_late = || deadline.is_set() && Timestamp::now() >= deadline.at;
         let polled = {

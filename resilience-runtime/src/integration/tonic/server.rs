@@ -19,13 +19,14 @@ use super::policies::{LayerPolicies, setters};
 use crate::context::Deadline;
 use crate::error::{Class, Classify, Failure};
 use crate::integration::tower::dispatch::{Exchange, dispatch, take_ready};
+use crate::integration::tower::upload::Upload;
 use crate::util::clock::Timestamp;
 
 /// Gives a tonic server's calls their client's deadline, and passes them through a timeout, a breaker, a rate limit and
 /// a bulkhead. With no policies it only takes deadlines in.
 ///
 /// A refusal is answered with a status. The breaker counts each call by its status, in the headers or the trailers, and
-/// never counts one that the client's deadline ended.
+/// never counts one that its client ended: by its deadline, or by a request that is unreadable, breaks off or stalls.
 ///
 /// ```
 /// use resilience::Bulkhead;
@@ -47,6 +48,9 @@ impl ServerLayer {
 
     setters! {
         /// Bounds the waits and the method, but not a stream that it returns. Annotated calls inside inherit the deadline.
+        ///
+        /// A [`ClientLayer`](super::ClientLayer) sends that deadline on, where it ends the whole call. So a method that
+        /// relays a backend's stream must make that request [`LongLived`](super::LongLived).
         timeout: Timeout,
     }
     setters!();
@@ -91,8 +95,8 @@ impl<S: NamedService> NamedService for ServerService<S> {
 
 impl<S, In, Out> Service<Request<In>> for ServerService<S>
 where
-    S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
-    In: Send + 'static,
+    S: Service<Request<Body>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    In: HttpBody<Data = Bytes, Error: Into<Box<dyn StdError + Send + Sync>>> + Send + 'static,
     Out: HttpBody<Data = Bytes, Error: Into<Box<dyn StdError + Send + Sync>>> + Send + 'static,
 {
     type Response = Response<Body>;
@@ -114,10 +118,12 @@ where
                 Ok(deadline) => deadline,
                 Err(malformed) => return Ok(malformed.into_http()),
             };
-            let ((request, per), exchange) = (policies.per_value(request), &mut Inbound);
+            let (mut request, per) = policies.per_value(request.map(Body::new));
+            let upload = Upload::of(&mut request, &policies.pipeline.policies);
+            let (exchange, side) = (&mut Inbound(upload.clone()), Side::Server(upload));
             let call = pin!(dispatch(&policies.pipeline.policies, per, inner, request, exchange));
             match under(deadline, call).await {
-                (Ok(response), held) => Ok(response.map(|body| holding(Body::new(body), held, deadline, Side::Server))),
+                (Ok(response), held) => Ok(response.map(|body| holding(Body::new(body), held, deadline, side))),
                 (Err(Failure::Policy(error)), _) => Ok(Status::from(error).into_http()),
                 (Err(Failure::Body(error)), _) => Err(error),
             }
@@ -125,10 +131,16 @@ where
     }
 }
 
-struct Inbound;
+struct Inbound(Upload);
 
 impl<In, Out: HttpBody, E> Exchange<Request<In>, Response<Out>, E> for Inbound {
     type Error = E;
+
+    const KEEPS_CURRENT_SPAN: bool = true;
+
+    fn upload(&self) -> Option<&Upload> {
+        Some(&self.0)
+    }
 
     fn convert(error: E) -> E {
         error

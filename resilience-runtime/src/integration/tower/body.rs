@@ -7,6 +7,7 @@ use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+use super::upload::Upload;
 use crate::error::Class;
 use crate::pipeline::Held;
 
@@ -20,14 +21,8 @@ pub trait HoldUntil<T> {
     fn attach(response: T, permits: MaybeHeld) -> Self::Response;
 }
 
-/// Keeps a private type out of [`HoldUntil`].
-pub struct MaybeHeld(Option<Held>);
-
-impl From<Option<Held>> for MaybeHeld {
-    fn from(held: Option<Held>) -> Self {
-        Self(held)
-    }
-}
+/// Keeps private types out of [`HoldUntil`].
+pub struct MaybeHeld(pub(super) Option<Held>, pub(super) Upload);
 
 /// A layer gives its permits back when the service's future ends.
 ///
@@ -69,11 +64,11 @@ impl<B: Body> HoldUntil<Response<B>> for BodyEnds {
         !response.body().is_end_stream()
     }
 
-    fn attach(response: Response<B>, MaybeHeld(mut held): MaybeHeld) -> Self::Response {
+    fn attach(response: Response<B>, MaybeHeld(mut held, upload): MaybeHeld) -> Self::Response {
         // The head was good. If unread bodies counted as nothing, the breaker of a caller that reads only statuses
         // would see only failures.
         held.iter_mut().for_each(Held::progress);
-        response.map(|body| HeldBody { body, held })
+        response.map(|body| HeldBody { body, held, upload })
     }
 }
 
@@ -97,6 +92,7 @@ pin_project! {
         #[pin]
         body: B,
         held: Option<Held>,
+        upload: Upload,
     }
 }
 
@@ -111,6 +107,7 @@ impl<B: Body> Body for HeldBody<B> {
         match &frame {
             // A reader need not poll again after the last frame.
             Some(Ok(frame)) if frame.is_data() && !this.body.is_end_stream() => {}
+            _ if this.upload.is_broken() => held.end(Class::REFUSED),
             Some(Ok(_)) | None => held.end(Class::NONE),
             Some(Err(_)) => held.end(Class::TRANSIENT),
         }

@@ -8,8 +8,9 @@ use std::pin::pin;
 
 use tower_service::Service;
 
+use super::upload::Upload;
 use crate::__resilience_attempts as attempts;
-use crate::error::{Class, Failure, On, Outcome};
+use crate::error::{Class, ErrorKind, Failure, On, Outcome};
 use crate::pipeline::{Call, Held, Policies, no_hook};
 use crate::table::{PolicyKind, policies};
 use crate::util::digest::Digest;
@@ -17,6 +18,14 @@ use crate::util::digest::Digest;
 /// What a layer knows of its requests, its responses and the service's errors.
 pub(crate) trait Exchange<Request, Response, E> {
     type Error;
+
+    /// True where the service may be a handler, which records fields in its request's span.
+    const KEEPS_CURRENT_SPAN: bool = false;
+
+    /// The request's body, where a client sends that.
+    fn upload(&self) -> Option<&Upload> {
+        None
+    }
 
     /// Runs under the attempt's deadline, just before `request` is sent. Gives a copy if it may be sent again.
     fn prepare(&mut self, _request: &mut Request) -> Option<Request> {
@@ -69,17 +78,25 @@ where
 {
     let narrowed = per.map(|value| narrow(policies, value));
     let mut call = Call::new(narrowed.as_ref().unwrap_or(policies), On::NOTHING, None);
+    if X::KEEPS_CURRENT_SPAN {
+        call.keep_current_span();
+    }
     let (mut unsent, mut held) = (Some(request), None);
     let outcome = attempts!(
         call,
         |attempt| {
             let ran = attempt.run(pin!(send(&mut inner, &mut unsent, exchange))).await;
             let outcome = Failure::flatten(ran);
+            let timed_out = || outcome.as_ref().is_err_and(|failure| failure.kind() == Some(ErrorKind::Timeout));
             if let Ok(response) = &outcome
                 && X::goes_on(response)
                 && exchange.class_of_response(response).kind().is_none()
             {
                 held = Some(attempt.hold());
+            } else if let Some(upload) = exchange.upload()
+                && (upload.is_broken() || (upload.is_awaited() && timed_out()))
+            {
+                attempt.end(None);
             }
             outcome
         },

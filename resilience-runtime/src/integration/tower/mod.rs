@@ -6,6 +6,7 @@ mod hooks;
 mod layer;
 mod request;
 mod service;
+pub(super) mod upload;
 
 pub use self::body::{BodyEnds, HeadReturns, HeldBody};
 #[cfg(feature = "axum")]

@@ -6,11 +6,12 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::body::{HeadReturns, HoldUntil};
+use super::body::{HeadReturns, HoldUntil, MaybeHeld};
 use super::dispatch::{Exchange, dispatch, take_ready};
 use super::hooks::{AsError, Fixed, Predicate, Refusals};
 use super::layer::PolicyLayer;
 use super::request::{AllRequests, CopyRequest, NoCopy, PerRequest};
+use super::upload::Upload;
 use crate::error::{Class, Failure};
 
 /// The service that a [`PolicyLayer`] makes.
@@ -64,29 +65,29 @@ where
         self.inner.poll_ready(cx).map_err(Refuse::pass_on)
     }
 
-    fn call(&mut self, request: Request) -> Self::Future {
+    fn call(&mut self, mut request: Request) -> Self::Future {
         let (inner, layer) = (take_ready(&mut self.inner), Arc::clone(&self.layer));
         Box::pin(async move {
-            #[cfg(feature = "axum")]
-            let slot = crate::integration::axum::RefusalSlot::of(&request);
-            let per = layer.per.digest(&request);
-            let (outcome, held) = dispatch(&layer.pipeline.policies, per, inner, request, &mut &*layer).await;
+            let (policies, per) = (&layer.pipeline.policies, layer.per.digest(&request));
+            let mut exchange = Layered { layer: &*layer, upload: Upload::of(&mut request, policies) };
+            let (outcome, held) = dispatch(policies, per, inner, request, &mut exchange).await;
             let response = match outcome {
                 Ok(response) => response,
-                Err(Failure::Policy(error)) => {
-                    #[cfg(feature = "axum")]
-                    slot.inspect(|slot| slot.fill(&error));
-                    Refuse::refuse(error)?
-                }
+                Err(Failure::Policy(error)) => Refuse::refuse(error)?,
                 Err(Failure::Body(error)) => return Err(Refuse::pass_on(error)),
             };
-            Ok(Until::attach(response, held.into()))
+            Ok(Until::attach(response, MaybeHeld(held, exchange.upload)))
         })
     }
 }
 
+struct Layered<'a, Layer> {
+    layer: &'a Layer,
+    upload: Upload,
+}
+
 impl<Request, Response, E, When, WhenOk, Refuse, Per, Copier, Until> Exchange<Request, Response, E>
-    for &PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until>
+    for Layered<'_, PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until>>
 where
     When: Predicate<E>,
     WhenOk: Predicate<Response>,
@@ -95,8 +96,14 @@ where
 {
     type Error = E;
 
+    const KEEPS_CURRENT_SPAN: bool = true;
+
+    fn upload(&self) -> Option<&Upload> {
+        Some(&self.upload)
+    }
+
     fn prepare(&mut self, request: &mut Request) -> Option<Request> {
-        self.copier.copy(request)
+        self.layer.copier.copy(request)
     }
 
     fn convert(error: E) -> E {
@@ -104,12 +111,12 @@ where
     }
 
     fn class_of_error(&self, error: &E) -> Class {
-        self.pipeline.errors.class_of(error)
+        self.layer.pipeline.errors.class_of(error)
     }
 
     fn class_of_response(&self, response: &Response) -> Class {
         // Without a fallback, a permanent answer is a success like any other.
-        let class = self.pipeline.values.class_of(response);
+        let class = self.layer.pipeline.values.class_of(response);
         if class.is_permanent() { Class::NONE } else { class }
     }
 

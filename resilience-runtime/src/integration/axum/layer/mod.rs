@@ -4,7 +4,6 @@ mod buffer;
 mod fingerprint;
 mod handover;
 mod operation;
-mod refusal;
 mod request;
 mod response;
 mod run;
@@ -18,7 +17,6 @@ use axum::response::Response;
 use http::request::Parts;
 use tower_layer::Layer;
 
-pub(crate) use self::refusal::RefusalSlot;
 pub use self::response::RecordedResponse;
 pub use self::service::IdempotencyService;
 use crate::idempotency::{Idempotent, Key};
@@ -35,7 +33,8 @@ const STREAM_LIMIT: Duration = Duration::from_secs(5 * 60);
 /// outcome unknown. Any other response is recorded, up to 1 MiB. A handler can extract its
 /// [`Operation`](crate::Operation).
 ///
-/// Put it inside the layer that authenticates, because a replay passes no layer within this one.
+/// Put it inside the layer that authenticates, because a replay passes no layer within this one. Put it inside a
+/// [`PolicyLayer`](crate::tower::PolicyLayer) too, whose refusals then claim no key.
 ///
 /// ```
 /// use axum::{Router, http::StatusCode, routing::post};

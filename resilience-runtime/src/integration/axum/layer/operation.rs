@@ -22,6 +22,8 @@ fn operation_of<E: From<Error> + Classify>(request: &Parts) -> Option<Operation<
 
 /// Behind an [`IdempotencyLayer`](super::IdempotencyLayer). `E` is the error of its steps, and its class tells
 /// whether a step that failed is in doubt. A request without a key gets 400.
+///
+/// It has no `record_err`, and so runs no saga: call an `#[idempotent]` function for that.
 impl<S: Sync, E: From<Error> + Classify> FromRequestParts<S> for Operation<E> {
     type Rejection = Response;
 

@@ -18,7 +18,6 @@ use tower_service::Service;
 use super::IdempotencyLayer;
 use super::handover::{Handover, Sender};
 use super::operation::Current;
-use super::refusal::RefusalSlot;
 use super::request::KeyedRequest;
 use super::response::RecordedResponse;
 use crate::context::{self, Deadline, DeadlineGuard};
@@ -85,16 +84,16 @@ where
     let on_unknown = if layer.reruns { OnUnknown::rerun() } else { OnUnknown::refuse() };
     let call = layer.policy.call::<Error>(&scope, &key, serde_bytes::Bytes::new(fingerprint.as_bytes()));
     let call = if layer.has_effects_in_steps { call.effects_in_steps(Unclassified) } else { call };
+    let call = call.display_errors().keep_current_span();
     let mut failure = None;
-    let outcome = call.display_errors().release_when(|_| sender.had_no_effect()).run(on_unknown, |operation| async {
+    let outcome = call.release_when(|_| sender.had_no_effect()).run(on_unknown, |operation| async {
         sender.begin();
         request.extensions_mut().insert(Current { operation });
-        let refusal = RefusalSlot::put_in(&mut request);
         let response = match inner.call(request).await {
             Ok(response) => response.into_response(),
         };
         let status = response.status();
-        if status >= StatusCode::BAD_REQUEST && (refusal.explains(&response) || (layer.release_when)(&response)) {
+        if status >= StatusCode::BAD_REQUEST && (layer.release_when)(&response) {
             sender.note_no_effect();
         }
         if is_error(status) || sender.had_no_effect() {

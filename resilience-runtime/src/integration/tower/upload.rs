@@ -1,0 +1,97 @@
+//! Watches a request's body, so that a client whose upload breaks or stalls cannot open the breaker for everyone.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::pipeline::Policies;
+
+/// How the reading of a request's body has gone. The default is for a body that is not watched.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Upload(Option<Arc<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    is_broken: AtomicBool,
+    is_awaited: AtomicBool,
+}
+
+impl Upload {
+    /// Watches the body of an axum or tonic request, if it has one and a policy learns from failures.
+    #[cfg_attr(not(any(feature = "axum", feature = "tonic")), expect(unused_variables))]
+    pub(crate) fn of(request: &mut dyn Any, policies: &Policies) -> Self {
+        if policies.circuit_breaker.is_none() && policies.bulkhead.is_none() {
+            return Self::default();
+        }
+        #[cfg(feature = "axum")]
+        if let Some(request) = request.downcast_mut() {
+            use axum::body::Body;
+            use http_body_util::BodyExt;
+            // axum looks for a body limit's error under a fixed number of its own wrappers, so this adds none.
+            return watched::watch::<Body>(request, |body| Body::new(body.map_err(axum::Error::into_inner)));
+        }
+        #[cfg(feature = "tonic")]
+        if let Some(request) = request.downcast_mut() {
+            return watched::watch(request, tonic::body::Body::new);
+        }
+        Self::default()
+    }
+
+    pub(crate) fn is_broken(&self) -> bool {
+        self.0.as_ref().is_some_and(|state| state.is_broken.load(Relaxed))
+    }
+
+    /// Whether the latest read found that the client had sent no more.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.0.as_ref().is_some_and(|state| state.is_awaited.load(Relaxed))
+    }
+}
+
+#[cfg(any(feature = "axum", feature = "tonic"))]
+mod watched {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use http_body::{Body, Frame, SizeHint};
+
+    use super::{Arc, Relaxed, State, Upload};
+
+    pub(super) struct Watched<B> {
+        body: B,
+        state: Arc<State>,
+    }
+
+    pub(super) fn watch<B: Body + Default>(request: &mut http::Request<B>, erase: fn(Watched<B>) -> B) -> Upload {
+        if request.body().is_end_stream() {
+            return Upload::default();
+        }
+        let (body, state) = (request.body_mut(), Arc::default());
+        *body = erase(Watched { body: std::mem::take(body), state: Arc::clone(&state) });
+        Upload(Some(state))
+    }
+
+    impl<B: Body + Unpin> Body for Watched<B> {
+        type Data = B::Data;
+        type Error = B::Error;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+            let polled = Pin::new(&mut self.body).poll_frame(cx);
+            self.state.is_awaited.store(polled.is_pending(), Relaxed);
+            if let Poll::Ready(Some(Err(_))) = polled {
+                self.state.is_broken.store(true, Relaxed);
+            }
+            polled
+        }
+
+        fn is_end_stream(&self) -> bool {
+            self.body.is_end_stream()
+        }
+
+        fn size_hint(&self) -> SizeHint {
+            self.body.size_hint()
+        }
+    }
+}
