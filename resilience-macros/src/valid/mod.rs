@@ -4,13 +4,13 @@ mod idempotent;
 
 use proc_macro2::Group;
 use quote::ToTokens;
-use syn::{Expr, Ident, Result};
+use syn::{Expr, Ident, Result, Type};
 
 use crate::attr::{Attribute, Attributes, Common, Fallback, Given, Options, PRIORITIES, Value};
 use crate::diagnose::{Errors, list, suggest};
 use crate::expr::{literal, lowercase_word, ungrouped};
 use crate::function::{Argument, Function, written_name};
-use crate::returned::stream_item;
+use crate::returned::{first_argument, name, stream_item};
 use crate::tokens::scan::{find_word, mentions};
 
 pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) -> Result<()> {
@@ -33,9 +33,7 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
                            read that the body calls";
             errors.at(hedge.span, message);
         }
-        if is_bare_response(function) {
-            let message = "`#[idempotent]` cannot record a response of any shape: return `Result<Json<T>, E>` or a status with \
-                           headers, or put `resilience::axum::IdempotencyLayer` around the route";
+        if let Some(message) = unrecordable_response(attributes, function, body) {
             errors.on(&function.output_tokens, message);
             return errors.finish();
         }
@@ -54,10 +52,30 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
     errors.finish()
 }
 
-/// Inside a `Result`, the compiler says the same of it.
-fn is_bare_response(function: &Function) -> bool {
+/// What to say to a handler whose response can have any shape. Of `Result<Response, E>`, the compiler says the same.
+fn unrecordable_response(attributes: &Attributes, function: &Function, body: &Group) -> Option<&'static str> {
+    let has = |tokens: &dyn ToTokens, word| find_word(tokens.to_token_stream(), word).is_some();
+    let is_opaque = |ty: &Type| has(ty, "impl") && has(ty, "IntoResponse") && !has(ty, "Serialize");
     let output = &function.written_output;
-    function.returns_impl_trait() && find_word(output.to_token_stream(), "IntoResponse").is_some()
+    // The name alone may be the user's own type, or an alias of a `Result`.
+    let is_of_http =
+        || has(output, "axum") || has(body, "into_response") || (has(body, "Response") && has(body, "builder"));
+    let is_response = name(output).is_some_and(|name| name == "Response") && first_argument(output).is_none();
+    if first_argument(output).is_some_and(is_opaque) {
+        Some(
+            "`#[idempotent]` must know the type that it records: write it out, as in `Result<(StatusCode, Json<T>), E>`, \
+             or put `resilience::axum::IdempotencyLayer` around the route",
+        )
+    } else if (function.returns_impl_trait() && has(output, "IntoResponse"))
+        || (is_response && !attributes.fallback_takes_all() && is_of_http())
+    {
+        Some(
+            "`#[idempotent]` cannot record a response of any shape: return `Result<Json<T>, E>` or a status with headers, \
+             or put `resilience::axum::IdempotencyLayer` around the route",
+        )
+    } else {
+        None
+    }
 }
 
 fn check_required(attribute: &Attribute, errors: &mut Errors) {
