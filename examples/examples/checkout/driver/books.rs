@@ -18,6 +18,7 @@ const KITCHEN_WAIT: Duration = Duration::from_secs(10);
 pub(crate) struct Books {
     pub(crate) charges: Vec<Charge>,
     /// The customer of each row.
+    pub(crate) refunds: Vec<CustomerId>,
     pub(crate) orders: Vec<CustomerId>,
     pub(crate) tickets: Vec<CustomerId>,
 }
@@ -26,7 +27,7 @@ impl Books {
     pub(super) async fn read(folder: &Path, fakes: &Fakes) -> sqlx::Result<Self> {
         let tickets = customers(&folder.join(Kitchen::FILE), "SELECT customer FROM tickets").await?;
         let orders = customers(&folder.join(orders::FILE), "SELECT customer FROM orders").await?;
-        Ok(Self { charges: fakes.ledger(), orders, tickets })
+        Ok(Self { charges: fakes.ledger(), refunds: fakes.refunds(), orders, tickets })
     }
 
     /// Gives the kitchen some time to catch up first.

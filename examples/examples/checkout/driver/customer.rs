@@ -10,7 +10,7 @@ use resilience::http::retry_after;
 use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep};
 
-use crate::service::{Basket, Confirmation, CustomerId, Dish};
+use crate::service::{Basket, Confirmation, CustomerId, Dish, Eta};
 
 const PATIENCE_PER_TRY: Duration = Duration::from_secs(4);
 /// For all tries of one basket. This is what keeps a hang from stalling the run.
@@ -28,6 +28,19 @@ pub(super) enum Habit {
     TapsTwice,
     /// Orders, then sends another basket under the same key.
     ReusesKey,
+}
+
+/// What people look at who do not order.
+#[derive(Clone, Copy)]
+pub(super) enum Page {
+    Recommendations,
+    Eta,
+}
+
+pub(super) struct View {
+    /// The page had recommendations, or a real estimate.
+    pub(super) is_full: bool,
+    pub(super) latency: Duration,
 }
 
 pub(super) enum Answer {
@@ -58,10 +71,17 @@ pub(super) struct Customer {
 #[derive(Default)]
 struct TryAgain(Duration);
 
-/// Someone who only looks at recommendations, and does not try again.
-pub(super) async fn browse(client: Client, url: Arc<RwLock<String>>) -> reqwest::Result<()> {
-    let request = client.post(format!("{}/browse", url.read().await)).json(&BASKET).timeout(PATIENCE_PER_TRY);
-    request.send().await?.error_for_status()?.bytes().await.map(drop)
+/// Someone who only looks at a page, and does not try again.
+pub(super) async fn browse(page: Page, client: Client, url: Arc<RwLock<String>>) -> View {
+    let (start, url) = (Instant::now(), url.read().await.clone());
+    let ask = |path| client.post(format!("{url}/{path}")).json(&BASKET).timeout(PATIENCE_PER_TRY).send();
+    let is_full = async {
+        reqwest::Result::Ok(match page {
+            Page::Recommendations => !ask("browse").await?.json::<Vec<String>>().await?.is_empty(),
+            Page::Eta => ask("eta").await?.json::<Eta>().await? != Eta::Usual,
+        })
+    };
+    View { is_full: is_full.await.unwrap_or(false), latency: start.elapsed() }
 }
 
 impl Customer {

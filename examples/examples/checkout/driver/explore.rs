@@ -45,7 +45,8 @@ Order. Send it again for a replay, or with "Ramen" for a 422:
 Switch a fault on, and off:
   curl -X PUT {controls}/faults/eta-hangs
   curl -X DELETE {controls}/faults/eta-hangs
-The others are slow-recommendations, gateway-down, gateway-hangs-up and gateway-stalls.
+The others are eta-stalls, slow-recommendations, few-workers, no-couriers, gateway-down, gateway-hangs-up,
+gateway-stalls and refunds-stall.
 
 Send 30 customers at once, and watch the status page:
   for n in $(seq 30); do {order} -s -w '\n' -H "X-Customer: $n" -H "Idempotency-Key: $(date +%s)" & done; wait"#

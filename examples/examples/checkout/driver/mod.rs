@@ -40,7 +40,7 @@ pub(crate) async fn play(without: &mut Stage, with: &mut Stage) -> anyhow::Resul
     let mut first_customer = 0;
     for (number, scene) in (1..).zip(SCENES) {
         let noun = if scene.customers == 1 { "customer" } else { "customers" };
-        print!("[{number}/{}] {:<54}{:>3} {noun:<10}", SCENES.len(), scene.title, scene.customers);
+        print!("[{number:>2}/{}] {:<54}{:>3} {noun:<10}", SCENES.len(), scene.title, scene.customers);
         let _ = io::stdout().flush();
         let start = Instant::now();
         played.push((scene, tokio::try_join!(without.play(scene, first_customer), with.play(scene, first_customer))?));

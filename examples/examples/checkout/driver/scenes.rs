@@ -1,27 +1,28 @@
 //! The scenes: what goes wrong, who comes, and what each is there to show.
 //!
-//! Claims compare the two services, or leave a wide margin, so that a busy machine does not fail them.
+//! Claims count, compare the two services, or leave a wide margin, so that a busy machine does not fail them.
 
 use std::time::Duration;
 
 use super::Comparison;
-use super::customer::Habit;
+use super::customer::{Habit, Page};
 use super::table::{self, Row};
 use crate::fakes::{Fault, SLOW_RECOMMENDATIONS_TIME};
 
 pub(super) struct Scene {
     pub(super) title: &'static str,
-    pub(super) fault: Option<Fault>,
+    pub(super) faults: &'static [Fault],
     /// Or until the scene ends.
     pub(super) fault_lasts: Duration,
-    /// After the first customer's charge. The service then starts again, on the same databases.
+    /// Once the gateway holds a call. The faults then end, and the service starts again on the same databases.
     pub(super) kills_service: bool,
     /// For how long another program holds the write lock of the file that has the keys.
     pub(super) keys_locked_for: Option<Duration>,
     pub(super) habit: Habit,
     pub(super) customers: u32,
-    /// How many people only look at recommendations, for each one who orders.
+    /// How many people only look at `page`, for each one who orders.
     pub(super) browsers_each: u32,
+    pub(super) page: Page,
     pub(super) arriving_over: Duration,
     pub(super) rows: &'static [Row],
     pub(super) claims: &'static [Claim],
@@ -31,13 +32,14 @@ pub(super) type Claim = (&'static str, fn(&Comparison) -> bool);
 
 const CALM: Scene = Scene {
     title: "All is well",
-    fault: None,
+    faults: &[],
     fault_lasts: Duration::MAX,
     kills_service: false,
     keys_locked_for: None,
     habit: Habit::OrdersOnce,
     customers: 10,
     browsers_each: 0,
+    page: Page::Recommendations,
     arriving_over: Duration::from_secs(1),
     rows: &[table::P50, table::DEGRADED],
     claims: &[
@@ -52,8 +54,23 @@ const UNPROTECTED_CHARGES_TWICE: Claim = ("the unprotected service charges twice
 pub(super) const SCENES: &[Scene] = &[
     CALM,
     Scene {
+        title: "The ETA service stalls now and then",
+        faults: &[Fault::EtaStalls],
+        customers: 3,
+        browsers_each: 100,
+        page: Page::Eta,
+        arriving_over: Duration::from_secs(7),
+        rows: &[table::GOOD_VIEWS, table::VIEW_P99, table::ETA_CALLS],
+        claims: &[
+            // Without the hedge, the timeout would turn each stall into a page with no estimate.
+            ("the hedge saves most stalled pages", |c| c.with.bad_views() * 2 < c.without.bad_views()),
+            ("it adds under a tenth to the calls", |c| c.with.seen.eta_calls * 10 < c.with.requests * 11),
+        ],
+        ..CALM
+    },
+    Scene {
         title: "The ETA service hangs",
-        fault: Some(Fault::EtaHangs),
+        faults: &[Fault::EtaHangs],
         claims: &[
             DEGRADES,
             ("protected customers wait half as long", |c| c.with.latency(50) * 2 < c.without.latency(50)),
@@ -62,7 +79,7 @@ pub(super) const SCENES: &[Scene] = &[
     },
     Scene {
         title: "Recommendations turn slow",
-        fault: Some(Fault::SlowRecommendations),
+        faults: &[Fault::SlowRecommendations],
         claims: &[
             DEGRADES,
             ("only unprotected customers wait for them", |c| {
@@ -73,23 +90,23 @@ pub(super) const SCENES: &[Scene] = &[
     },
     Scene {
         title: "The gateway goes down, and recovers",
-        fault: Some(Fault::GatewayDown),
+        faults: &[Fault::GatewayDown],
         fault_lasts: Duration::from_millis(1500),
         customers: 15,
         arriving_over: Duration::from_millis(1200),
         rows: &[table::P50, table::DEAD_GATEWAY],
         claims: &[("the breaker spares the dead gateway", |c| {
-            c.with.calls_to_dead_gateway < c.without.calls_to_dead_gateway
+            c.with.seen.calls_to_dead_gateway < c.without.seen.calls_to_dead_gateway
         })],
         ..CALM
     },
     Scene {
         title: "The gateway takes a charge and drops the connection",
-        fault: Some(Fault::GatewayHangsUp),
+        faults: &[Fault::GatewayHangsUp],
         rows: &[table::DROPPED, table::DOUBLE_CHARGES],
         claims: &[
             UNPROTECTED_CHARGES_TWICE,
-            ("the protected service loses answers too", |c| c.with.dropped_connections > 0),
+            ("the protected service loses answers too", |c| c.with.seen.dropped_connections > 0),
         ],
         ..CALM
     },
@@ -120,13 +137,15 @@ pub(super) const SCENES: &[Scene] = &[
     Scene {
         title: "Dinner rush",
         // Twice what the provider can serve, yet few enough orders for a debug build on a slow disk.
-        customers: 24,
-        browsers_each: 3,
+        customers: 12,
+        browsers_each: 7,
         arriving_over: Duration::from_secs(2),
-        rows: &[table::P50, table::P99, table::SHED],
+        rows: &[table::P50, table::P99, table::SHED, table::LONG_QUEUE],
         claims: &[
-            ("recommendations are shed", |c| c.with.recommendations_shed >= c.with.customers),
-            ("protected customers are served sooner", |c| c.with.latency(50) < c.without.latency(50)),
+            ("recommendations are shed", |c| c.with.recommendations_shed() >= c.with.customers),
+            ("the provider is spared a long queue", |c| {
+                c.with.seen.calls_in_long_queue * 4 < c.without.seen.calls_in_long_queue
+            }),
         ],
         ..CALM
     },
@@ -144,7 +163,7 @@ pub(super) const SCENES: &[Scene] = &[
     },
     Scene {
         title: "The service is killed between charge and confirmation",
-        fault: Some(Fault::GatewayStalls),
+        faults: &[Fault::GatewayStalls],
         kills_service: true,
         customers: 1,
         rows: &[table::CHARGES, table::ORDERS, table::TICKETS],
@@ -153,6 +172,22 @@ pub(super) const SCENES: &[Scene] = &[
             ("the protected service makes one charge, one order and one ticket", |c| {
                 (c.with.charges, c.with.orders, c.with.tickets) == (1, 1, 1)
             }),
+        ],
+        ..CALM
+    },
+    Scene {
+        title: "No courier is free, and a kill cuts off the refund",
+        // Couriers are free again after the restart, which must not revive an order that is being undone.
+        faults: &[Fault::NoCouriers, Fault::RefundsStall],
+        kills_service: true,
+        customers: 1,
+        rows: &[table::CHARGES, table::REFUNDS, table::TICKETS],
+        claims: &[
+            UNPROTECTED_CHARGES_TWICE,
+            ("the protected service makes one charge, one refund and no ticket", |c| {
+                (c.with.charges, c.with.refunds, c.with.tickets) == (1, 1, 0)
+            }),
+            ("it tells the customer why", |c| c.with.turned_down == 1),
         ],
         ..CALM
     },

@@ -13,13 +13,13 @@ use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::customer::{Customer, Visit, browse};
+use super::customer::{Customer, View, Visit, browse};
 use super::process::{Launch, Process, Version};
 use super::scenes::Scene;
-use crate::fakes::{Fakes, Fault, Seen};
+use crate::fakes::{Fakes, Seen};
 use crate::service::{CustomerId, KEYS_FILE, orders};
 
-const CHARGE_WAIT: Duration = Duration::from_secs(10);
+const HOLD_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Stage {
     /// A restart changes the port, and holds the lock meanwhile. This stands in for a load balancer.
@@ -34,7 +34,7 @@ pub(crate) struct Stage {
 
 pub(super) struct Played {
     pub(super) visits: Vec<Visit>,
-    pub(super) pages_browsed: usize,
+    pub(super) views: Vec<View>,
     pub(super) seen: Seen,
 }
 
@@ -54,7 +54,7 @@ impl Stage {
 
     /// Customers arrive on schedule, however slowly the earlier ones are served.
     pub(super) async fn play(&mut self, scene: &Scene, first_customer: u32) -> anyhow::Result<Played> {
-        if let Some(fault) = scene.fault {
+        for &fault in scene.faults {
             self.fakes.switch_on(fault, scene.fault_lasts);
         }
         let unlocking = match scene.keys_locked_for {
@@ -72,21 +72,23 @@ impl Stage {
             if n % group == 0 {
                 visits.spawn(Customer::new(CustomerId(first_customer + n / group), client, url).visit(scene.habit));
             } else {
-                browsers.spawn(browse(client, url));
+                browsers.spawn(browse(scene.page, client, url));
             }
         }
         if scene.kills_service {
-            self.crash_after_charging(CustomerId(first_customer)).await?;
+            self.crash_during_held_call(scene).await?;
         }
         let visits = visits.join_all().await;
-        let pages_browsed = browsers.join_all().await.iter().flatten().count();
+        let views = browsers.join_all().await;
         if let Some(unlocking) = unlocking {
             unlocking.await??;
         }
-        if let Some(fault) = scene.fault {
-            self.fakes.switch_off(fault);
-        }
-        Ok(Played { visits, pages_browsed, seen: self.fakes.take_seen() })
+        self.end_faults(scene);
+        Ok(Played { visits, views, seen: self.fakes.take_seen() })
+    }
+
+    fn end_faults(&self, scene: &Scene) {
+        scene.faults.iter().for_each(|&fault| self.fakes.switch_off(fault));
     }
 
     /// Gives the future that unlocks them. The unprotected service has its keys among its orders.
@@ -103,18 +105,18 @@ impl Stage {
         })
     }
 
-    /// The stalled gateway keeps its answer back, so the service cannot have confirmed, however late the kill is.
-    async fn crash_after_charging(&mut self, customer: CustomerId) -> anyhow::Result<()> {
-        let charged = async {
-            while self.fakes.ledger().iter().all(|charge| charge.customer != customer) {
+    /// The stalled gateway keeps its answer back, so the service cannot have finished, however late the kill is.
+    async fn crash_during_held_call(&mut self, scene: &Scene) -> anyhow::Result<()> {
+        let held = async {
+            while !self.fakes.has_held_a_call() {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        timeout(CHARGE_WAIT, charged).await.context("the service made no charge to be killed after")?;
+        timeout(HOLD_WAIT, held).await.context("the service made no charge or refund to be killed during")?;
 
         let mut url = self.url.write().await;
         self.process.kill()?;
-        self.fakes.switch_off(Fault::GatewayStalls);
+        self.end_faults(scene);
         (self.process, *url) = Process::start(&self.launch).await?;
         Ok(())
     }

@@ -12,8 +12,9 @@ pub(super) const LONGEST: Row = ("longest single request", |t| millis(t.longest_
 pub(super) const P50: Row = ("p50 latency", |t| millis(t.latency(50)));
 pub(super) const P99: Row = ("p99 latency", |t| millis(t.latency(99)));
 pub(super) const DEGRADED: Row = ("degraded answers", |t| t.degraded.to_string());
-pub(super) const DEAD_GATEWAY: Row = ("calls that reached the dead gateway", |t| t.calls_to_dead_gateway.to_string());
-pub(super) const DROPPED: Row = ("connections dropped", |t| t.dropped_connections.to_string());
+pub(super) const DEAD_GATEWAY: Row =
+    ("calls that reached the dead gateway", |t| t.seen.calls_to_dead_gateway.to_string());
+pub(super) const DROPPED: Row = ("connections dropped", |t| t.seen.dropped_connections.to_string());
 pub(super) const DOUBLE_CHARGES: Row = ("double charges in the ledger", |t| t.double_charges.to_string());
 pub(super) const CHARGES: Row = ("charges in the ledger", |t| t.charges.to_string());
 pub(super) const ORDERS: Row = ("orders in the shop's database", |t| t.orders.to_string());
@@ -21,7 +22,14 @@ pub(super) const TICKETS: Row = ("tickets in the kitchen's database", |t| t.tick
 pub(super) const WRONGLY_CONFIRMED: Row = ("confirmed, but never ordered", |t| t.second_requests_confirmed.to_string());
 pub(super) const REUSE_REFUSED: Row = ("refused with 422", |t| t.reused_keys_refused.to_string());
 pub(super) const REPEATED: Row = ("requests that were sent again", |t| t.repeated_requests.to_string());
-pub(super) const SHED: Row = ("recommendations shed", |t| t.recommendations_shed.to_string());
+pub(super) const SHED: Row = ("recommendations shed", |t| t.recommendations_shed().to_string());
+pub(super) const REFUNDS: Row = ("refunds in the ledger", |t| t.refunds.to_string());
+pub(super) const GOOD_VIEWS: Row = ("full pages within a second", |t| format!("{} of {}", t.good_views, t.views));
+pub(super) const VIEW_P99: Row = ("p99 latency of a page", |t| millis(t.view_latency(99)));
+pub(super) const LONG_QUEUE: Row = ("calls in a long queue at the provider", |t| {
+    format!("{} of {}", t.seen.calls_in_long_queue, t.seen.provider_calls)
+});
+pub(super) const ETA_CALLS: Row = ("calls to the ETA service", |t| t.seen.eta_calls.to_string());
 
 pub(crate) fn print_table(results: &[Comparison]) {
     println!();

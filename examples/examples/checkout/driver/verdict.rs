@@ -24,19 +24,19 @@ pub(crate) fn failures(results: &[Comparison]) -> Vec<String> {
 
 /// What the protected service owes in every scene.
 fn broken_promises(
-    &Tally { double_charges, wrong_books, longest_request, placed, customers, .. }: &Tally,
+    &Tally { double_charges, wrong_books, longest_request, placed, turned_down, customers, .. }: &Tally,
 ) -> Vec<String> {
     let mut broken = Vec::new();
     if double_charges > 0 {
         broken.push(format!("the protected service made {double_charges} double charges"));
     }
     if wrong_books > 0 {
-        broken.push(format!("{wrong_books} protected customers have too many or too few orders or tickets"));
+        broken.push(format!("{wrong_books} protected customers have too many or too few refunds, orders or tickets"));
     }
     if longest_request > BOUND + SLACK {
         broken.push(format!("a protected request took {longest_request:.1?}, and its bound is {BOUND:?}"));
     }
-    if placed * 100 < customers * LEAST_PERCENT_PLACED {
+    if placed * 100 < (customers - turned_down) * LEAST_PERCENT_PLACED {
         broken.push(format!("the protected service placed only {placed} of {customers} orders"));
     }
     broken

@@ -1,27 +1,32 @@
-//! The checkout's three dependencies, as HTTP servers that can be told to misbehave.
+//! The checkout's four dependencies, as HTTP servers that can be told to misbehave.
 
 mod gateway;
+mod provider;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{future, io, mem};
 
-use axum::extract::State;
-use axum::routing::post;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{post, put};
 use axum::{Json, Router};
 use parking_lot::Mutex;
+use resilience::Uuid;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use self::gateway::Ledger;
+use self::provider::Provider;
 use crate::loopback::serve;
-use crate::service::{Basket, Charge, Endpoints};
+use crate::service::{Basket, Charge, CustomerId, Endpoints};
 
-/// One provider runs the gateway and recommendations. It serves this many calls, and queues the rest.
-const PROVIDER_SLOTS: usize = 10;
+/// Beyond this, no courier is free.
+const MAX_BOOKINGS: usize = 10_000;
 const ETA_TIME: Duration = Duration::from_millis(10);
+const ETA_STALLS_EVERY: usize = 33;
+pub(crate) const ETA_STALL_TIME: Duration = Duration::from_secs(1);
 const RECOMMENDATIONS_TIME: Duration = Duration::from_millis(400);
 pub(crate) const SLOW_RECOMMENDATIONS_TIME: Duration = Duration::from_millis(1500);
 
@@ -29,19 +34,34 @@ pub(crate) const SLOW_RECOMMENDATIONS_TIME: Duration = Duration::from_millis(150
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Fault {
     EtaHangs,
+    /// 3% of the ETA's calls take a second.
+    EtaStalls,
     SlowRecommendations,
+    /// Three of the provider's ten workers are left.
+    FewWorkers,
+    NoCouriers,
     /// The gateway answers 503, and asks for a second's wait.
     GatewayDown,
     /// The gateway takes every fourth customer's first charge, and drops the connection.
     GatewayHangsUp,
     /// The gateway takes each charge, and never answers.
     GatewayStalls,
+    /// The gateway neither makes a refund nor answers.
+    RefundsStall,
 }
 
 /// What the dependencies saw.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Seen {
+    pub(crate) eta_calls: usize,
     pub(crate) recommendation_calls: usize,
+    pub(crate) provider_calls: usize,
+    /// Those that found at least as many calls waiting as the provider has workers.
+    pub(crate) calls_in_long_queue: usize,
+    /// At the provider, waiting or served.
+    pub(crate) most_calls_at_once: usize,
+    /// Charges and refunds that a stalled gateway left without an answer.
+    pub(crate) held_calls: usize,
     pub(crate) calls_to_dead_gateway: usize,
     pub(crate) dropped_connections: usize,
 }
@@ -50,8 +70,9 @@ pub(crate) struct Fakes {
     /// When each began, and how long it lasts.
     faults: Mutex<HashMap<Fault, (Instant, Duration)>>,
     seen: Mutex<Seen>,
-    provider: Semaphore,
+    provider: Provider,
     ledger: Mutex<Ledger>,
+    bookings: Mutex<HashSet<Uuid>>,
 }
 
 impl Fakes {
@@ -59,14 +80,18 @@ impl Fakes {
         let fakes = Arc::new(Self {
             faults: Mutex::default(),
             seen: Mutex::default(),
-            provider: Semaphore::new(PROVIDER_SLOTS),
+            provider: Provider::new(),
             ledger: Mutex::default(),
+            bookings: Mutex::default(),
         });
-        let server = |path, handler| serve(Router::new().route(path, handler).with_state(Arc::clone(&fakes)));
+        let server = |router: Router<_>| serve(router.with_state(Arc::clone(&fakes)));
+        let route = |path, handler| Router::new().route(path, handler);
+        let gateway = route("/charges", post(gateway::charge)).route("/charges/{key}/refund", post(gateway::refund));
         let endpoints = Endpoints {
-            eta: server("/eta", post(eta)).await?,
-            recommendations: server("/recommendations", post(recommendations)).await?,
-            gateway: server("/charges", post(gateway::charge)).await?,
+            eta: server(route("/eta", post(eta))).await?,
+            recommendations: server(route("/recommendations", post(recommendations))).await?,
+            gateway: server(gateway).await?,
+            couriers: server(route("/bookings/{key}", put(book_courier))).await?,
         };
         Ok((fakes, endpoints))
     }
@@ -89,23 +114,52 @@ impl Fakes {
         self.ledger.lock().charges()
     }
 
+    /// The customer of each charge that it has refunded.
+    pub(crate) fn refunds(&self) -> Vec<CustomerId> {
+        self.ledger.lock().refunds()
+    }
+
+    /// Since the last `take_seen`.
+    pub(crate) fn has_held_a_call(&self) -> bool {
+        self.seen.lock().held_calls > 0
+    }
+
+    async fn hold(&self) {
+        self.seen.lock().held_calls += 1;
+        future::pending::<()>().await;
+    }
+
     fn has(&self, fault: Fault) -> bool {
         self.faults.lock().get(&fault).is_some_and(|(since, lasts)| since.elapsed() < *lasts)
     }
 }
 
 async fn eta(State(fakes): State<Arc<Fakes>>, Json(basket): Json<Basket>) -> Json<u32> {
+    let number = {
+        let mut seen = fakes.seen.lock();
+        seen.eta_calls += 1;
+        seen.eta_calls
+    };
     if fakes.has(Fault::EtaHangs) {
         future::pending::<()>().await;
     }
-    sleep(ETA_TIME).await;
+    let stalls = fakes.has(Fault::EtaStalls) && number.is_multiple_of(ETA_STALLS_EVERY);
+    sleep(if stalls { ETA_STALL_TIME } else { ETA_TIME }).await;
     Json(20 + u32::from(basket.portions.get()))
 }
 
 async fn recommendations(State(fakes): State<Arc<Fakes>>, _: Json<Basket>) -> Json<[&'static str; 2]> {
     fakes.seen.lock().recommendation_calls += 1;
-    let _slot = fakes.provider.acquire().await;
+    let _worker = fakes.provider_worker().await;
     let slow = fakes.has(Fault::SlowRecommendations);
     sleep(if slow { SLOW_RECOMMENDATIONS_TIME } else { RECOMMENDATIONS_TIME }).await;
     Json(["lemonade", "tiramisu"])
+}
+
+async fn book_courier(State(fakes): State<Arc<Fakes>>, Path(key): Path<Uuid>) -> StatusCode {
+    let mut bookings = fakes.bookings.lock();
+    if !fakes.has(Fault::NoCouriers) && bookings.len() < MAX_BOOKINGS {
+        bookings.insert(key);
+    }
+    if bookings.contains(&key) { StatusCode::NO_CONTENT } else { StatusCode::CONFLICT }
 }

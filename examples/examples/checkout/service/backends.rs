@@ -7,8 +7,7 @@ use resilience::Uuid;
 use resilience::http::retry_after;
 use serde::{Deserialize, Serialize};
 
-use super::error::Declined;
-use super::{Basket, Charge, CheckoutError, CustomerId, Eta, Receipt};
+use super::{Basket, Charge, CheckoutError, CustomerId, Declined, Eta, Receipt};
 
 /// Base URLs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,6 +15,7 @@ pub(crate) struct Endpoints {
     pub(crate) eta: String,
     pub(crate) recommendations: String,
     pub(crate) gateway: String,
+    pub(crate) couriers: String,
 }
 
 pub(crate) struct Backends {
@@ -35,9 +35,25 @@ impl Backends {
         let response =
             request.header("idempotency-key", key.to_string()).json(&Charge { customer, cents }).send().await?;
         match response.status() {
-            StatusCode::PAYMENT_REQUIRED => Err(Declined.into()),
+            StatusCode::PAYMENT_REQUIRED => Err(Declined::Card.into()),
             StatusCode::SERVICE_UNAVAILABLE => Err(CheckoutError::GatewayDown(retry_after(response.headers()))),
             _ => Ok(response.error_for_status()?.json().await?),
+        }
+    }
+
+    /// The gateway refunds the charge with this key once, and does nothing if there is none.
+    pub(crate) async fn refund(&self, charge: Uuid) -> Result<(), CheckoutError> {
+        let url = format!("{}/charges/{charge}/refund", self.endpoints.gateway);
+        self.client.post(url).send().await?.error_for_status()?;
+        Ok(())
+    }
+
+    /// One courier for each `key`.
+    pub(crate) async fn book_courier(&self, key: Uuid) -> Result<(), CheckoutError> {
+        let response = self.client.put(format!("{}/bookings/{key}", self.endpoints.couriers)).send().await?;
+        match response.status() {
+            StatusCode::CONFLICT => Err(Declined::NoCourier.into()),
+            _ => Ok(response.error_for_status().map(drop)?),
         }
     }
 

@@ -5,18 +5,28 @@ use std::time::Duration;
 use resilience::Classify;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("the card was declined")]
-pub(crate) struct Declined;
+use super::Basket;
+
+/// A final no. It undoes the order's steps, and a duplicate gets it too.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum Declined {
+    #[error("the card was declined")]
+    Card,
+    #[error("no courier is free, so the payment was refunded")]
+    NoCourier,
+}
 
 #[derive(Debug, thiserror::Error, Classify)]
 pub(crate) enum CheckoutError {
+    #[error("an order has at most {} portions", Basket::MAX_PORTIONS)]
+    #[classify(permanent)]
+    TooLarge,
     #[error(transparent)]
     #[classify(permanent)]
     Declined(#[from] Declined),
     /// With the wait that the gateway asked for.
     #[error("the payment gateway is down")]
-    #[classify(transient)]
+    #[classify(transient, no_effect)]
     GatewayDown(#[classify(retry_after)] Option<Duration>),
     /// The request may have had its effect.
     #[error("a call to another service failed")]
@@ -31,17 +41,7 @@ pub(crate) enum CheckoutError {
 }
 
 impl CheckoutError {
-    /// Whether it is certain that nobody was charged.
-    pub(crate) fn had_no_effect(&self) -> bool {
-        match self {
-            Self::GatewayDown(_) => true,
-            Self::Policy(error) => !error.may_have_run(),
-            _ => false,
-        }
-    }
-
-    /// A decline is a final answer, which a duplicate must get too.
     pub(crate) fn as_decline(&self) -> Option<Declined> {
-        matches!(self, Self::Declined(_)).then_some(Declined)
+        if let Self::Declined(declined) = self { Some(*declined) } else { None }
     }
 }

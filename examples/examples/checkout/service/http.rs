@@ -10,10 +10,14 @@ use axum::routing::post;
 use axum::{Json, Router};
 use resilience::axum::IdempotencyKey;
 
-use super::{Basket, Checkout, CheckoutError, Confirmation, CustomerId};
+use super::{Basket, Checkout, CheckoutError, Confirmation, CustomerId, Declined, Eta};
 
 pub(crate) fn router<C: Checkout>(service: Arc<C>) -> Router {
-    Router::new().route("/checkout", post(checkout::<C>)).route("/browse", post(browse::<C>)).with_state(service)
+    Router::new()
+        .route("/checkout", post(checkout::<C>))
+        .route("/browse", post(browse::<C>))
+        .route("/eta", post(eta::<C>))
+        .with_state(service)
 }
 
 async fn checkout<C: Checkout>(
@@ -37,6 +41,13 @@ async fn browse<C: Checkout>(
     service.recommendations(&basket).await.map(Json)
 }
 
+async fn eta<C: Checkout>(
+    State(service): State<Arc<C>>,
+    Json(basket): Json<Basket>,
+) -> Result<Json<Eta>, CheckoutError> {
+    service.eta(&basket).await.map(Json)
+}
+
 /// Stands in for authentication: a real service takes the customer from a verified login.
 impl<S: Sync> FromRequestParts<S> for CustomerId {
     type Rejection = (StatusCode, &'static str);
@@ -50,7 +61,9 @@ impl<S: Sync> FromRequestParts<S> for CustomerId {
 impl IntoResponse for CheckoutError {
     fn into_response(self) -> Response {
         let status = match self {
-            Self::Declined(_) => StatusCode::PAYMENT_REQUIRED,
+            Self::TooLarge => StatusCode::BAD_REQUEST,
+            Self::Declined(Declined::Card) => StatusCode::PAYMENT_REQUIRED,
+            Self::Declined(Declined::NoCourier) => StatusCode::FAILED_DEPENDENCY,
             Self::GatewayDown(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Http(_) => StatusCode::BAD_GATEWAY,
             Self::Database(_) | Self::Json(_) => StatusCode::INTERNAL_SERVER_ERROR,

@@ -11,7 +11,7 @@ mod protected;
 mod start;
 
 pub(crate) use self::backends::{Backends, Endpoints};
-pub(crate) use self::error::CheckoutError;
+pub(crate) use self::error::{CheckoutError, Declined};
 pub(crate) use self::http::router;
 pub(crate) use self::kitchen::Kitchen;
 pub(crate) use self::model::{Basket, Charge, Confirmation, CustomerId, Dish, Eta, Order, OrderPlaced, Receipt};
@@ -20,7 +20,7 @@ pub(crate) use self::start::{KEYS_FILE, start};
 
 /// What the HTTP handler needs. It is a trait only so that the example can compare two versions.
 pub(crate) trait Checkout: Send + Sync + 'static {
-    /// Charges the customer and saves the order. `key` is the same in each of the client's tries.
+    /// Charges the customer, books a courier and saves the order. `key` is the same in each of the client's tries.
     fn place_order(
         &self,
         customer: CustomerId,

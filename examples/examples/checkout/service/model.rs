@@ -4,6 +4,8 @@ use std::num::NonZeroU8;
 
 use serde::{Deserialize, Serialize};
 
+use super::CheckoutError;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, resilience::Key)]
 pub(crate) struct CustomerId(pub(crate) u32);
 
@@ -20,6 +22,12 @@ pub(crate) struct Basket {
 }
 
 impl Basket {
+    pub(crate) const MAX_PORTIONS: u8 = 100;
+
+    pub(crate) fn validate(&self) -> Result<(), CheckoutError> {
+        if self.portions.get() > Self::MAX_PORTIONS { Err(CheckoutError::TooLarge) } else { Ok(()) }
+    }
+
     pub(crate) fn cents(&self) -> u32 {
         let price = match self.dish {
             Dish::Pizza => 1150,

@@ -1,7 +1,7 @@
 //! The checkout's calls, each under its policies. `resilience.toml` tunes the named ones.
 
 use resilience::outbox::{Message, Outbox};
-use resilience::{Uuid, bulkhead, circuit_breaker, fallback, idempotent, retry, timeout};
+use resilience::{Uuid, bulkhead, circuit_breaker, fallback, hedge, idempotent, retry, timeout};
 use sqlx::{Sqlite, SqlitePool};
 
 use super::{Backends, Basket, Checkout, CheckoutError, CustomerId, Eta, Order, Receipt, orders};
@@ -21,18 +21,33 @@ impl Protected {
     async fn charge(&self, key: Uuid, customer: CustomerId, cents: u32) -> Result<Receipt, CheckoutError> {
         self.backends.charge(key, customer, cents).await
     }
+
+    #[circuit_breaker(name = "gateway")]
+    #[bulkhead(name = "provider", priority = critical)]
+    #[timeout("1s")]
+    async fn refund(&self, charge: Uuid) -> Result<(), CheckoutError> {
+        self.backends.refund(charge).await
+    }
 }
 
 impl Checkout for Protected {
-    // `rerun` is safe: the charge dedupes on its derived key, and the step commits at most once.
-    #[idempotent(name = "place_order", key = key, scope = customer, skip(self), operation = op,
-                 on_unknown = rerun, keep_input = (customer, key, basket),
-                 release_when = CheckoutError::had_no_effect, record_err = CheckoutError::as_decline)]
+    // Every effect is a step, so an error frees the key unless a step is in doubt. `rerun` is safe even then: the
+    // charge and the booking dedupe on their derived keys, and the order commits at most once.
+    #[idempotent(name = "place_order", key = key, scope = customer, skip(self), operation = op, effects = steps,
+                 on_unknown = rerun, keep_input = (customer, key, basket), record_err = CheckoutError::as_decline)]
     #[retry(attempts = 3, delay = "50ms")]
     #[timeout(total = "1500ms")]
     async fn place_order(&self, customer: CustomerId, key: &str, basket: &Basket) -> Result<Order, CheckoutError> {
-        let receipt = self.charge(op.derived_key("charge"), customer, basket.cents()).await?;
-        let order = Order { basket: basket.clone(), receipt };
+        basket.validate()?;
+        let (payment, booking) = (op.derived_key("charge"), op.derived_key("book"));
+        let pay_and_book = op.saga(|saga| async move {
+            let charge = self.charge(payment, customer, basket.cents());
+            let receipt = saga.step("charge", charge, move |_| self.refund(payment)).await?;
+            // Nothing can be declined after the last step, so it needs no undo.
+            saga.step("book", self.backends.book_courier(booking), |_| async { Ok(()) }).await?;
+            Ok(Order { basket: basket.clone(), receipt })
+        });
+        let order = pay_and_book.await?;
         let save = op.transaction_step("save", &self.pool, |mut tx| async move {
             let placed = orders::insert(&mut tx, customer, key, &order).await?;
             self.outbox.enqueue(&mut tx, Message::new("OrderPlaced", serde_json::to_vec(&placed)?)).await?;
@@ -42,6 +57,7 @@ impl Checkout for Protected {
     }
 
     #[fallback(Ok(Eta::Usual))]
+    #[hedge(name = "eta")]
     #[circuit_breaker(name = "eta")]
     #[timeout("300ms")]
     async fn eta(&self, basket: &Basket) -> Result<Eta, CheckoutError> {
