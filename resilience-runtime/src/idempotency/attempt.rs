@@ -224,9 +224,9 @@ impl<T> ClaimedAttempt<T> {
         release_when: impl FnOnce(&E) -> bool,
     ) {
         match outcome {
-            Ok(value) => self.complete_unless_mid_saga(attempt, self.values.encode(value), outcome),
+            Ok(value) => self.complete_unless_midway(attempt, self.values.encode(value), outcome),
             Err(Failure::Body(error)) => match errors.encode(error).ok_or_else(|| self.error_after_undos()) {
-                Ok(recorded) => self.complete_unless_mid_saga(attempt, recorded, outcome),
+                Ok(recorded) => self.complete_unless_midway(attempt, recorded, outcome),
                 Err(Some(original)) => {
                     let replayed = original.replay(self.values, errors).map(|result| result.map_err(Failure::Body));
                     *outcome = replayed
@@ -271,12 +271,19 @@ impl<T> ClaimedAttempt<T> {
         state.journal.open.progress.undoing.as_ref().filter(|undoing| undoing.left == 0).map(|it| it.error.clone())
     }
 
-    fn complete_unless_mid_saga<E>(
+    fn complete_unless_midway<E>(
         &mut self,
         attempt: &mut Attempt<&Policies>,
         recorded: Payload,
         outcome: &mut Outcome<T, E>,
     ) {
+        let refusal = self.claim.lease.state.lock().journal.refusal;
+        if let Some((kind, reason)) = refusal {
+            let error = self.refuse(kind, reason).after_running(true);
+            self.claim.set_ending(Ending::Unknown(UnknownCause::error(error.classify(), None)));
+            *outcome = Err(error.into());
+            return;
+        }
         if !self.claim.lease.state.lock().journal.saga_is_unfinished() {
             return self.complete(attempt, recorded);
         }

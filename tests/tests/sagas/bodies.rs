@@ -23,27 +23,24 @@ async fn saga_of(op: &Operation<Failed>, shop: &Shop, labels: &[&'static str]) -
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_step_s_error_that_the_body_swallows_does_not_end_the_saga_or_hold_up_its_undos() {
-    for (act, undos) in [(Act::Decline, 2), (Act::Unreachable, 2), (Act::LoseReply, 3)] {
-        let _entered = isolated();
-        let shop = &*Shop::with(&[("card", act), ("book", Act::Decline), ("undo wallet", Act::Unreachable)]);
-        let body = async |op: Operation<Failed>| {
-            op.saga(async |saga| {
-                if shop.step(&saga, "card").await.is_err() {
-                    shop.step(&saga, "wallet").await?;
-                }
-                shop.step(&saga, "book").await
-            })
-            .await
-        };
-        assert_eq!(run(body).await, Err(Failed::Unreachable));
-        tokio::time::sleep(secs(60)).await;
-        let start = Instant::now();
-        assert_eq!(run(body).await, Err(Failed::Declined));
-        assert!(start.elapsed() < secs(1));
-        let all = ["card", "wallet", "book", "undo wallet Some(6)", "undo wallet Some(6)", "undo card None"];
-        assert_eq!(shop.requests(), all[..3 + undos]);
-    }
+async fn a_decline_that_the_body_handles_does_not_end_the_saga_or_hold_up_its_undos() {
+    let _entered = isolated();
+    let shop = &*Shop::with(&[("card", Act::Decline), ("book", Act::Decline), ("undo wallet", Act::Unreachable)]);
+    let body = async |op: Operation<Failed>| {
+        op.saga(async |saga| {
+            if shop.step(&saga, "card").await.is_err() {
+                shop.step(&saga, "wallet").await?;
+            }
+            shop.step(&saga, "book").await
+        })
+        .await
+    };
+    assert_eq!(run(body).await, Err(Failed::Unreachable));
+    tokio::time::sleep(secs(60)).await;
+    let start = Instant::now();
+    assert_eq!(run(body).await, Err(Failed::Declined));
+    assert!(start.elapsed() < secs(1));
+    assert_eq!(shop.requests(), ["card", "wallet", "book", "undo wallet Some(6)", "undo wallet Some(6)"]);
 }
 
 #[tokio::test(start_paused = true)]

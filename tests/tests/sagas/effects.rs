@@ -6,7 +6,7 @@ use resilience::{
 use resilience_tests::{isolated, secs};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::{Act, Failed, Shop, kill_during, on_faulty_store, refusal, unknown};
+use crate::support::{Act, DAY, Failed, Shop, kill_during, on_faulty_store, refusal, unknown};
 
 #[circuit_breaker(name = "provider", window = 5, cooldown = "1m")]
 async fn provider(shop: &Shop) -> Result<usize, Failed> {
@@ -131,16 +131,49 @@ async fn the_plain_type_is_told_its_classes_and_trusts_no_attempt_that_did_not_d
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_swallowed_error_keeps_its_step_in_doubt_although_release_when_accepts_a_later_one() {
-    let (_entered, shop) = (isolated(), &*Shop::with(&[("reserve", Act::LoseReply), ("charge", Act::Decline)]));
-    let policy = Registry::current().idempotent("pay").unwrap();
-    let call = policy.call(&(), "key", &()).effects_in_steps(ByClass).release_when(|error| *error == Failed::Declined);
-    let body = async |op: Operation<Failed>| {
-        op.step("reserve", shop.send("reserve")).await.unwrap_err();
-        op.step("charge", shop.send("charge")).await
-    };
-    assert_eq!(call.run(OnUnknown::refuse(), body).await, Err(Failed::Declined));
-    assert!(unknown("pay").await.is_some());
+async fn release_when_clears_no_step_s_doubt() {
+    for is_from_a_step in [true, false] {
+        let (_entered, shop) = (isolated(), &*Shop::with(&[("charge", Act::LoseReply), ("mail", Act::Unreachable)]));
+        let policy = Registry::current().idempotent("pay").unwrap();
+        let call =
+            || policy.call(&(), "key", &()).effects_in_steps(ByClass).release_when(|e| *e == Failed::Unreachable);
+        let body = async |op: Operation<Failed>| {
+            let mail = async {
+                if is_from_a_step { op.step("mail", shop.send("mail")).await } else { Err(Failed::Unreachable) }
+            };
+            let (charged, mailed) = tokio::join!(op.step("charge", shop.send("charge")), mail);
+            Ok(mailed? + charged?)
+        };
+        assert_eq!(call().run(OnUnknown::refuse(), body).await, Err(Failed::Unreachable));
+        assert!(unknown("pay").await.unwrap().steps_in_doubt().eq(["charge"]));
+        refusal(call().run(OnUnknown::refuse(), body).await, ErrorKind::OutcomeUnknown);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rerun_repeats_a_step_for_ttl_after_it_was_first_in_doubt() {
+    let (_entered, store) = on_faulty_store();
+    let lost = ("charge", Act::LoseReply);
+    let shop = Shop::with(&[("charge", Act::Unreachable), lost, lost]);
+    assert_eq!(repay(&shop).await, Err(Failed::Unreachable));
+    for wait in [DAY * 3, DAY / 2] {
+        store.jump_clock(wait);
+        assert_eq!(repay(&shop).await, Err(Failed::NoReply));
+    }
+    store.jump_clock(DAY / 2);
+    refusal(repay(&shop).await, ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kill_before_any_step_needs_nobody() {
+    let (_entered, store) = on_faulty_store();
+    let policy = || Registry::current().idempotent("pay").unwrap();
+    kill_during(&store, async {
+        let body = |_| std::future::pending::<Result<(), Failed>>();
+        policy().call(&(), "key", &()).effects_in_steps(ByClass).run(OnUnknown::refuse(), body).await
+    })
+    .await;
+    assert!(policy().unfinished_record(&(), "key").await.unwrap().is_none());
 }
 
 #[idempotent(name = "retried", key = "key", scope = (), skip(shop), on_unknown = refuse, operation = op, effects = steps)]

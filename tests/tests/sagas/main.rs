@@ -8,6 +8,8 @@ mod effects;
 mod format_1;
 mod inner_repeats;
 mod kills;
+mod paths;
+mod resolving;
 mod resuming;
 mod support;
 mod undoing;

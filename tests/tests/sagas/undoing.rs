@@ -1,10 +1,10 @@
 //! What ends a saga, and which steps are then undone.
 
-use resilience::{ErrorKind, OnUnknown, Registry, with_deadline};
+use resilience::{ByClass, ErrorKind, OnUnknown, Registry, with_deadline};
 use resilience_tests::{Log, isolated, secs};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{Act, Failed, LEASE, Shop, as_decline, checkout, refusal, unknown};
+use crate::support::{Act, Decline, Failed, LEASE, Shop, as_decline, checkout, refusal, unknown};
 
 #[tokio::test(start_paused = true)]
 async fn a_saga_that_succeeds_undoes_nothing() {
@@ -114,4 +114,49 @@ async fn a_value_need_only_be_debug_and_the_call_can_be_spawned() {
     let (result, requests) = tokio::spawn(call).await.unwrap();
     assert_eq!(result, Err(Failed::Declined));
     assert_eq!(requests, ["charge", "undo charge Some(6)"]);
+}
+
+#[resilience::timeout("1s")]
+async fn timed(shop: &Shop) -> Result<usize, Failed> {
+    shop.send("charge").await
+}
+
+#[resilience::retry(attempts = 2)]
+async fn retried(shop: &Shop) -> Result<usize, Failed> {
+    shop.send("charge").await
+}
+
+/// Every error of the charge ends the saga.
+async fn strict(shop: &Shop, charge: impl Future<Output = Result<usize, Failed>>) -> Result<usize, Failed> {
+    let policy = Registry::current().idempotent("checkout").unwrap();
+    let call = policy.call(&(), "key", &()).record_err(|_| Some(Decline)).effects_in_steps(ByClass);
+    call.run(OnUnknown::rerun(), async |op| {
+        op.saga(async |saga| saga.step("charge", charge, move |value| shop.undo("charge", value)).await).await
+    })
+    .await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_may_have_landed_is_undone_although_record_err_takes_its_error() {
+    for (act, undos) in [(Act::Hang, 1), (Act::LoseReply, 1), (Act::Unreachable, 0), (Act::Decline, 0)] {
+        let (_entered, shop) = (isolated(), &*Shop::with(&[("charge", act)]));
+        strict(shop, timed(shop)).await.unwrap_err();
+        assert_eq!(strict(shop, timed(shop)).await, Err(Failed::Declined));
+        assert_eq!(shop.requests(), ["charge", "undo charge None"][..=undos], "{act:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_effect_says_nothing_of_an_earlier_try_in_the_step_or_in_another_attempt() {
+    for is_in_the_step in [true, false] {
+        let first = if is_in_the_step { Act::LoseReply } else { Act::Hang };
+        let (_entered, shop) = (isolated(), &*Shop::with(&[("charge", first), ("charge", Act::Unreachable)]));
+        if is_in_the_step {
+            strict(shop, retried(shop)).await.unwrap_err();
+        } else {
+            tokio::time::timeout(secs(1), strict(shop, shop.send("charge"))).await.unwrap_err();
+            strict(shop, shop.send("charge")).await.unwrap_err();
+        }
+        assert_eq!(shop.requests(), ["charge", "charge", "undo charge None"]);
+    }
 }

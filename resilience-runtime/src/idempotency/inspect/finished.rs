@@ -34,9 +34,10 @@ impl Idempotent {
     ) -> Result<Option<FinishedRecord>, Error> {
         let Some((store, id, entry)) = self.find(scope, key).await? else { return Ok(None) };
         let record = Record::decode(&entry).map_err(|reason| self.reporter().refuse(ErrorKind::Store, reason))?;
-        let Record::Complete { outcome, .. } = record else { return Ok(None) };
+        let is_undone = matches!(record, Record::Undone { .. });
+        let (Record::Complete { outcome, .. } | Record::Undone { outcome, .. }) = record else { return Ok(None) };
         let age = entry.read_at.saturating_sub(entry.written_at);
-        Ok(Some(FinishedRecord { policy: self.clone(), store, id, version: entry.version, outcome, age }))
+        Ok(Some(FinishedRecord { policy: self.clone(), store, id, version: entry.version, outcome, age, is_undone }))
     }
 }
 
@@ -63,6 +64,7 @@ pub struct FinishedRecord {
     version: Version,
     outcome: Payload,
     age: Duration,
+    is_undone: bool,
 }
 
 impl FinishedRecord {
@@ -99,12 +101,17 @@ impl FinishedRecord {
     ///
     /// # Errors
     /// `InProgress`, with nothing changed, if the record has changed or expired since it was looked up. `Store` if the
-    /// store fails: look the record up again.
+    /// store fails: look the record up again. `Config` for a saga that was undone, because a provider would answer a
+    /// new run with an effect that is gone.
     ///
     /// # Cancellation
     /// The record may or may not be removed.
     pub async fn forget(self) -> Result<(), Error> {
         let (reporter, settings) = (self.policy.reporter(), self.policy.lease_settings());
+        if self.is_undone {
+            let reason = &"a saga that was undone cannot run again with the same derived keys: use a new key";
+            return Err(reporter.refuse(ErrorKind::Config, reason));
+        }
         // An owner that never heard its outcome's reply tries again for this long, and would fill an empty place.
         let keep = settings.ttl.max(settings.lease).saturating_add(machine::keep(&Record::Tombstone, settings));
         let write = Write { version: Version::fresh(), value: &Record::Tombstone.encode(), keep, listed: false };

@@ -40,18 +40,16 @@ impl UnfinishedState {
         }
     }
 
-    /// `None` for an operation that was released with nothing done, and so needs nobody.
+    /// `None` for an operation that has nothing done and nothing in doubt, and so needs nobody.
     pub(super) fn of(open: &Open, entry: &Entry) -> Option<Self> {
         let is_released = open.status == RecordStatus::Released;
         if !is_released && unknown_since(open, entry).is_none() {
             Some(Self::Running)
         } else if open.is_undoing() {
             Some(Self::UndoFailed)
-        } else if is_released {
-            (!open.steps.is_empty() || open.progress.spilled.is_some()).then_some(Self::PartDone)
-        } else if *open.cause() == UnknownCause::LostLease && open.progress.is_free_of_doubt() {
-            // With `effects = steps`, its owner died between two steps.
-            Some(Self::PartDone)
+        } else if is_released || (*open.cause() == UnknownCause::LostLease && open.progress.is_free_of_doubt()) {
+            // With `effects = steps`, an owner that died outside its steps has left no doubt either.
+            open.has_finished_steps().then_some(Self::PartDone)
         } else {
             Some(Self::Unknown)
         }

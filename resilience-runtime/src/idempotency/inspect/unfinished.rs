@@ -6,6 +6,7 @@ use crate::backend::key_store::{Entry, RecordId, Store};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
+use crate::idempotency::protocol::journal::Journal;
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::idempotency::protocol::{machine, spill};
 use crate::policy::Policy;
@@ -70,8 +71,25 @@ impl Unfinished {
 
     /// The labels of the finished steps, of which the record holds only the recent ones.
     pub(super) async fn step_labels(&self) -> Result<Vec<String>, Error> {
-        let labels = spill::step_labels(&self.store, &self.open, self.policy.lease_settings()).await;
-        labels.map_err(|error| self.policy.store_failed(error))
+        let older = self.older_steps().await?.steps.into_keys();
+        let mut labels: Vec<_> = older.chain(self.open.steps.keys().cloned()).collect();
+        labels.sort_unstable();
+        Ok(labels)
+    }
+
+    /// A copy of the record with all its steps, to change them in.
+    pub(super) async fn journal(&self) -> Result<Journal, Error> {
+        let older = self.older_steps().await?;
+        if older.is_partial {
+            let reason = &"the key store has lost steps of this operation";
+            return Err(self.policy.reporter().refuse(ErrorKind::Store, reason));
+        }
+        Ok(Journal::of(self.open.clone(), older))
+    }
+
+    async fn older_steps(&self) -> Result<spill::Spilled, Error> {
+        let older = spill::older_steps(&self.store, &self.open, self.policy.lease_settings()).await;
+        older.map_err(|error| self.policy.store_failed(error))
     }
 
     /// The recovery's number and the kept input, if the operation is abandoned and ours to finish.

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::state::{UnfinishedState, age};
 use super::unfinished::Unfinished;
 use crate::backend::key_store::{RecordId, Version};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
 use crate::idempotency::key::Key;
 use crate::idempotency::policy::Idempotent;
@@ -21,6 +21,10 @@ use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::idempotency::workflow::UnknownCause;
 use crate::policy::Policy;
 use crate::telemetry::Event;
+
+const UNDOING: Reason = &"this saga is being undone: use `release`, `undo_done` or `undone`";
+const NOT_UNDOING: Reason = &"this operation is not being undone";
+const LOST: Reason = &"this outcome does not survive serialization, or is over 1 MiB or nests over 200 levels";
 
 impl Idempotent {
     /// Up to `limit` of this name's records whose outcome is unknown. For the next ones, pass the last
@@ -226,7 +230,7 @@ impl UnknownRecord {
         self.since_last_attempt
     }
 
-    /// How often a [`Recovery`](crate::Recovery) has tried to finish the operation.
+    /// How often a [`Recovery`](crate::Recovery) has tried to finish the operation, since a person last resolved it.
     #[must_use]
     pub fn recoveries(&self) -> u32 {
         self.record.open.recoveries
@@ -242,22 +246,80 @@ impl UnknownRecord {
     /// See the [type](Self).
     pub async fn complete<T: Serialize + DeserializeOwned + Comparable>(self, value: &T) -> Result<(), Error> {
         if self.state == UnfinishedState::UndoFailed {
-            let reason = &"a saga that is being undone cannot succeed: use `undone`, `release` or `fail`";
-            return Err(self.record.policy.reporter().refuse(ErrorKind::Config, reason));
+            return Err(self.refuse(ErrorKind::Config, UNDOING));
         }
-        self.resolve_with(Codec::comparable().encode(value), type_name::<T>()).await
+        let outcome = self.checked(Codec::comparable().encode(value), type_name::<T>())?;
+        self.finish(outcome).await
     }
 
     /// The operation failed for good. Later calls get `error`, which must be of the type that the
     /// function's `record_err` gives.
     ///
+    /// For a saga that is half done this is the decision to undo. The next call, or recovery, runs the undos.
+    ///
     /// # Errors
-    /// See the [type](Self). Also `Store`, as for [`complete`](Self::complete).
+    /// See the [type](Self). Also `Store` and `Config`, as for [`complete`](Self::complete).
     ///
     /// # Cancellation
     /// See the [type](Self).
     pub async fn fail<D: Serialize + DeserializeOwned + Comparable>(self, error: &D) -> Result<(), Error> {
-        self.resolve_with(Codec::comparable().encode(error).into_failure(), type_name::<D>()).await
+        if self.state == UnfinishedState::UndoFailed {
+            return Err(self.refuse(ErrorKind::Config, UNDOING));
+        }
+        let error = self.checked(Codec::comparable().encode(error).into_failure(), type_name::<D>())?;
+        if !self.record.open.progress.saga_is_open {
+            return self.finish(error).await;
+        }
+        let mut journal = self.record.journal().await?;
+        journal.decide_to_undo(error, &[]);
+        self.resume(journal.open).await
+    }
+
+    /// The step `label`, which is in doubt, happened and gave `value`. A rerun gets that, and goes on from there.
+    ///
+    /// `value` must be of the step's type, which the record cannot check. The operation stays unknown while another
+    /// step is in doubt. Without `effects = steps` it stays so until it is [released](Self::release).
+    ///
+    /// # Errors
+    /// See the [type](Self). With nothing changed: `Config` if that step is not in doubt or the saga is being undone,
+    /// and `Store` if `value` could not be replayed.
+    ///
+    /// # Cancellation
+    /// See the [type](Self).
+    pub async fn step_done<T>(self, label: &str, value: &T) -> Result<(), Error>
+    where
+        T: Serialize + DeserializeOwned + Comparable,
+    {
+        if self.state == UnfinishedState::UndoFailed {
+            return Err(self.refuse(ErrorKind::Config, UNDOING));
+        } else if !self.record.open.progress.in_doubt.contains_key(label) {
+            return Err(self.refuse(ErrorKind::Config, &"no step with this label is in doubt"));
+        }
+        let mut journal = self.record.journal().await?;
+        if journal.finish_step(label, Codec::comparable().encode(value)).is_some() {
+            return Err(self.refuse(ErrorKind::Store, LOST));
+        } else if journal.open.progress.is_free_of_doubt() {
+            return self.resume(journal.open).await;
+        }
+        let last_attempt = machine::unknown_since(&self.record.open, &self.record.entry);
+        let status = RecordStatus::Unknown { last_attempt };
+        self.resolve(Record::Open(Open { status, ..journal.open })).await
+    }
+
+    /// The undo of [`step_to_undo`](Self::step_to_undo) happened. The next call, or recovery, runs those that are left.
+    ///
+    /// # Errors
+    /// See the [type](Self). Also `Config` unless the state is `UndoFailed`.
+    ///
+    /// # Cancellation
+    /// See the [type](Self).
+    pub async fn undo_done(self) -> Result<(), Error> {
+        if self.state != UnfinishedState::UndoFailed {
+            return Err(self.refuse(ErrorKind::Config, NOT_UNDOING));
+        }
+        let mut journal = self.record.journal().await?;
+        journal.turn_to_undo(journal.steps_to_undo().into_iter().nth_back(1));
+        self.resume(journal.open).await
     }
 
     /// The effect did not happen, and never will. The next call with the same input runs the body, past
@@ -271,7 +333,7 @@ impl UnknownRecord {
     /// # Cancellation
     /// See the [type](Self).
     pub async fn release(self) -> Result<(), Error> {
-        self.resolve(Ending::Release).await
+        self.resume(self.record.open.clone()).await
     }
 
     /// All of the saga's remaining undos were done by hand. Later calls get the error that ended the saga.
@@ -283,35 +345,45 @@ impl UnknownRecord {
     /// See the [type](Self).
     pub async fn undone(self) -> Result<(), Error> {
         let Some(undoing) = &self.record.open.progress.undoing else {
-            return Err(self.record.policy.reporter().refuse(ErrorKind::Config, &"this operation is not being undone"));
+            return Err(self.refuse(ErrorKind::Config, NOT_UNDOING));
         };
-        let error = undoing.error.clone();
-        self.resolve(Ending::Complete(error)).await
+        self.finish(undoing.error.clone()).await
     }
 
-    async fn resolve_with(self, outcome: Payload, given: &str) -> Result<(), Error> {
-        let Unfinished { policy, open, .. } = &self.record;
-        let refuse = |reason| policy.reporter().refuse(ErrorKind::Store, reason);
+    fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
+        self.record.policy.reporter().refuse(kind, reason)
+    }
+
+    fn checked(&self, outcome: Payload, given: &str) -> Result<Payload, Error> {
         if outcome.loss().is_some() {
-            return Err(refuse(
-                &"this outcome does not survive serialization, or is over 1 MiB or nests over 200 levels",
-            ));
+            return Err(self.refuse(ErrorKind::Store, LOST));
         }
-        let checked = policy.0.types.check(&outcome, given, open.types.as_ref());
-        checked.map_err(|problem| refuse(&"this outcome is of the wrong type").with_text(problem))?;
-        self.resolve(Ending::Complete(outcome)).await
+        let wrong_type =
+            |problem| self.refuse(ErrorKind::Store, &"this outcome is of the wrong type").with_text(problem);
+        self.record.policy.0.types.check(&outcome, given, self.record.open.types.as_ref()).map_err(wrong_type)?;
+        Ok(outcome)
     }
 
-    async fn resolve(mut self, ending: Ending) -> Result<(), Error> {
-        let reporter = self.record.policy.reporter();
-        // A stalled owner that wakes up must find itself replaced.
-        self.record.open.owner = Version::fresh().0;
-        let open = &self.record.open;
-        let record = match ending {
+    async fn finish(&self, outcome: Payload) -> Result<(), Error> {
+        self.resolve(machine::end(&self.record.open, None, Ending::Complete(outcome))).await
+    }
+
+    /// Leaves `open` to the next call, unless it is a saga with nothing left to undo.
+    async fn resume(&self, open: Open) -> Result<(), Error> {
+        self.resolve(match open.progress.undoing.as_ref().filter(|undoing| undoing.left == 0) {
+            Some(undoing) => machine::end(&open, None, Ending::Complete(undoing.error.clone())),
             // Never a tombstone: only this generation finds a transaction step that committed unheard.
-            Ending::Release => Record::Open(Open { status: RecordStatus::Released, first_claim: None, ..open.clone() }),
-            ending => machine::end(open, None, ending),
-        };
+            None => Record::Open(Open { status: RecordStatus::Released, first_claim: None, ..open }),
+        })
+        .await
+    }
+
+    async fn resolve(&self, mut record: Record) -> Result<(), Error> {
+        let reporter = self.record.policy.reporter();
+        if let Record::Open(open) = &mut record {
+            // A stalled owner that wakes up must find itself replaced, and recovery starts afresh.
+            (open.owner, open.recoveries) = (Version::fresh().0, 0);
+        }
         if !self.record.replace(&record).await? {
             return Err(reporter.refuse(ErrorKind::InProgress, &"the record has changed since it was listed"));
         }

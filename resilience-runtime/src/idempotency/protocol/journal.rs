@@ -2,6 +2,9 @@
 //!
 //! It is a state machine that is handed the store's time and does no I/O. A step is in doubt from before it starts
 //! until it has a result, or until every try of it is known to have had no effect.
+//!
+//! A rerun must take the path of the attempts before it. So with `effects = steps` or a saga, no step starts once the
+//! body has seen something of a step that a rerun would not see.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,12 +13,15 @@ use super::machine::{Ending, InDoubtAttempt};
 use super::progress::{Coverage, SagaEvent, Undoing};
 use super::record::Open;
 use super::spill::{Chunk, ChunkId, Spilled};
-use crate::error::Reason;
+use crate::error::{ErrorKind, Reason};
 use crate::idempotency::encoding::{MAX_BYTES, Payload};
 use crate::idempotency::workflow::UnknownCause;
 
 const MAX_STEPS: usize = 256;
 const MAX_LABEL_BYTES: usize = 255;
+
+const AFTER_UNRECORDED: Reason = &"an earlier step ended with no recorded result, so no other can start until the \
+                                   operation is called again: to go on after an error, have `record_err` take it";
 
 #[derive(Debug)]
 pub(crate) struct Journal {
@@ -31,6 +37,12 @@ pub(crate) struct Journal {
     labels_used: HashSet<String>,
     /// This attempt's steps that are running or may have had their effect.
     tries: Vec<Try>,
+    /// A step of this attempt has ended, and has not given the body a recorded result.
+    pub(crate) has_unrecorded_step: bool,
+    /// Why the result of one of this attempt's steps cannot be replayed.
+    loss: Option<Reason>,
+    /// Why a step was not let start. What the body makes of that is no outcome.
+    pub(crate) refusal: Option<(ErrorKind, Reason)>,
     /// All of the saga's events, spilled or not.
     saga_events: HashSet<SagaEvent>,
     saga_steps: usize,
@@ -65,12 +77,22 @@ impl Journal {
             untracked_attempt: in_doubt.filter(|_| is_untracked).map(|attempt| attempt.last_attempt),
             labels_used: HashSet::new(),
             tries: Vec::new(),
+            has_unrecorded_step: false,
+            loss: None,
+            refusal: None,
             saga_events: HashSet::new(),
             saga_steps: 0,
             has_begun_saga: false,
             undo_failure: None,
         };
         journal.load(Spilled::default());
+        journal
+    }
+
+    /// For a person's changes to a record that has no owner.
+    pub(crate) fn of(open: Open, spilled: Spilled) -> Self {
+        let mut journal = Self::new(open, None, None);
+        journal.load(spilled);
         journal
     }
 
@@ -116,13 +138,34 @@ impl Journal {
         }
     }
 
-    pub(crate) fn begin_step(&mut self, label: &str) {
+    /// Refuses a step that a rerun might not reach. One that has a result only replays.
+    pub(crate) fn admit_step(&mut self, label: &str) -> Result<(), (ErrorKind, Reason)> {
+        let keeps_path = self.has_begun_saga || self.open.progress.coverage == Coverage::AllEffects;
+        let refusal = match self.loss {
+            _ if self.result_of(label).is_some() => return Ok(()),
+            // A replay could not get past that result to the later steps' undos.
+            Some(loss) if self.has_begun_saga => (ErrorKind::Store, loss),
+            _ if keeps_path && self.has_unrecorded_step => (ErrorKind::InProgress, AFTER_UNRECORDED),
+            _ => return Ok(()),
+        };
+        Err(*self.refusal.insert(refusal))
+    }
+
+    /// The body has met a recorded result that cannot be replayed.
+    pub(crate) fn fail_replay(&mut self, reason: Reason) {
+        (self.has_unrecorded_step, self.loss) = (true, Some(reason));
+    }
+
+    pub(crate) fn begin_step(&mut self, label: &str, now: Duration) {
+        let progress = &mut self.open.progress;
+        if progress.coverage == Coverage::AllEffects && progress.in_doubt.is_empty() {
+            progress.in_doubt_since = Some(now);
+        }
         let earlier = self.open.progress.in_doubt.insert(label.to_owned(), None).flatten().or(self.untracked_attempt);
         self.tries.push(Try { label: label.to_owned(), earlier, failure: None });
     }
 
     /// Whether an earlier try of a running step is in doubt.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn was_in_doubt(&self, label: &str) -> bool {
         self.tries.iter().any(|it| it.label == label && it.earlier.is_some())
     }
@@ -133,7 +176,9 @@ impl Journal {
         self.open.progress.in_doubt.remove(label);
         let result = if self.bytes + result.len() <= MAX_BYTES { result } else { Payload::TooLarge };
         self.bytes += result.len();
-        self.open.steps.entry(label.to_owned()).or_insert(result).loss()
+        let loss = self.open.steps.entry(label.to_owned()).or_insert(result).loss();
+        self.loss = self.loss.or(loss);
+        loss
     }
 
     /// This try had no effect, which says nothing of earlier ones.
@@ -177,13 +222,14 @@ impl Journal {
                 return Ending::Unknown(cause.clone());
             }
             Some(_) => self.tries.last(),
+            // Nothing tells which step gave the error that `release_when` has accepted, if any did.
+            None if all_in_steps || self.open.progress.saga_is_open => self.tries.last(),
             None => {
-                // `release_when` has accepted the error, which is that of the step that failed last.
+                // Here `release_when` speaks for the whole body, except for a step that was cut off.
                 if let Some(label) = self.tries.iter().rfind(|it| it.gave_error()).map(|it| it.label.clone()) {
                     self.cancel_step(&label);
                 }
-                let is_strict = all_in_steps || self.open.progress.saga_is_open;
-                self.tries.iter().rfind(|it| is_strict || !it.gave_error())
+                self.tries.iter().rfind(|it| !it.gave_error())
             }
         };
         let Some(doubtful) = doubtful else {
@@ -229,6 +275,11 @@ impl Journal {
         };
         let left = self.started().take(progress.undoing.as_ref().map_or(usize::MAX, |undoing| undoing.left));
         left.enumerate().filter(|(_, label)| needs_undo(label)).map(|(at, label)| (at, label.to_owned())).collect()
+    }
+
+    /// Whether the body's `Ok` accounts for every step that may have had an effect.
+    pub(crate) fn saga_is_whole(&self, declared: &[String]) -> bool {
+        self.steps_to_undo().iter().all(|(_, label)| self.result_of(label).is_some() && declared.contains(label))
     }
 
     /// Decides to undo. `declared` has all the steps that the body has named, whether or not they began in this attempt.

@@ -89,12 +89,14 @@ pub(crate) fn decide(
     let Some(entry) = entry else { return Ok(Decision::Claim(None, None)) };
     let mut open = match Record::decode(entry)? {
         Record::Tombstone => return Ok(Decision::Claim(None, None)),
-        Record::Complete { fingerprint: ref first, .. } | Record::Open(Open { fingerprint: ref first, .. })
+        Record::Complete { fingerprint: ref first, .. }
+        | Record::Undone { fingerprint: ref first, .. }
+        | Record::Open(Open { fingerprint: ref first, .. })
             if !request.has_input(first) =>
         {
             return Ok(Decision::KeyReused);
         }
-        Record::Complete { outcome, .. } => return Ok(Decision::Replay(outcome)),
+        Record::Complete { outcome, .. } | Record::Undone { outcome, .. } => return Ok(Decision::Replay(outcome)),
         Record::Open(open) => open,
     };
     let unknown_since = unknown_since(&open, entry);
@@ -106,9 +108,8 @@ pub(crate) fn decide(
     if unknown_since.is_none() || open.progress.is_free_of_doubt() {
         return Ok(Decision::Claim(Some(open), None));
     }
-    // If an undo is all that can be repeated, only its key must still be known.
-    let undoing = open.progress.undoing.as_ref().filter(|_| open.progress.coverage == Coverage::AllEffects);
-    let first_use = undoing.map_or(open.first_claim, |undoing| undoing.in_doubt_since);
+    // Providers must still know only the keys of what can be repeated.
+    let first_use = open.progress.oldest_doubt().or(open.first_claim);
     let age = entry.read_at.saturating_sub(first_use.unwrap_or_default());
     Ok(match mode {
         Mode::Refuse => {
@@ -159,8 +160,11 @@ pub(crate) fn claim(earlier: Option<Open>, request: &Request, owner: Version, se
 
 /// The record that an attempt leaves behind.
 pub(crate) fn end(open: &Open, in_doubt: Option<InDoubtAttempt>, ending: Ending) -> Record {
-    let has_history = !open.steps.is_empty() || open.progress.spilled.is_some() || open.is_undoing();
+    let has_history = open.has_finished_steps() || open.is_undoing();
     let (status, cause) = match (ending, in_doubt.filter(|_| !open.progress.is_free_of_doubt())) {
+        (Ending::Complete(outcome), _) if open.is_undoing() => {
+            return Record::Undone { fingerprint: open.fingerprint.clone(), outcome };
+        }
         (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint.clone(), outcome },
         (Ending::Unknown(cause), _) => (RecordStatus::Unknown { last_attempt: None }, cause),
         (Ending::Release, Some(in_doubt)) => {
@@ -179,7 +183,7 @@ pub(crate) fn end(open: &Open, in_doubt: Option<InDoubtAttempt>, ending: Ending)
 pub(crate) fn keep(record: &Record, settings: LeaseSettings) -> Duration {
     match record {
         Record::Tombstone => KEEP_TOMBSTONE,
-        Record::Complete { .. } => settings.ttl,
+        Record::Complete { .. } | Record::Undone { .. } => settings.ttl,
         Record::Open(open) => {
             let running = if let RecordStatus::Running { lease } = open.status { lease } else { Duration::ZERO };
             running + keep_unfinished(settings)
@@ -198,7 +202,12 @@ pub(super) fn still_owns(owner: Version, current: Option<&Entry>, record: &Recor
         Some(_) => false,
         // The store lost the claim. Recording what may have run still keeps it from running again.
         None => {
-            matches!(record, Record::Complete { .. } | Record::Open(Open { status: RecordStatus::Unknown { .. }, .. }))
+            matches!(
+                record,
+                Record::Complete { .. }
+                    | Record::Undone { .. }
+                    | Record::Open(Open { status: RecordStatus::Unknown { .. }, .. })
+            )
         }
     }
 }

@@ -27,6 +27,9 @@ pub(crate) struct Progress {
     /// A saga has begun a step, and has not returned `Ok` since.
     pub(crate) saga_is_open: bool,
     pub(crate) undoing: Option<Undoing>,
+    /// With `effects = steps`, when `in_doubt` was last empty. No step in it was in doubt before that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) in_doubt_since: Option<Duration>,
 }
 
 /// How much of an operation's doubt `in_doubt` accounts for. It is the least that holds of all the attempts since the
@@ -46,7 +49,7 @@ pub(crate) enum Coverage {
 pub(crate) enum SagaEvent {
     /// Their order is the reverse of that of the undos.
     Started(String),
-    /// The step gave an error, and the body went on to start another.
+    /// The step gave a recorded error, and the body went on to start another.
     Tolerated(String),
 }
 
@@ -70,6 +73,12 @@ impl Progress {
             && self.undoing.as_ref().map_or(self.in_doubt.is_empty(), |undoing| undoing.in_doubt_since.is_none())
     }
 
+    /// When the oldest request that another attempt could repeat was first sent, if the steps tell that.
+    pub(crate) fn oldest_doubt(&self) -> Option<Duration> {
+        let since = self.undoing.as_ref().map_or(self.in_doubt_since, |undoing| undoing.in_doubt_since);
+        since.filter(|_| self.coverage == Coverage::AllEffects)
+    }
+
     /// Notes that no step has run since `time`.
     pub(crate) fn stop_steps(&mut self, time: Duration) {
         self.in_doubt.values_mut().for_each(|stopped| *stopped = stopped.or(Some(time)));
@@ -86,7 +95,7 @@ impl Progress {
 }
 
 /// For `inspect`. When the operation turned unknown is `machine::unknown_since`, and its finished steps are
-/// `spill::step_labels`.
+/// `Unfinished::step_labels`.
 impl Open {
     /// Why the operation is unknown, if it is. During the undos, why the latest one did not finish.
     pub(crate) fn cause(&self) -> &UnknownCause {
@@ -97,6 +106,10 @@ impl Open {
     /// names none.
     pub(crate) fn steps_in_doubt(&self) -> impl Iterator<Item = &str> {
         self.progress.in_doubt.keys().map(String::as_str)
+    }
+
+    pub(crate) fn has_finished_steps(&self) -> bool {
+        !self.steps.is_empty() || self.progress.spilled.is_some()
     }
 
     /// Whether a saga has decided to undo its steps. Between attempts such a record is unknown, until it is released.

@@ -15,8 +15,8 @@ use crate::idempotency::encoding::fingerprint::StoredDigest;
 use crate::idempotency::encoding::outcome_types::OutcomeTypes;
 use crate::idempotency::workflow::UnknownCause;
 
-/// Format 2 adds version 2 of the fingerprint, errors among the steps, `Open::types` and `Open::progress`. So
-/// whatever is in format 1 reads as format 2.
+/// Format 2 adds version 2 of the fingerprint, errors among the steps, `Open::types`, `Open::progress` and
+/// `Undone`. So whatever is in format 1 reads as format 2.
 const FORMAT: u8 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,11 @@ pub(crate) enum Record {
         outcome: Payload,
     },
     Open(Open),
+    /// As `Complete`, for a saga that was undone. Its derived keys name effects that are gone.
+    Undone {
+        fingerprint: StoredDigest,
+        outcome: Payload,
+    },
 }
 
 /// An operation that has no outcome yet. Times are on the store's clock. The writer cannot know

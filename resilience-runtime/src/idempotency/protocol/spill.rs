@@ -42,12 +42,12 @@ pub(crate) struct Chunk {
 /// What a record's entries hold.
 #[derive(Debug, Default)]
 pub(crate) struct Spilled {
-    pub(super) steps: BTreeMap<String, Payload>,
+    pub(crate) steps: BTreeMap<String, Payload>,
     pub(super) saga: Vec<SagaEvent>,
     /// With those that may have been written, and that no record names.
     pub(super) entries: Vec<(ChunkId, Version)>,
     /// The store has lost an entry, and so those before it.
-    pub(super) is_partial: bool,
+    pub(crate) is_partial: bool,
 }
 
 /// A store, and the place of these requests in its queue.
@@ -147,17 +147,9 @@ impl Chunks<'_> {
     }
 }
 
-/// For `inspect`: the labels of all of `open`'s finished steps, in alphabetical order. `open.steps` has only the recent
-/// ones. This asks the store only if there are older ones.
-pub(crate) async fn step_labels(
-    store: &Store,
-    open: &Open,
-    settings: LeaseSettings,
-) -> Result<Vec<String>, StoreError> {
-    let spilled = Chunks { store, settings, lease_end: None }.read(open.progress.spilled, false).await?;
-    let mut labels: Vec<_> = spilled.steps.into_keys().chain(open.steps.keys().cloned()).collect();
-    labels.sort_unstable();
-    Ok(labels)
+/// For `inspect`: the older steps of `open`. This asks the store only if there are any.
+pub(crate) async fn older_steps(store: &Store, open: &Open, settings: LeaseSettings) -> Result<Spilled, StoreError> {
+    Chunks { store, settings, lease_end: None }.read(open.progress.spilled, false).await
 }
 
 /// For `inspect`: writes `record` over `open`, which was read at `version`, and renews or removes its older steps.

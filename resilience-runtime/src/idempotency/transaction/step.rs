@@ -97,8 +97,7 @@ impl<E> Operation<E> {
                 return Err((self.convert)(self.refuse(ErrorKind::InProgress, reason)));
             }
             Ok(Begun::Recorded(recorded)) => {
-                step.finish(recorded.clone());
-                lease.checkpoint().await;
+                step.finish(recorded.clone()).await;
                 return self.replay_step(recorded, values).await;
             }
             Err(error) => {
@@ -113,8 +112,7 @@ impl<E> Operation<E> {
         transaction.session.settled = Some(settled);
         match self.commit_with(transaction, work, |value| values.encode(value)).await {
             Ok((value, recorded)) => {
-                step.finish(recorded);
-                lease.checkpoint().await;
+                step.finish(recorded).await;
                 Ok(value)
             }
             Err((error, Uncommitted::WorkFailed)) => {

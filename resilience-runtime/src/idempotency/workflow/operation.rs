@@ -11,17 +11,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::UnknownCause;
 use super::error_reader::ErrorReader;
 use super::running_step::RunningStep;
 use super::step_errors::{Queries, Query, ask};
 use crate::backend::key_store::RecordId;
 use crate::context::watching_repeats;
-use crate::error::{Error, ErrorKind, Reason};
+use crate::error::{Class, ClassKind, Error, ErrorKind, Reason};
 use crate::idempotency::encoding::{Codec, Comparable, NO_RECORD_ERR, Payload};
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::identity::derived_key;
 use crate::idempotency::protocol::lease::Lease;
+use crate::idempotency::protocol::progress::SagaEvent;
 use crate::policy::Policy;
 
 const OVER: Reason = &"this attempt is over, or another call has taken over";
@@ -87,7 +87,8 @@ impl<E> Operation<E> {
     /// # Errors
     /// The error of `work`. Without starting it: `Config` if this attempt has used `label` before, the function has
     /// `transaction`, or its saga has decided to undo; `InProgress` if another call has taken over; and `Store` if the
-    /// store cannot confirm that none has, or the recorded value cannot be replayed.
+    /// store cannot confirm that none has, or the recorded value cannot be replayed. With `effects = steps` or a saga,
+    /// also `InProgress` after a step of this attempt was dropped, or gave an error that was not recorded.
     ///
     /// # Cancellation
     /// Dropping this drops `work`. A value that `work` has returned is recorded all the same.
@@ -124,15 +125,19 @@ impl<E> Operation<E> {
         let value = match returned {
             Ok(value) => value,
             Err(error) => {
-                let cause = self.reader.cause(&self.policy, &error);
-                step.may_have_effect =
-                    repeated || !matches!(cause, UnknownCause::Error { class, .. } if class.no_effect());
-                step.failure = Some(cause);
-                return Err(self.fail_step(step, error).await);
+                let class = self.reader.class_of(&error);
+                step.may_have_effect = repeated || !class.no_effect();
+                step.failure = Some(self.reader.cause(&self.policy, &error));
+                // A recorded error would spare a saga's step its undo.
+                let keeps_doubt = {
+                    let journal = &step.lease.state.lock().journal;
+                    journal.has(SagaEvent::Started, label)
+                        && (repeated || leaves_doubt(class, journal.was_in_doubt(label)))
+                };
+                return Err(if keeps_doubt { error } else { self.fail_step(step, error).await });
             }
         };
-        step.finish(values.encode(&value));
-        step.lease.checkpoint().await;
+        step.finish(values.encode(&value)).await;
         Ok(value)
     }
 
@@ -156,8 +161,13 @@ impl<E> Operation<E> {
             if is_undoing { Err(self.refuse(ErrorKind::Config, UNDOING)) } else { Ok(()) }
         };
         goes_forward()?;
-        lease.state.lock().journal.begin_step(label);
-        let step = RunningStep { lease, label, may_have_effect: false, failure: None };
+        {
+            let state = &mut *lease.state.lock();
+            let now = state.store_time();
+            state.journal.admit_step(label).map(|()| state.journal.begin_step(label, now))
+        }
+        .map_err(|(kind, reason)| self.refuse(kind, reason))?;
+        let step = RunningStep { lease, label, may_have_effect: false, failure: None, is_recorded: false };
         self.confirm(lease).await?;
         // A saga that runs beside this step may have decided meanwhile.
         goes_forward()?;
@@ -175,34 +185,37 @@ impl<E> Operation<E> {
 
     pub(crate) async fn replay_step<T>(&self, recorded: Payload, values: Codec<T>) -> Result<T, E> {
         match recorded {
-            Payload::Value(_) => {
-                recorded.value(values).map_err(|reason| (self.convert)(self.refuse(ErrorKind::Store, reason)))
-            }
+            Payload::Value(_) => recorded.value(values).map_err(|reason| self.cannot_replay(reason)),
             failure => Err(self.replay_error(failure).await),
         }
     }
 
     pub(super) async fn replay_error(&self, recorded: Payload) -> E {
-        let refuse = |kind, reason| (self.convert)(self.refuse(kind, reason));
         let loss = recorded.loss();
         let (Payload::Failure(bytes), Some(record_err)) = (recorded, &self.record_err) else {
-            return refuse(ErrorKind::Store, loss.unwrap_or(NO_RECORD_ERR));
+            return self.cannot_replay(loss.unwrap_or(NO_RECORD_ERR));
         };
         match ask(record_err, |reply| Query::Decode(bytes, reply)).await {
-            Some(decoded) => decoded.unwrap_or_else(|reason| refuse(ErrorKind::Store, reason)),
-            None => refuse(ErrorKind::InProgress, OVER),
+            Some(decoded) => decoded.unwrap_or_else(|reason| self.cannot_replay(reason)),
+            None => (self.convert)(self.refuse(ErrorKind::InProgress, OVER)),
         }
     }
 
-    /// Records an error that is an outcome before the body can act on it, so that a rerun takes the same path.
-    pub(crate) async fn fail_step(&self, step: RunningStep<'_>, error: E) -> E {
-        let (error, recorded) = self.encode_error(error).await;
-        let (lease, has_news) = (step.lease, recorded.is_some() || !step.may_have_effect);
-        if let Some(recorded) = recorded {
-            step.finish(recorded);
+    fn cannot_replay(&self, reason: Reason) -> E {
+        if let Some(lease) = &self.lease {
+            lease.state.lock().journal.fail_replay(reason);
         }
-        drop(step);
-        if has_news {
+        (self.convert)(self.refuse(ErrorKind::Store, reason))
+    }
+
+    /// Records an error that is an outcome before the body can act on it, so that a rerun takes the same path.
+    pub(crate) async fn fail_step(&self, mut step: RunningStep<'_>, error: E) -> E {
+        let (error, recorded) = self.encode_error(error).await;
+        if let Some(recorded) = recorded {
+            step.finish(recorded).await;
+        } else if !step.may_have_effect {
+            let lease = step.lease;
+            drop(step);
             lease.checkpoint().await;
         }
         error
@@ -217,6 +230,16 @@ impl<E> Operation<E> {
 
     pub(crate) fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
         self.policy.reporter().refuse(kind, reason).after_running(true)
+    }
+}
+
+/// Whether a step may have had its effect although it gave an error of `class`, which `record_err` may take. One that is
+/// permanent or has no class is the provider's answer for the derived key, and so for earlier tries too.
+fn leaves_doubt(class: Class, was_in_doubt: bool) -> bool {
+    match class.kind() {
+        None | Some(ClassKind::Permanent) => false,
+        Some(ClassKind::Throttled | ClassKind::Conflict) => was_in_doubt,
+        Some(ClassKind::Transient | ClassKind::Refused) => was_in_doubt || !class.no_effect(),
     }
 }
 

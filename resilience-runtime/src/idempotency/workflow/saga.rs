@@ -2,7 +2,8 @@
 //!
 //! An undo is a closure, so it cannot be stored. A step hands its undo over before it starts, and a call that resumes
 //! the undos gets them by replaying the body. In that replay no step starts. A step with no value waits for ever, so
-//! that its error cannot cancel the steps beside it, unless the body went on after that error the first time.
+//! that its error cannot cancel the steps beside it, unless the body went on after that error the first time. It can
+//! have done so only if the error is recorded.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -81,7 +82,7 @@ impl<'a, E> Saga<'a, E> {
     /// runs again, so give its effect a [derived key](Self::derived_key).
     ///
     /// # Errors
-    /// As [`Operation::step`].
+    /// As [`Operation::step`]. Also `Store`, without starting `work`, if an earlier step's value could not be recorded.
     ///
     /// # Cancellation
     /// Dropping this drops `work`. If that had begun, the step is in doubt.
@@ -144,8 +145,13 @@ impl<'a, E> Saga<'a, E> {
                 .operation
                 .refuse(ErrorKind::Config, &"a saga's step cannot start after its body returned"));
         }
-        self.operation.lease()?.state.lock().journal.start_saga_step(label, std::mem::take(&mut steps.failed));
-        Ok(())
+        let admitted = {
+            let journal = &mut self.operation.lease()?.state.lock().journal;
+            // A step that is refused gets no place in the order of the undos.
+            journal.admit_step(label).map(|()| journal.start_saga_step(label, std::mem::take(&mut steps.failed)))
+        };
+        drop(steps);
+        admitted.map_err(|(kind, reason)| self.operation.refuse(kind, reason))
     }
 
     async fn replay<T>(&self, values: Codec<T>, label: &str) -> Result<T, E> {
@@ -154,12 +160,9 @@ impl<'a, E> Saga<'a, E> {
             (journal.result_of(label).cloned(), journal.has(SagaEvent::Tolerated, label))
         };
         match result {
-            Some(Payload::Failure(_)) | None if !was_tolerated => pending().await,
-            Some(result) => self.operation.replay_step(result, values).await,
-            None => {
-                let reason = &"this step failed in an earlier attempt, and its saga is being undone";
-                Err((self.operation.convert)(self.operation.refuse(ErrorKind::InProgress, reason)))
-            }
+            Some(value @ Payload::Value(_)) => self.operation.replay_step(value, values).await,
+            Some(error @ Payload::Failure(_)) if was_tolerated => Err(self.operation.replay_error(error).await),
+            _ => pending().await,
         }
     }
 }

@@ -54,8 +54,9 @@ impl<E> Operation<E> {
     /// # Errors
     /// The error of `body`. The error of an undo, which leaves the operation for the next call to resume. `InProgress`,
     /// with a `retry_after`, if an undo must wait beyond the deadline for its step's request to land. `OutcomeUnknown` if
-    /// the lease ran out, or `body` did not reach a step that must be undone. `Config` without `record_err`, with
-    /// `transaction`, and for a second saga.
+    /// the lease ran out, if `body` did not reach a step that may have had its effect, or if it gave `Ok` with a step in
+    /// doubt. A step's refusal to start, in place of an outcome. `Config` without `record_err`, with `transaction`, and
+    /// for a second saga.
     ///
     /// # Cancellation
     /// Dropping this drops the step or the undo that is running, which is then in doubt.
@@ -81,6 +82,7 @@ impl<E> Operation<E> {
         };
         let (error, recorded) = self.encode_error(error).await;
         if let Some(recorded) = recorded {
+            runner.check_no_step_was_refused().map_err(self.convert)?;
             runner.decide(recorded).await.map_err(self.convert)?;
             runner.undo_all().await?;
         }
@@ -129,8 +131,24 @@ impl<E> Runner<'_, '_, E> {
         })
         .await;
         self.steps.lock().is_closed = true;
-        self.lease.state.lock().journal.open.progress.saga_is_open &= result.is_err();
-        result
+        let value = result?;
+        self.close().map(|()| value).map_err(self.operation.convert)
+    }
+
+    /// Takes the body's `Ok` for the end of the saga, if it can be that.
+    fn close(&self) -> Result<(), Error> {
+        self.check_no_step_was_refused()?;
+        let declared = std::mem::take(&mut self.steps.lock().labels);
+        let is_whole = self.lease.state.lock().journal.saga_is_whole(&declared);
+        self.lease.state.lock().journal.open.progress.saga_is_open = !is_whole;
+        let reason =
+            &"the saga's body gave `Ok`, but a step is in doubt, or ran in an earlier attempt and was not reached";
+        if is_whole { Ok(()) } else { Err(self.operation.refuse(ErrorKind::OutcomeUnknown, reason)) }
+    }
+
+    fn check_no_step_was_refused(&self) -> Result<(), Error> {
+        let refusal = self.lease.state.lock().journal.refusal;
+        refusal.map_or(Ok(()), |(kind, reason)| Err(self.operation.refuse(kind, reason)))
     }
 
     async fn decide(&self, error: Payload) -> Result<(), Error> {
