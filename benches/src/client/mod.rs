@@ -2,6 +2,7 @@
 //!
 //! A call builds a request, sends it and reads the answer. Each contender is judged by what it adds to its own bare client.
 
+mod by_hand;
 mod seatbelt;
 mod transport;
 
@@ -17,6 +18,7 @@ use reqwest_retry::policies::ExponentialBackoff;
 use resilience::reqwest::PolicyMiddleware;
 use tokio::runtime::Builder;
 
+use self::by_hand::PerHost;
 use self::transport::{ANSWER, Transport};
 use crate::Run;
 use crate::load::{Caller, Fault, Job, Load};
@@ -100,8 +102,8 @@ pub(crate) fn measure(run: &mut Run) -> anyhow::Result<()> {
 
 fn compare(run: &mut Run, title: &str, load: &Load, case: &Case, transport: Transport) {
     let _runtime = load.runtime.enter();
-    let retry = RetryTransientMiddleware::new_with_policy(ExponentialBackoff::builder().build_with_max_retries(2));
-    let through = |add: Box<dyn FnOnce(ClientBuilder) -> ClientBuilder>| caller(case, transport.client(add));
+    let retry = || RetryTransientMiddleware::new_with_policy(ExponentialBackoff::builder().build_with_max_retries(2));
+    let through = |add: Box<dyn FnOnce(ClientBuilder) -> ClientBuilder + '_>| caller(case, transport.client(add));
     let mut contenders = vec![load.contender(
         "resilience",
         Plain,
@@ -111,7 +113,12 @@ fn compare(run: &mut Run, title: &str, load: &Load, case: &Case, transport: Tran
         let lacks = Weaker("no timeout, breaker, bulkhead or budget");
         let bare = || transport.client(|client| client);
         contenders.extend([
-            load.contender("reqwest-retry", lacks, through(Box::new(|client| client.with(retry)))),
+            load.contender("reqwest-retry", lacks, through(Box::new(|client| client.with(retry())))),
+            load.contender(
+                "reqwest-retry and by hand",
+                Weaker("no budget or total; the breaker does not see a body fail"),
+                through(Box::new(|client| client.with(retry()).with(PerHost::default()))),
+            ),
             load.contender("no middleware", Plain, caller(case, bare())),
             load.contender("seatbelt_http", Weaker("no bulkhead or budget"), seatbelt::standard(case, bare())),
             load.contender("its types, no middleware", Plain, seatbelt::bare(case, bare())),
@@ -120,8 +127,8 @@ fn compare(run: &mut Run, title: &str, load: &Load, case: &Case, transport: Tran
     let scores = race(run.options.rounds(), run.options.batch(), contenders);
     let title = format!("client, {title}, {}", load.label());
     print_scores(&title, &scores);
-    if let [ours, retry, bare, seatbelt, its_bare] = &scores[..] {
-        for (peer, peers_bare) in [(retry, bare), (seatbelt, its_bare)] {
+    if let [ours, retry, by_hand, bare, seatbelt, its_bare] = &scores[..] {
+        for (peer, peers_bare) in [(retry, bare), (by_hand, bare), (seatbelt, its_bare)] {
             let peers_cost = peer.nanos.median() - peers_bare.nanos.median();
             // Over loopback a difference is mostly noise, so whole calls are compared.
             let (what, ratio) = match transport {
