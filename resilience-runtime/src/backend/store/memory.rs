@@ -1,14 +1,15 @@
 //! `MemoryStore`: a map with lock striping. Every use of an id holds its stripe, and no live entry is evicted.
+//!
+//! An expired entry reads as absent. It is removed when its stripe is next swept: by a use of that stripe, at most once
+//! a minute, or when the store is full.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use moka::Expiry;
-use moka::sync::Cache;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::backend::key_store::{Entry, KeyStore, RecordId, StoreError, Swap, Version, Write};
@@ -16,11 +17,8 @@ use crate::util::clock::Timestamp;
 
 const DEFAULT_CAPACITY: usize = 1_000_000;
 
-/// Moka's clock is not tokio's, so it only cleans up, and this much later.
-const CLEAN_UP_DELAY: Duration = Duration::from_secs(60);
-
-/// A recount locks every stripe, so a full store does one no more often than this.
-const RECOUNT_PAUSE: Duration = Duration::from_millis(100);
+/// A stripe that is in use is searched for expired entries this often.
+const STRIPE_SWEEP_PAUSE: Duration = Duration::from_secs(60);
 
 /// A full store is searched for expired entries no more often than this, for each entry it holds.
 const SWEEP_PAUSE_PER_ENTRY: Duration = Duration::from_micros(10);
@@ -37,21 +35,22 @@ const SWEEP_PAUSE_PER_ENTRY: Duration = Duration::from_micros(10);
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Shared>);
 
-/// An id is in `unlisted` or in its stripe, and never in both.
 struct Shared {
-    /// Has no `max_capacity`, with which moka may drop an entry that it has just accepted.
-    unlisted: Cache<RecordId, Arc<Stored>>,
-    /// By the id's first byte. Every use of an id holds its stripe, which is much cheaper than `and_compute_with`.
-    stripes: [Mutex<Listed>; 256],
+    /// By the id's first byte.
+    stripes: [Mutex<Stripe>; 256],
     capacity: u64,
-    /// Never below the number of entries. It hears of expired ones only in `make_room`.
-    counted: AtomicU64,
-    next_recount: Mutex<Timestamp>,
+    /// The entries of all stripes, with expired ones that are not swept yet.
+    count: AtomicU64,
     next_sweep: Mutex<Timestamp>,
 }
 
-/// These are few and short-lived. Kept apart and in order, they are listed without a walk over the rest.
-type Listed = BTreeMap<RecordId, Stored>;
+/// An id is in at most one of its maps.
+struct Stripe {
+    /// These are few and short-lived. Kept apart and in order, they are listed without a walk over the rest.
+    listed: BTreeMap<RecordId, Stored>,
+    unlisted: HashMap<RecordId, Stored>,
+    next_sweep: Timestamp,
+}
 
 struct Stored {
     version: Version,
@@ -70,12 +69,11 @@ impl MemoryStore {
     /// A store for up to `keys` keys.
     #[must_use]
     pub fn with_capacity(keys: usize) -> Self {
+        let stripe = || Stripe { listed: BTreeMap::new(), unlisted: HashMap::new(), next_sweep: Timestamp::MIN };
         Self(Arc::new(Shared {
-            unlisted: Cache::builder().expire_after(CleanUp).build(),
+            stripes: std::array::from_fn(|_| Mutex::new(stripe())),
             capacity: keys as u64,
-            counted: AtomicU64::new(0),
-            stripes: std::array::from_fn(|_| Mutex::default()),
-            next_recount: Mutex::new(Timestamp::MIN),
+            count: AtomicU64::new(0),
             next_sweep: Mutex::new(Timestamp::MIN),
         }))
     }
@@ -97,11 +95,8 @@ impl KeyStore for MemoryStore {
     const IN_PROCESS: bool = true;
 
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        let listed = self.0.lock(id);
-        Ok(match listed.get(&id) {
-            Some(stored) => stored.read(Timestamp::now()),
-            None => self.0.unlisted.get(&id).and_then(|stored| stored.read(Timestamp::now())),
-        })
+        let (stripe, now) = self.0.lock(id);
+        Ok(stripe.get(id).and_then(|stored| stored.read(now)))
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
@@ -118,8 +113,8 @@ impl KeyStore for MemoryStore {
             if page.len() == limit {
                 break;
             }
-            let listed = stripe.lock();
-            let above = listed.range((after.map_or(Unbounded, Excluded), Unbounded));
+            let stripe = stripe.lock();
+            let above = stripe.listed.range((after.map_or(Unbounded, Excluded), Unbounded));
             page.extend(above.filter_map(|(id, stored)| Some((*id, stored.read(now)?))).take(limit - page.len()));
         }
         Ok(page)
@@ -127,72 +122,67 @@ impl KeyStore for MemoryStore {
 }
 
 impl Shared {
-    fn lock(&self, id: RecordId) -> MutexGuard<'_, Listed> {
-        self.stripes[usize::from(id.0[0])].lock()
+    /// The time is read under the lock, so that a stripe never sees it go back.
+    fn lock(&self, id: RecordId) -> (MutexGuard<'_, Stripe>, Timestamp) {
+        let (mut stripe, now) = (self.stripes[usize::from(id.0[0])].lock(), Timestamp::now());
+        if now >= stripe.next_sweep {
+            self.sweep(&mut stripe, now);
+        }
+        (stripe, now)
     }
 
-    /// `None` if a new entry would pass the count.
+    /// `None` if a new entry would pass the capacity.
     fn try_swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Option<Swap> {
-        let (mut listed, mut unlisted) = (self.lock(id), None);
-        let stored = listed.get(&id).or_else(|| {
-            unlisted = self.unlisted.get(&id);
-            unlisted.as_deref()
-        });
-        let now = Timestamp::now();
+        let (mut stripe, now) = self.lock(id);
+        let stored = stripe.get(id);
         let live = stored.filter(|stored| now < stored.expires_at);
         if live.map(|stored| stored.version) != expected {
             return Some(Swap::Conflict(live.and_then(|stored| stored.read(now))));
         }
         if stored.is_none() {
-            self.counted.fetch_update(Relaxed, Relaxed, |count| (count < self.capacity).then_some(count + 1)).ok()?;
-        }
-        // An insert over an expired entry shares its expiry for a moment, in which moka's clean-up can remove it.
-        if !listed.contains_key(&id) && (write.listed || live.is_none()) {
-            self.unlisted.invalidate(&id);
+            self.count.fetch_update(Relaxed, Relaxed, |count| (count < self.capacity).then_some(count + 1)).ok()?;
+        } else if stripe.listed.remove(&id).is_none() {
+            stripe.unlisted.remove(&id);
         }
         let Write { version, value, keep, .. } = write;
         let stored = Stored { version, value: value.into(), written_at: now, expires_at: now + keep };
         if write.listed {
-            listed.insert(id, stored);
+            stripe.listed.insert(id, stored);
         } else {
-            listed.remove(&id);
-            self.unlisted.insert(id, Arc::new(stored));
+            stripe.unlisted.insert(id, stored);
         }
         Some(Swap::Written { at: now.since(Timestamp::MIN) })
     }
 
     fn make_room(&self) {
-        let now = Timestamp::now();
-        // Those who come during a recount wait for it, as it may find room for them.
-        let mut next_recount = self.next_recount.lock();
-        if now >= *next_recount {
-            self.recount();
-            *next_recount = Timestamp::now() + RECOUNT_PAUSE;
-        }
-        drop(next_recount);
-        if self.counted.load(Relaxed) < self.capacity {
-            return;
-        }
-        let Some(mut next_sweep) = self.next_sweep.try_lock().filter(|next| now >= **next) else { return };
-        *next_sweep = now + SWEEP_PAUSE_PER_ENTRY.saturating_mul(self.capacity.try_into().unwrap_or(u32::MAX));
-        let has_expired = |stored: &Stored| stored.expires_at <= now;
-        for stripe in &self.stripes {
-            stripe.lock().retain(|_, stored| !has_expired(stored));
-        }
-        for (id, _) in self.unlisted.iter().filter(|(_, stored)| has_expired(stored)) {
-            let _stripe = self.lock(*id);
-            if self.unlisted.get(&*id).as_deref().is_some_and(has_expired) {
-                self.unlisted.invalidate(&*id);
+        // Those who come during a sweep wait for it, as it may find room for them.
+        let (mut next_sweep, now) = (self.next_sweep.lock(), Timestamp::now());
+        if now >= *next_sweep {
+            *next_sweep = now + SWEEP_PAUSE_PER_ENTRY.saturating_mul(self.capacity.try_into().unwrap_or(u32::MAX));
+            for stripe in &self.stripes {
+                self.sweep(&mut stripe.lock(), now);
             }
         }
-        self.recount();
     }
 
-    fn recount(&self) {
-        let stripes = self.stripes.each_ref().map(Mutex::lock);
-        self.unlisted.run_pending_tasks();
-        let count = self.unlisted.entry_count() + stripes.iter().map(|listed| listed.len() as u64).sum::<u64>();
-        self.counted.store(count, Relaxed);
+    #[cold]
+    fn sweep(&self, stripe: &mut Stripe, now: Timestamp) {
+        let before = stripe.len();
+        stripe.listed.retain(|_, stored| now < stored.expires_at);
+        stripe.unlisted.retain(|_, stored| now < stored.expires_at);
+        stripe.unlisted.shrink_to(2 * stripe.unlisted.len());
+        stripe.next_sweep = now + STRIPE_SWEEP_PAUSE;
+        self.count.fetch_sub((before - stripe.len()) as u64, Relaxed);
+    }
+}
+
+impl Stripe {
+    fn get(&self, id: RecordId) -> Option<&Stored> {
+        self.listed.get(&id).or_else(|| self.unlisted.get(&id))
+    }
+
+    fn len(&self) -> usize {
+        self.listed.len() + self.unlisted.len()
     }
 }
 
@@ -204,25 +194,6 @@ impl Stored {
             written_at: self.written_at.since(Timestamp::MIN),
             read_at: now.since(Timestamp::MIN),
         })
-    }
-}
-
-struct CleanUp;
-
-impl Expiry<RecordId, Arc<Stored>> for CleanUp {
-    fn expire_after_create(&self, _: &RecordId, stored: &Arc<Stored>, _: Instant) -> Option<Duration> {
-        Some(stored.expires_at.since(stored.written_at) + CLEAN_UP_DELAY)
-    }
-
-    /// By default an update would keep the old expiry.
-    fn expire_after_update(
-        &self,
-        id: &RecordId,
-        stored: &Arc<Stored>,
-        at: Instant,
-        _: Option<Duration>,
-    ) -> Option<Duration> {
-        self.expire_after_create(id, stored, at)
     }
 }
 
@@ -265,15 +236,17 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn room_that_the_clean_up_made_is_found_after_the_pause_and_before_the_next_sweep() {
-        let store = MemoryStore::with_capacity(1);
-        put(&store, 0).await.unwrap();
-        put(&store, 1).await.unwrap_err();
-        *store.0.next_sweep.lock() = Timestamp::NEVER;
-        store.0.stripes[0].lock().clear();
-        put(&store, 1).await.unwrap_err();
-        tokio::time::advance(RECOUNT_PAUSE).await;
-        put(&store, 1).await.unwrap();
+    async fn a_use_of_a_stripe_frees_its_expired_entries_although_the_store_is_not_full() {
+        let store = MemoryStore::new();
+        for (byte, listed, keep) in [(1, true, 1), (2, false, 1), (3, false, 3600)] {
+            let write = Write { version: Version([1; _]), value: &[], listed, keep: Duration::from_secs(keep) };
+            let mut id = RecordId([byte; _]);
+            id.0[0] = 0;
+            store.swap(id, None, write).await.unwrap();
+        }
+        tokio::time::advance(STRIPE_SWEEP_PAUSE).await;
+        store.get(RecordId([0; _])).await.unwrap();
+        assert_eq!((store.0.stripes[0].lock().len(), store.0.count.load(Relaxed)), (1, 1));
     }
 
     #[tokio::test]
