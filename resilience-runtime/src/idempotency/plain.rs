@@ -112,7 +112,19 @@ impl Idempotent {
         key: &(impl Key + ?Sized),
         input: &(impl Serialize + ?Sized),
     ) -> IdempotentCall<'_, E> {
-        let request = Request::new(self.reporter(), scope, key, Fingerprint::of(input));
+        self.call_of(Request::new(self.reporter(), scope, key, Fingerprint::of(input)))
+    }
+
+    /// As [`call`](Self::call), for a caller that owns the parts of its scope and has hashed its input.
+    #[cfg(feature = "axum")]
+    pub(crate) fn call_with_hash<E>(&self, scope: Vec<String>, key: String, input: [u8; 32]) -> IdempotentCall<'_, E> {
+        use super::{encoding::fingerprint::InputDigest, protocol::identity::Identity};
+
+        let identity = Identity::of_parts(self.reporter().name(), scope, vec![key]);
+        self.call_of(Request::of(self.reporter(), identity, Ok(InputDigest::of_hash(input))))
+    }
+
+    fn call_of<E>(&self, request: Result<Request, Error>) -> IdempotentCall<'_, E> {
         IdempotentCall {
             policy: self,
             request,

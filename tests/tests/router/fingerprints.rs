@@ -89,6 +89,19 @@ async fn json_that_a_handler_could_tell_apart_never_matches() {
 }
 
 #[tokio::test]
+async fn a_quote_or_an_escape_is_found_at_any_place_in_a_string() {
+    let server = server().await;
+    for length in 0..20 {
+        let pad = "é#".repeat(length / 3) + &"]".repeat(length % 3);
+        let first = format!(r#"{{"{pad}b":"{pad}\"","{pad}a":["{pad}","{pad}\\"]}}"#);
+        let second = format!(r#"{{"{pad}\u0061": ["{pad}" ,"{pad}\u005c"], "{pad}b":"{pad}\u0022"}}"#);
+        assert!(are_same(&server, (JSON, &first), (JSON, &second)).await, "{second}");
+        let (first, second) = (format!(r#"["{pad}\" "]"#), format!(r#"["{pad}\""]"#));
+        assert!(!are_same(&server, (JSON, &first), (JSON, &second)).await, "{second}");
+    }
+}
+
+#[tokio::test]
 async fn json_that_is_malformed_or_too_deep_goes_by_its_bytes() {
     let server = server().await;
     let (deep, objects) = ("[".repeat(500_000) + &"]".repeat(500_000), r#"{"a":"#.repeat(200_000));

@@ -6,9 +6,12 @@
 //! digest would do.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::util::canonical::Hash;
@@ -27,15 +30,41 @@ pub struct Fingerprint {
 pub(crate) struct InputDigest {
     /// Of all arguments by name, with no allowance for a deploy. Records of format 1 hold this.
     pub(crate) whole: Hash,
-    arguments: Arc<[Argument]>,
+    /// `None` for input that came as a digest.
+    arguments: Option<Arc<[Argument]>>,
 }
 
 /// What a record holds of its first call's input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum StoredDigest {
     Version2(Arc<[Argument]>),
     Version1(#[serde(with = "serde_bytes")] Hash),
+}
+
+/// As `untagged` would, but that copies the value first, and formats an error for each variant that it is not.
+impl<'de> Deserialize<'de> for StoredDigest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(EitherVersion)
+    }
+}
+
+struct EitherVersion;
+
+impl<'de> Visitor<'de> for EitherVersion {
+    type Value = StoredDigest;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a digest, or a list of arguments")
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<StoredDigest, E> {
+        bytes.try_into().map(StoredDigest::Version1).map_err(E::custom)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, arguments: A) -> Result<StoredDigest, A::Error> {
+        Deserialize::deserialize(SeqAccessDeserializer::new(arguments)).map(StoredDigest::Version2)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,21 +102,28 @@ impl Fingerprint {
     }
 
     pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
-        let (arguments, (mut out, entries)) = (self.arguments?.into(), self.version_1);
+        let (arguments, (mut out, entries)) = (Some(self.arguments?.into()), self.version_1);
         entries.finish(&mut out);
         Ok(InputDigest { whole: Sha256::digest(&out.bytes).into(), arguments })
     }
 }
 
 impl InputDigest {
+    /// For input that has no fields to add or rename, and whose caller has hashed it.
+    #[cfg(feature = "axum")]
+    pub(crate) fn of_hash(whole: Hash) -> Self {
+        Self { whole, arguments: None }
+    }
+
     pub(crate) fn stored(&self) -> StoredDigest {
-        StoredDigest::Version2(Arc::clone(&self.arguments))
+        self.arguments.clone().map_or(StoredDigest::Version1(self.whole), StoredDigest::Version2)
     }
 
     pub(crate) fn matches(&self, stored: &StoredDigest) -> bool {
-        let (now, then) = match stored {
-            StoredDigest::Version1(whole) => return *whole == self.whole,
-            StoredDigest::Version2(then) => (&*self.arguments, &**then),
+        let (now, then) = match (self.arguments.as_deref(), stored) {
+            (_, StoredDigest::Version1(whole)) => return *whole == self.whole,
+            (Some(now), StoredDigest::Version2(then)) => (now, &**then),
+            (None, StoredDigest::Version2(_)) => return false,
         };
         // Names go first, so that swapped values never pass for reordered parameters.
         now.iter().all(|argument| argument.namesake_in(then).is_none_or(|namesake| argument.matches(namesake)))

@@ -20,7 +20,10 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn new(name: &str, scope: &(impl Key + ?Sized), key: &(impl Key + ?Sized)) -> Result<Self, Reason> {
-        let (scope, key) = (parts_of(scope), parts_of(key));
+        Self::of_parts(name, parts_of(scope), parts_of(key))
+    }
+
+    pub(crate) fn of_parts(name: &str, scope: Vec<String>, key: Vec<String>) -> Result<Self, Reason> {
         let bytes = |parts: &[String]| parts.iter().map(String::len).sum::<usize>();
         if !(1..=MAX_KEY_BYTES).contains(&bytes(&key)) {
             return Err(&"an idempotency key must be 1 to 255 bytes long");

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::identity::Identity;
 use crate::backend::key_store::RecordId;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::encoding::fingerprint::{Fingerprint, InputDigest, StoredDigest};
 use crate::idempotency::encoding::outcome_types::OutcomeTypes;
@@ -34,9 +34,17 @@ impl Request {
         key: &(impl Key + ?Sized),
         input: Fingerprint,
     ) -> Result<Self, Error> {
+        Self::of(reporter, Identity::new(reporter.name(), scope, key), input.finish())
+    }
+
+    pub(crate) fn of(
+        reporter: &Reporter,
+        identity: Result<Identity, Reason>,
+        input: Result<InputDigest, Unencodable>,
+    ) -> Result<Self, Error> {
         let invalid = |reason| reporter.refuse(ErrorKind::InvalidKey, reason);
-        let identity = Identity::new(reporter.name(), scope, key).map_err(invalid)?;
-        let fingerprint = input.finish().map_err(|failure| match failure {
+        let identity = identity.map_err(invalid)?;
+        let fingerprint = input.map_err(|failure| match failure {
             Unencodable::Failed => invalid(&"an argument cannot be serialized for the fingerprint"),
             Unencodable::TooDeep => invalid(&"an argument nests over 200 levels"),
         })?;

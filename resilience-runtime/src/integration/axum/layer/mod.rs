@@ -66,14 +66,7 @@ pub struct IdempotencyLayer {
 type ScopeOf = dyn Fn(&Parts) -> Option<Scope> + Send + Sync;
 
 /// The parts of the application's scope, whose own type need not be `Send`.
-struct Scope(Vec<String>);
-
-#[diagnostic::do_not_recommend]
-impl Key for Scope {
-    fn add_parts(&self, parts: &mut Vec<String>) {
-        parts.extend_from_slice(&self.0);
-    }
-}
+type Scope = Vec<String>;
 
 impl IdempotencyLayer {
     /// A handler starts at most once for a key. After an error or a crash, duplicates get a 500 until someone resolves
@@ -84,7 +77,7 @@ impl IdempotencyLayer {
         let scope = move |request: &Parts| {
             let mut parts = Vec::new();
             scope(request)?.add_parts(&mut parts);
-            Some(Scope(parts))
+            Some(parts)
         };
         Self {
             policy,

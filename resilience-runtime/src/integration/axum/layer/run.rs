@@ -82,7 +82,7 @@ where
     let KeyedRequest { scope, key, fingerprint, mut request } = keyed;
     let failed = |reason| Error::new(ErrorKind::OutcomeUnknown, layer.policy.reporter().name(), reason);
     let on_unknown = if layer.reruns { OnUnknown::rerun() } else { OnUnknown::refuse() };
-    let call = layer.policy.call::<Error>(&scope, &key, serde_bytes::Bytes::new(fingerprint.as_bytes()));
+    let call = layer.policy.call_with_hash::<Error>(scope, key.0, fingerprint.into());
     let call = if layer.has_effects_in_steps { call.effects_in_steps(Unclassified) } else { call };
     let call = call.display_errors().keep_current_span();
     let mut failure = None;
