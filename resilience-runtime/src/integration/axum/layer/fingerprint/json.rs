@@ -136,12 +136,14 @@ impl Reader<'_> {
     fn object(&mut self, open: usize, depth: usize) -> Option<usize> {
         let (start, first) = (self.place_in_output(open), self.members.len());
         let end = self.list(open, b'}', |reader, at| {
-            let (at, Some(b'"')) = reader.token(at) else { return None };
-            let (name_start, at) = (reader.place_in_output(at), reader.string(at)?);
+            let (quote, Some(b'"')) = reader.token(at) else { return None };
+            let (name_start, at) = (reader.place_in_output(quote), reader.string(quote)?);
             let name = name_start..reader.place_in_output(at);
+            // A name with escapes has been written out.
+            let initial = *reader.out.get(name_start + 1).unwrap_or(&reader.text[quote + 1]);
             let (colon, Some(b':')) = reader.token(at) else { return None };
             let end = reader.value(colon + 1, depth)?;
-            reader.members.push(Member { name, end: reader.place_in_output(end), initial: 0 });
+            reader.members.push(Member { name, end: reader.place_in_output(end), initial });
             Some(end)
         })?;
         self.copy_to(end);
@@ -161,9 +163,6 @@ impl Reader<'_> {
     /// Sorts the object that ends the output. It begins at `start`, and its members at `first`.
     fn sort(&mut self, start: usize, first: usize) {
         let (out, members) = (&mut self.out[..], &mut self.members[first..]);
-        for member in &mut *members {
-            member.initial = out[member.name.start + 1];
-        }
         let name = |member: &Member| &out[member.name.clone()];
         // Stable, which keeps members with one name in their order.
         members.sort_by(|a, b| a.initial.cmp(&b.initial).then_with(|| name(a).cmp(name(b))));
