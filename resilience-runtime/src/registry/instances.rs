@@ -60,7 +60,11 @@ impl Instances {
     /// So that a policy can be seen and steered before its first call.
     pub(super) fn make_all_named(&mut self) {
         let setup = Arc::clone(&self.setup);
-        let annotated = CATALOG.keys().copied();
+        // The standard middleware is in every program that has its feature, so a middleware waits to be used or configured.
+        let annotated = CATALOG.iter().filter(|&(&(kind, name), mentions)| {
+            mentions.iter().any(|(site, _)| site.function() != name) || !setup.assignments(kind, name).is_empty()
+        });
+        let annotated = annotated.map(|(key, _)| *key);
         for (kind, name) in annotated.chain(setup.plan.declared.iter().map(|(kind, name)| (*kind, name.as_str()))) {
             let _ = self.by_name(kind, name);
         }
