@@ -34,6 +34,7 @@ pub(crate) struct Function {
 }
 
 /// The receiver, or one variable that a parameter's pattern binds.
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub(crate) struct Argument {
     pub(crate) ident: Ident,
     pub(crate) mutability: Option<Token![mut]>,

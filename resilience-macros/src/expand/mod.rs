@@ -60,9 +60,10 @@ impl Expansion<'_> {
                     hygienic!({ shape.split(#ran) })
                 };
                 let classification = self.classification();
-                let ending = match self.streams {
-                    Some(_) => hygienic!(classify_or_hold(#classification, &mut opened)),
-                    None => hygienic!(classify(#classification)),
+                let ending = if self.streams.is_some() {
+                    hygienic!(classify_or_hold(#classification, &mut opened))
+                } else {
+                    hygienic!(classify(#classification))
                 };
                 let attempt = hygienic!(#run, #ending);
                 (body.setup, self.call(&self.fallback_on(), &attempt))

@@ -182,6 +182,7 @@ impl<S> BareStream<S> {
 
     /// A refusal stays as it is, until the stream makes an item of it.
     #[must_use]
+    #[expect(clippy::unused_self, reason = "the receiver picks the method")]
     pub fn converting(&self, convert: fn(Error) -> Error) -> fn(Error) -> Error {
         convert
     }

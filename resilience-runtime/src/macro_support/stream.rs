@@ -1,5 +1,7 @@
 //! Puts a guard around the stream that a function returns, and keeps the type that its signature names.
 
+#![expect(clippy::unused_self, reason = "the receiver's type picks the method")]
+
 use std::convert::identity;
 use std::fmt::Debug;
 use std::marker::PhantomData;

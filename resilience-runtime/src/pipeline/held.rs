@@ -111,6 +111,7 @@ impl Held {
     }
 
     /// Gives the permits back, unless they are back already. `Class::NONE` is a success.
+    #[cfg(any(feature = "reqwest", feature = "tower"))]
     pub(crate) fn end(&mut self, class: Class) {
         self.release(class.failed(), class);
     }

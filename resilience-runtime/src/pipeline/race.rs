@@ -197,7 +197,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     ) -> bool {
         self.note(attempt);
         let kind = attempt.report.class.kind();
-        if let (Some(ClassKind::Throttled), Some(hedge)) = (kind, &self.policies.hedge) {
+        if let (Some(ClassKind::Throttled | ClassKind::Refused), Some(hedge)) = (kind, &self.policies.hedge) {
             hedge.note_overload();
         }
         let is_success = outcome.is_ok() && kind.is_none() && attempt.report.finality != Finality::FalseOk;
