@@ -124,6 +124,8 @@ impl<T> Keyed<'_, T> {
         let outcome = recorded.replay(self.values, errors);
         let outcome = outcome.map_err(|reason| attempt.stamp(reporter.refuse(ErrorKind::Store, reason)))?;
         reporter.emit(Event::Replay);
+        #[cfg(feature = "axum")]
+        self.request.iter().for_each(|(_, request)| super::replay_mark::count_replay(&request.identity));
         outcome.map_err(Failure::Body)
     }
 }

@@ -1,25 +1,49 @@
 //! Tells a middleware that its handler's response is a replay, where the response's type has no room to say so.
+//!
+//! Nothing tells a handler from a function that it calls, so this goes by the request's key. The response is a replay if
+//! there were calls under that key, and each of them replayed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::protocol::identity::Identity;
 
 tokio::task_local! {
-    static IS_REPLAY: Option<Arc<AtomicBool>>;
+    static WATCHED: Option<Arc<Watched>>;
 }
 
-/// Runs `work`, and tells what was last [`set`] in it.
-pub(crate) async fn watch<F: Future>(work: F) -> (F::Output, bool) {
-    let is_replay = Arc::new(AtomicBool::new(false));
-    let output = IS_REPLAY.scope(Some(Arc::clone(&is_replay)), work).await;
-    (output, is_replay.load(Relaxed))
+#[derive(Default)]
+struct Watched {
+    key: String,
+    calls: AtomicUsize,
+    replays: AtomicUsize,
 }
 
-pub(crate) fn set(is_replay: bool) {
+/// Runs `work`, and tells whether it only replayed under `key`. `None` if it made no call under that key.
+pub(crate) async fn watch<F: Future>(key: String, work: F) -> (F::Output, Option<bool>) {
+    let watched = Arc::new(Watched { key, ..Watched::default() });
+    let output = WATCHED.scope(Some(Arc::clone(&watched)), work).await;
+    let calls = watched.calls.load(Relaxed);
+    (output, (calls > 0).then(|| watched.replays.load(Relaxed) == calls))
+}
+
+pub(super) fn count_call(identity: &Identity) {
+    count(identity, |watched| &watched.calls);
+}
+
+pub(super) fn count_replay(identity: &Identity) {
+    count(identity, |watched| &watched.replays);
+}
+
+fn count(identity: &Identity, counter: fn(&Watched) -> &AtomicUsize) {
     // Without the middleware nobody asks.
-    let _ = IS_REPLAY.try_with(|mark| mark.as_ref().map(|mark| mark.store(is_replay, Relaxed)));
+    let _ = WATCHED.try_with(|watched| {
+        let watched = watched.as_deref().filter(|watched| identity.key.contains(&watched.key));
+        watched.map(|watched| counter(watched).fetch_add(1, Relaxed))
+    });
 }
 
 /// For a call that moves to a task of its own.
 pub(super) fn inherit<F: Future>(call: F) -> impl Future<Output = F::Output> {
-    IS_REPLAY.scope(IS_REPLAY.try_with(Clone::clone).ok().flatten(), call)
+    WATCHED.scope(WATCHED.try_with(Clone::clone).ok().flatten(), call)
 }

@@ -7,6 +7,7 @@ mod layer;
 mod per;
 mod problems;
 mod readiness;
+mod replays;
 mod retries;
 mod retry_after;
 mod spans;

@@ -19,8 +19,8 @@ pub struct Codec<T> {
     pub(crate) recorded: RecordedType,
     /// Every value is known to come back as it was, so none is decoded to check that.
     pub(crate) is_exact: bool,
-    /// Hears of each replay, and gets its value unless that is an error.
-    pub(crate) on_replay: fn(Option<&mut T>),
+    /// Gets each value that is replayed.
+    pub(crate) on_replay: fn(&mut T),
 }
 
 /// The type that an operator must resolve a record with.

@@ -87,12 +87,12 @@ impl Payload {
         values: Codec<T>,
         errors: &(impl ErrorCodec<E> + ?Sized),
     ) -> Result<Result<T, E>, Reason> {
-        let mut outcome = match self {
-            Self::Failure(bytes) => Err(errors.decode(bytes)?),
-            _ => Ok(self.value(values)?),
-        };
-        (values.on_replay)(outcome.as_mut().ok());
-        Ok(outcome)
+        if let Self::Failure(bytes) = self {
+            return errors.decode(bytes).map(Err);
+        }
+        let mut value = self.value(values)?;
+        (values.on_replay)(&mut value);
+        Ok(Ok(value))
     }
 }
 

@@ -54,6 +54,8 @@ impl Request {
             reporter.emit(Event::RecordTrouble { reason });
             return Err(invalid(reason));
         }
+        #[cfg(feature = "axum")]
+        crate::idempotency::replay_mark::count_call(&identity);
         Ok(Self {
             id,
             identity: Arc::new(identity),

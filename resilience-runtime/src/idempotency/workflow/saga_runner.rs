@@ -92,7 +92,8 @@ impl<E> Operation<E> {
     fn begin_saga(&self) -> Result<&Lease, Error> {
         let lease = self.lease()?;
         if self.record_err.is_none() {
-            let reason = &"a saga needs `record_err`, which tells the errors that end it";
+            let reason = &"a saga needs `record_err`, which tells the errors that end it: add it, or behind an \
+                           `IdempotencyLayer` call an `#[idempotent]` function that runs the saga";
             Err(self.refuse(ErrorKind::Config, reason))
         } else if std::mem::replace(&mut lease.state.lock().journal.has_begun_saga, true) {
             Err(self.refuse(ErrorKind::Config, &"an operation can have only one saga"))

@@ -5,6 +5,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::IdempotencyKey;
 use crate::idempotency::replay_mark;
 
 pub(super) const REPLAYED: (HeaderName, HeaderValue) =
@@ -17,6 +18,9 @@ pub(super) fn mark(headers: &mut HeaderMap) {
 
 /// A middleware that adds `Idempotent-Replayed: true` to the replays of
 /// [`#[idempotent]`](macro@crate::idempotent) handlers.
+///
+/// It goes by the request's `Idempotency-Key`: a response is marked if every idempotent call with that key, alone or as a
+/// part of its own, replayed. Calls with other keys do not count.
 ///
 /// A `StatusCode`, a `Json` or an array of headers has no room for another header, so the attribute cannot add it.
 /// [`IdempotencyLayer`](super::IdempotencyLayer) marks its own replays.
@@ -36,9 +40,13 @@ pub(super) fn mark(headers: &mut HeaderMap) {
 /// # Cancellation
 /// Dropping this drops the handler.
 pub async fn mark_replays(request: Request, next: Next) -> Response {
-    let (mut response, is_replay) = replay_mark::watch(next.run(request)).await;
-    if is_replay {
-        mark(response.headers_mut());
+    let Ok(Some(IdempotencyKey(key))) = IdempotencyKey::find(request.headers()) else { return next.run(request).await };
+    let (mut response, is_replay) = replay_mark::watch(key, next.run(request)).await;
+    match is_replay {
+        Some(true) => mark(response.headers_mut()),
+        // A first run may pass on the headers of another function's replay.
+        Some(false) => drop(response.headers_mut().remove(REPLAYED.0)),
+        None => {}
     }
     response
 }

@@ -15,7 +15,7 @@ use super::headers::RecordedHeaders;
 use super::replays::mark;
 use crate::error::Reason;
 use crate::idempotency::macro_support::{Comparison, RecordsResponse, Serde};
-use crate::idempotency::{Codec, Payload, RecordedType, decode, replay_mark};
+use crate::idempotency::{Codec, Payload, RecordedType, decode};
 use crate::macro_support::Fallible;
 use crate::util::canonical::same_content;
 
@@ -135,20 +135,13 @@ tuples!((A 0, B 1) (A 0, B 1, C 2));
 
 fn codec<R: Part>() -> Codec<R> {
     Codec {
-        serialize: |response| {
-            // The handler may have called another function, which replayed.
-            replay_mark::set(false);
-            response.store().map_or(Payload::Unencodable, |stored| Payload::unchecked(&stored))
-        },
+        serialize: |response| response.store().map_or(Payload::Unencodable, |stored| Payload::unchecked(&stored)),
         decode: |bytes| R::restore(decode(bytes)?),
         same: |response, copy, alike| alike(response, copy),
         alike: R::is_like,
         recorded: RecordedType::of::<R::Plain>(),
         is_exact: false,
-        on_replay: |response| {
-            replay_mark::set(true);
-            response.map(R::mark);
-        },
+        on_replay: R::mark,
     }
 }
 
