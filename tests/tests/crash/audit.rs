@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::fmt;
 
 use crate::ledger::Provider;
-use crate::protocol::{Answer, Order};
+use crate::protocol::{Answer, Mode, Order};
+use crate::saga::audit::{Replay, Tally};
+use crate::saga::ledger::{Entry, Ledger};
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -20,10 +22,30 @@ pub(crate) enum Fault {
     DoubleEffect,
     /// A client got an outcome, and the store later gave another, or none.
     LostOutcome,
-    /// An outcome's receipts are not the ledger's.
+    /// An outcome's receipts are not the ledger's, or a saga ended the other way.
     FalseOutcome,
     NeverFinished,
+    /// A saga is neither whole nor wholly undone.
+    HalfDone,
+    DoubleUndo,
+    StepAfterDecision,
+    /// A recorded step began again, or an undo began before that of a later step.
+    OutOfOrder,
+    /// An undo got a value that is not the ledger's, or ran for a transaction that did not commit.
+    FalseUndo,
 }
+
+const FAULTS: [Fault; 9] = [
+    Fault::DoubleEffect,
+    Fault::LostOutcome,
+    Fault::FalseOutcome,
+    Fault::NeverFinished,
+    Fault::HalfDone,
+    Fault::DoubleUndo,
+    Fault::StepAfterDecision,
+    Fault::OutOfOrder,
+    Fault::FalseUndo,
+];
 
 #[derive(Default)]
 pub(crate) struct Report {
@@ -35,7 +57,8 @@ pub(crate) struct Report {
     deduplicated: usize,
     /// Answers that took longer than a lease and were not what the store kept.
     unrecorded: usize,
-    faults: Vec<(Fault, String)>,
+    pub(crate) sagas: Option<Tally>,
+    pub(crate) faults: Vec<(Fault, String)>,
 }
 
 impl Report {
@@ -43,16 +66,29 @@ impl Report {
         let mut report = Self { heading, orders: all.len(), ..Self::default() };
         for history in all {
             let number = history.order.number;
+            let rows = rows.get(&number.into()).map_or(&[][..], Vec::as_slice);
+            if matches!(history.order.mode, Mode::Saga | Mode::RecoveredSaga) {
+                report.judge_saga(history, &Ledger::of(&provider.0, number).entries(), rows);
+                continue;
+            }
             let mut effects = provider.receipts(number);
             report.deduplicated += provider.requests(number).len() - effects.len();
-            effects.extend(rows.get(&number.into()).into_iter().flatten());
+            effects.extend(rows);
             report.unknown += usize::from(matches!(history.asked_again, Some(Answer::Unknown)));
-            report.judge(history, &effects);
+            let faults = report.judge(history, &effects);
+            report.note(&faults, || format!("{history:?}, with effects {effects:?}"));
         }
         report
     }
 
-    fn judge(&mut self, history: &History, effects: &[i64]) {
+    pub(crate) fn judge_saga(&mut self, history: &History, entries: &[Entry], rows: &[i64]) {
+        let replay = Replay::of(entries, rows, history.asked_again.as_ref());
+        self.sagas.get_or_insert_default().add(entries, &replay);
+        let faults = [self.judge(history, &replay.effects()), replay.faults].concat();
+        self.note(&faults, || format!("{history:?}, with rows {rows:?} and the ledger {entries:?}"));
+    }
+
+    fn judge(&mut self, history: &History, effects: &[i64]) -> Vec<Fault> {
         let mut faults = Vec::new();
         if effects.len() > history.order.mode.effects() {
             faults.push(Fault::DoubleEffect);
@@ -71,11 +107,18 @@ impl Report {
                     }
                 }
                 Answer::TryAgain(_) => faults.push(Fault::NeverFinished),
-                Answer::Unknown => {}
+                Answer::Declined if !matches!(history.asked_again, Some(Answer::Declined)) => {
+                    faults.push(Fault::LostOutcome)
+                }
+                Answer::Declined | Answer::Unknown => {}
             }
         }
-        faults.dedup();
-        self.faults.extend(faults.into_iter().map(|fault| (fault, format!("{history:?}, with effects {effects:?}"))));
+        faults
+    }
+
+    /// Each fault counts once for an order.
+    fn note(&mut self, faults: &[Fault], evidence: impl Fn() -> String) {
+        self.faults.extend(FAULTS.into_iter().filter(|it| faults.contains(it)).map(|fault| (fault, evidence())));
     }
 
     pub(crate) fn count(&self, fault: Fault) -> usize {
@@ -90,9 +133,12 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { heading, orders, unknown, deduplicated, unrecorded, .. } = self;
-        write!(f, "{heading}, {orders} orders, {unknown} left unknown, {deduplicated} requests deduplicated, ")?;
+        write!(f, "{heading}, {orders} orders, ")?;
+        match &self.sagas {
+            Some(tally) => write!(f, "{tally}, ")?,
+            None => write!(f, "{unknown} left unknown, {deduplicated} requests deduplicated, ")?,
+        }
         write!(f, "{unrecorded} slow answers not kept")?;
-        let faults = [Fault::DoubleEffect, Fault::LostOutcome, Fault::FalseOutcome, Fault::NeverFinished];
-        faults.into_iter().try_for_each(|fault| write!(f, ", {fault:?} {}", self.count(fault)))
+        FAULTS.into_iter().try_for_each(|fault| write!(f, ", {fault:?} {}", self.count(fault)))
     }
 }

@@ -21,7 +21,7 @@ pub(crate) const WORKERS: usize = 4;
 pub(crate) const SURVIVOR: usize = 0;
 
 pub(crate) struct Crew {
-    setup: Setup,
+    pub(crate) setup: Setup,
     workers: Mutex<Vec<Arc<Worker>>>,
     /// Calls whose worker was killed after they were sent.
     pub(crate) calls_cut: AtomicUsize,

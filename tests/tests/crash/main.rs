@@ -9,6 +9,7 @@ mod crew;
 mod ledger;
 mod operations;
 mod protocol;
+mod saga;
 mod scenario;
 mod worker;
 
@@ -46,6 +47,34 @@ on_servers! {
     redis_survives_restarts: Redis, Some(Outage::Restart);
     redis_survives_closed_connections: Redis, Some(Outage::Replies(Cut::Close));
     redis_survives_silent_connections: Redis, Some(Outage::Replies(Cut::Silence));
+}
+
+async fn run_sagas(storage: Storage, outage: Option<Outage>) {
+    let report = Scenario { outage, has_sagas: true, ..Scenario::on(storage) }.run().await;
+    report.assert_sound();
+    assert!(report.sagas.is_some_and(|tally| tally.decisions > 0), "no decision to undo reached the ledger");
+}
+
+#[tokio::test]
+async fn sagas_on_sqlite_survive_killed_workers() {
+    run_sagas(Storage::Sqlite, None).await;
+}
+
+macro_rules! sagas_on_servers {
+    ($($name:ident: $storage:ident, $outage:expr;)*) => {$(
+        #[tokio::test]
+        #[ignore = "needs scripts/with-servers"]
+        async fn $name() {
+            run_sagas(Storage::$storage, $outage).await;
+        }
+    )*};
+}
+
+sagas_on_servers! {
+    sagas_on_postgres_survive_killed_workers: Postgres, None;
+    sagas_on_postgres_survive_closed_connections: Postgres, Some(Outage::Replies(Cut::Close));
+    sagas_on_redis_survive_killed_workers: Redis, None;
+    sagas_on_redis_survive_closed_connections: Redis, Some(Outage::Replies(Cut::Close));
 }
 
 #[tokio::test]

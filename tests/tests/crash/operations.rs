@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use futures_util::TryFutureExt;
+use futures_util::future::BoxFuture;
 use resilience::store::Dialect;
 use resilience::{idempotent, timeout};
 use resilience_tests::ms;
@@ -12,18 +14,19 @@ use uuid::Uuid;
 
 use crate::ledger::Provider;
 use crate::protocol::{LEASE, Message, Mode, Order, Outcome};
+use crate::saga::operations::{Shop, look, recovered, retried};
 use crate::worker::say;
 
 pub(crate) trait Books: Dialect {
-    async fn run_sql(connection: &mut Self::Connection, sql: String) -> sqlx::Result<()>;
+    fn run_sql(connection: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<()>>;
 }
 
 impl<DB: Dialect> Books for DB
 where
     for<'c> &'c mut DB::Connection: Executor<'c>,
 {
-    async fn run_sql(connection: &mut DB::Connection, sql: String) -> sqlx::Result<()> {
-        connection.execute(AssertSqlSafe(sql)).await.map(drop)
+    fn run_sql(connection: &mut DB::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(connection.execute(AssertSqlSafe(sql)).map_ok(drop))
     }
 }
 
@@ -33,12 +36,16 @@ pub(crate) async fn perform<DB: Books>(
     key: u64,
     order: Order,
 ) -> Result<Outcome> {
+    let shop = || Shop { folder: provider.0.clone(), pool: pool.clone(), in_recovery: false };
     match order.mode {
         Mode::Refuse => refuse(provider, key, order.number).await,
         Mode::Rerun => rerun(provider, key, order.number).await,
         Mode::Reconcile => reconcile(provider, key, order.number).await,
         Mode::Steps => steps(provider, pool, key, order.number).await,
         Mode::Transaction => transaction(pool, key, order.number).await,
+        Mode::Saga => Ok(retried(&shop(), key, order.number).await?),
+        Mode::RecoveredSaga => Ok(recovered(&shop(), key, order.number).await?),
+        Mode::LookAtSaga => look(&shop(), key, order.number).await,
     }
 }
 
@@ -65,9 +72,10 @@ async fn reconcile(provider: &Provider, key: u64, order: u32) -> Result<Outcome>
              operation = op, on_unknown = rerun)]
 #[timeout("4s")]
 async fn steps<DB: Books>(provider: &Provider, pool: &Pool<DB>, key: u64, order: u32) -> Result<Outcome> {
-    let placed = op.transaction_step("place", pool, async |mut tx| insert::<DB>(&mut tx, order).await).await?;
+    let placed = op.transaction_step("place", pool, async |mut tx| Ok(insert::<DB>(&mut tx, order).await?)).await?;
     let charged = op.step("charge", charge(provider, order, op.derived_key("charge"))).await?;
-    let confirmed = op.transaction_step("confirm", pool, async |mut tx| insert::<DB>(&mut tx, order).await).await?;
+    let confirmed =
+        op.transaction_step("confirm", pool, async |mut tx| Ok(insert::<DB>(&mut tx, order).await?)).await?;
     Ok(outcome(vec![placed, charged, confirmed]))
 }
 
@@ -77,7 +85,7 @@ async fn transaction<DB: Books>(pool: &Pool<DB>, key: u64, order: u32) -> Result
     Ok(outcome(vec![insert::<DB>(tx, order).await?]))
 }
 
-fn outcome(receipts: Vec<i64>) -> Outcome {
+pub(crate) fn outcome(receipts: Vec<i64>) -> Outcome {
     Outcome { receipts, attempt: fastrand::i64(..) }
 }
 
@@ -93,7 +101,7 @@ async fn charge(provider: &Provider, order: u32, key: Uuid) -> Result<i64> {
     Ok(receipt)
 }
 
-async fn insert<DB: Books>(connection: &mut DB::Connection, order: u32) -> Result<i64> {
+pub(crate) async fn insert<DB: Books>(connection: &mut DB::Connection, order: u32) -> sqlx::Result<i64> {
     let receipt = fastrand::i64(0..);
     DB::run_sql(connection, format!("INSERT INTO effects VALUES ({order}, {receipt})")).await?;
     say(&Message::Progress);

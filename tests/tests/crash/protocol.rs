@@ -15,6 +15,7 @@ pub(crate) struct Setup {
     /// Where the keys are, if not in the database.
     pub(crate) redis: Option<String>,
     pub(crate) protection: Protection,
+    pub(crate) has_sagas: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,11 +39,20 @@ pub(crate) enum Mode {
     Reconcile,
     Steps,
     Transaction,
+    Saga,
+    /// A saga whose clients leave it to the recovery workers.
+    RecoveredSaga,
+    /// Gives the outcome of such a saga, and never runs it.
+    LookAtSaga,
 }
 
 impl Mode {
     pub(crate) fn effects(self) -> usize {
-        if self == Self::Steps { 3 } else { 1 }
+        match self {
+            Self::Steps => 3,
+            Self::Saga | Self::RecoveredSaga => 5,
+            _ => 1,
+        }
     }
 }
 
@@ -68,6 +78,8 @@ pub(crate) enum Answer {
         /// or have left recording to the background, and still returns what its body did.
         recorded: bool,
     },
+    /// A saga has been undone.
+    Declined,
     Unknown,
     TryAgain(String),
 }

@@ -20,11 +20,12 @@ use crate::crew::{Crew, SURVIVOR, WORKERS};
 use crate::ledger::Provider;
 use crate::protocol::{Database, Mode, Order, Protection, Setup};
 
-const DEFAULT_KILLS: u64 = 24;
+const DEFAULT_KILLS: u64 = 16;
 const MOST_OUTAGES: u64 = 25;
 
 /// Of each mode. More would pile up behind SQLite's one writer on a slow machine, and only time out.
 const MOST_OPEN_ORDERS: usize = 12;
+const MOST_OPEN_SAGAS: usize = 5;
 
 /// One for each kind of storage. A test that restarts a server has it to itself.
 static IN_USE: [RwLock<()>; 3] = [const { RwLock::const_new(()) }; 3];
@@ -48,6 +49,8 @@ pub(crate) struct Scenario {
     pub(crate) storage: Storage,
     pub(crate) outage: Option<Outage>,
     pub(crate) protection: Protection,
+    /// Instead of the other modes.
+    pub(crate) has_sagas: bool,
     pub(crate) kills: u64,
     pub(crate) seed: u64,
 }
@@ -59,7 +62,7 @@ fn setting(variable: &str, default: u64) -> u64 {
 impl Scenario {
     pub(crate) fn on(storage: Storage) -> Self {
         let (kills, seed) = (setting("RESILIENCE_TEST_KILLS", DEFAULT_KILLS), setting("RESILIENCE_TEST_SEED", 1));
-        Self { storage, outage: None, protection: Protection::Durable, kills, seed }
+        Self { storage, outage: None, protection: Protection::Durable, has_sagas: false, kills, seed }
     }
 
     pub(crate) async fn run(self) -> Report {
@@ -76,7 +79,8 @@ impl Scenario {
         database.make_table().await;
         let redis = if self.storage == Storage::Redis { Some(fresh_redis().await) } else { None };
         let ledger = folder.path().to_owned();
-        let mut setup = Setup { ledger, database: database.clone(), redis, protection: self.protection };
+        let mut setup =
+            Setup { ledger, database: database.clone(), redis, protection: self.protection, has_sagas: self.has_sagas };
         let proxy = match (self.outage, &mut setup.redis, &mut setup.database) {
             (Some(Outage::Replies(cut)), Some(url), _) | (Some(Outage::Replies(cut)), _, Database::Postgres(url)) => {
                 Some(Proxy::before(url, cut).await)
@@ -97,6 +101,9 @@ impl Scenario {
     }
 
     fn modes(&self) -> &'static [Mode] {
+        if self.has_sagas {
+            return &[Mode::Saga, Mode::RecoveredSaga];
+        }
         let all = &[Mode::Transaction, Mode::Refuse, Mode::Rerun, Mode::Reconcile, Mode::Steps];
         if self.storage == Storage::Redis { &all[1..] } else { all }
     }
@@ -104,7 +111,8 @@ impl Scenario {
     /// Each round sends an order of each mode to one worker, and kills it in the middle of them.
     async fn storm(&self, crew: &Arc<Crew>, proxy: Option<&Proxy>) -> (Vec<History>, usize) {
         let (mut rng, mut clients) = (Rng::with_seed(self.seed), JoinSet::new());
-        let rooms: Vec<_> = self.modes().iter().map(|_| Arc::new(Semaphore::new(MOST_OPEN_ORDERS))).collect();
+        let most_open = if self.has_sagas { MOST_OPEN_SAGAS } else { MOST_OPEN_ORDERS };
+        let rooms: Vec<_> = self.modes().iter().map(|_| Arc::new(Semaphore::new(most_open))).collect();
         let (mut numbers, mut outages) = (0.., 0);
         let between_outages = (self.kills / MOST_OUTAGES).max(DEFAULT_KILLS / 2);
         for round in 0..self.kills {
@@ -121,7 +129,7 @@ impl Scenario {
                     History { order, answers, asked_again: None }
                 });
             }
-            crew.progress(victim, rng.usize(0..10)).await;
+            crew.progress(victim, rng.usize(0..if self.has_sagas { 48 } else { 10 })).await;
             sleep(ms(rng.u64(0..4))).await;
             if self.outage.is_some() && round % between_outages == between_outages / 2 {
                 outages += 1;

@@ -12,6 +12,8 @@ use tokio::task::{LocalSet, spawn_local};
 use crate::ledger::Provider;
 use crate::operations::{Books, perform};
 use crate::protocol::{Answer, Database, LEASE, Message, Mode, Order, Protection, SETUP_VARIABLE, Setup};
+use crate::saga::decisions;
+use crate::saga::operations::{Failed, start_recovery};
 
 pub(crate) fn say(message: &Message) {
     // The test harness may have left a line unfinished.
@@ -46,6 +48,10 @@ async fn serve<DB: Books>(setup: &Setup, pool: Pool<DB>, in_database: RegistryBu
         None => in_database,
     };
     builder.install()?;
+    if setup.has_sagas {
+        decisions::watch();
+        start_recovery(setup.ledger.clone(), pool.clone())?;
+    }
     let provider = Rc::new(Provider(setup.ledger.clone()));
     say(&Message::Ready);
     let mut lines = BufReader::new(stdin()).lines();
@@ -62,6 +68,7 @@ async fn answer<DB: Books>(provider: &Provider, pool: &Pool<DB>, key: u64, order
     let started = Instant::now();
     match Box::pin(perform(provider, pool, key, order)).await {
         Ok(outcome) => Answer::Done { outcome, recorded: order.mode == Mode::Transaction || started.elapsed() < LEASE },
+        Err(error) if matches!(error.downcast_ref(), Some(Failed::Declined)) => Answer::Declined,
         Err(error) => match error.downcast_ref().map(resilience::Error::kind) {
             Some(ErrorKind::OutcomeUnknown) if order.mode == Mode::Refuse => Answer::Unknown,
             _ => Answer::TryAgain(format!("{error:#}")),
