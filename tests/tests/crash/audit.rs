@@ -108,7 +108,7 @@ impl Report {
                 }
                 Answer::TryAgain(_) => faults.push(Fault::NeverFinished),
                 Answer::Declined if !matches!(history.asked_again, Some(Answer::Declined)) => {
-                    faults.push(Fault::LostOutcome)
+                    faults.push(Fault::LostOutcome);
                 }
                 Answer::Declined | Answer::Unknown => {}
             }
