@@ -28,6 +28,15 @@ fn goodput_stays_near_capacity_and_the_breaker_closed_up_to_ten_times_the_load()
 }
 
 #[test]
+fn with_long_tails_a_queue_costs_few_more_timeouts_than_a_semaphore_that_never_waits() {
+    let [(work, late), (its_work, its_late)] = [Guard::Resilience, Guard::FailFast].map(|guard| {
+        let runs = (1..=5).map(|seed| scenario::goodput(Setup { seed, ..Setup::new(guard, Bodies::LongTailed) }, 10.0));
+        runs.fold((0.0, 0.0), |sum, run| (sum.0 + run.of_capacity / 5.0, sum.1 + run.late / 5.0))
+    });
+    assert!(late < its_late + 0.008 && work > its_work - 0.01, "{work}, {late}; {its_work}, {its_late}");
+}
+
+#[test]
 fn critical_calls_succeed_beside_ten_times_capacity_of_optional_ones() {
     // One long-tailed body in thirty takes over a second, whatever the load.
     for setup in [ours(Bodies::Constant), Setup { timeout: Duration::from_secs(3), ..ours(Bodies::LongTailed) }] {

@@ -1,4 +1,5 @@
-//! A bounded priority queue, first come first served within a priority, that sheds by deadline.
+//! A bounded priority queue, that sheds by deadline. Within a priority it is first come first served, and under lasting
+//! overload last come first served (adaptive LIFO).
 //!
 //! A call joins only if it can still finish, going by its function's recent bodies, or as a probe. In a full queue it
 //! displaces the newest waiter of the lowest priority, if that is below its own. `classes` and `functions` always count the
@@ -76,6 +77,8 @@ struct Class {
     longest_wait: Duration,
     /// Whether a call has been refused since then. Until one is, a long wait may be a passing one.
     has_refused: bool,
+    /// Whether waits have been cut short since then.
+    is_overloaded: bool,
 }
 
 #[derive(Debug)]
@@ -135,6 +138,7 @@ impl<W> Queue<W> {
             && !self.functions.needs_probe(function, now)
         {
             let by_deadline = self.wait_before(estimate.last_start(now, deadline), function, priority, now);
+            self.classes[priority as usize].is_overloaded |= by_deadline.reason == LASTING_OVERLOAD;
             // A loan that comes back passes the rest of the queue.
             let least_wait =
                 if lender.is_some() { Duration::ZERO } else { self.functions.least_wait(priority, settings.limit) };
@@ -204,15 +208,30 @@ impl<W> Queue<W> {
         Some(entry.waiter)
     }
 
-    /// Removes the first waiter if it can no longer finish, or if `take_permit` finds it a permit.
+    fn is_too_late(&self, entry: &Entry<W>, now: Timestamp) -> bool {
+        let estimate = self.functions.estimate(entry.function).filter(|_| !entry.is_probe);
+        estimate.is_some_and(|estimate| now > estimate.last_start(entry.since, entry.deadline))
+    }
+
+    /// Whose turn it is. Under lasting overload some waiters get no permit either way, and the newest has most time left.
+    fn next(&self, now: Timestamp) -> Option<(&QueueKey, &Entry<W>)> {
+        let first @ (&QueueKey(priority, _), entry) = self.waiters.first_key_value()?;
+        let goes_first = || entry.is_probe || self.functions.is_light(entry.function) || self.is_too_late(entry, now);
+        if self.classes[priority.0 as usize].is_overloaded && !goes_first() {
+            self.waiters.range(..=QueueKey(priority, u64::MAX)).next_back()
+        } else {
+            Some(first)
+        }
+    }
+
+    /// Removes the next waiter if it can no longer finish, or if `take_permit` finds it a permit.
     pub(super) fn dequeue(
         &mut self,
         now: Timestamp,
         take_permit: impl FnOnce(Priority) -> bool,
     ) -> Option<Dequeued<W>> {
-        let (&place, &Entry { function, since, deadline, is_probe, .. }) = self.waiters.first_key_value()?;
-        let estimate = self.functions.estimate(function).filter(|_| !is_probe);
-        if estimate.is_some_and(|estimate| now > estimate.last_start(since, deadline)) {
+        let (&place, entry @ &Entry { since, .. }) = self.next(now)?;
+        if self.is_too_late(entry, now) {
             self.remove(place).map(Dequeued::Shed)
         } else if take_permit(place.0.0) {
             let class = &mut self.classes[place.0.0 as usize];

@@ -28,6 +28,7 @@ fn main() -> Drawn {
         goodput(bodies, name)?;
     }
     honoured_hang_ups();
+    many_seeds();
     priorities();
     retries();
     burst()?;
@@ -77,6 +78,22 @@ fn honoured_hang_ups() {
             guards_row(&format!("{name}, {load}×"), bodies, |setup| {
                 percent(scenario::goodput(Setup { hang_ups: HangUps::Honoured, ..setup }, load).of_capacity)
             });
+        }
+    }
+}
+
+/// With long tails, one run's figure is off by about a point, which is more than these two guards differ.
+fn many_seeds() {
+    const SEEDS: u32 = 30;
+    heading("Successful calls, long-tailed bodies, over 30 seeds", &["Hang-ups and load", GUARDS[2].1, GUARDS[3].1]);
+    for (hang_ups, treated) in [(HangUps::Ignored, "ignored"), (HangUps::Honoured, "honoured")] {
+        for load in [3.0, 10.0] {
+            let means = [Guard::FailFast, Guard::Resilience].map(|guard| {
+                let setup = |seed: u32| Setup { hang_ups, seed: seed.into(), ..Setup::new(guard, Bodies::LongTailed) };
+                let total: f64 = (1..=SEEDS).map(|seed| scenario::goodput(setup(seed), load).of_capacity).sum();
+                percent(total / f64::from(SEEDS))
+            });
+            println!("| {treated}, {load}× | {} |", means.join(" | "));
         }
     }
 }
