@@ -49,12 +49,29 @@ pub(crate) enum Caller {
     Tenant(u8),
 }
 
+/// What became of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub enum Ending {
+    /// The dependency answered.
     Answered,
+    /// Its timeout came first.
     TimedOut,
+    /// A limit refused it.
     Shed,
+    /// A breaker did.
     BreakerOpen,
+}
+
+impl Ending {
+    pub(crate) fn of(result: Result<(), Error>) -> Self {
+        match result.map_err(|error| error.kind()) {
+            Ok(()) => Self::Answered,
+            Err(ErrorKind::Timeout) => Self::TimedOut,
+            Err(ErrorKind::Overloaded) => Self::Shed,
+            Err(ErrorKind::CircuitOpen) => Self::BreakerOpen,
+            Err(other) => unreachable!("no policy here answers with `{other}`"),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -66,7 +83,7 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(setup: Setup) -> Self {
-        Self { setup, dependency: Dependency::new(setup.hang_ups), permits: Semaphore::new(WORKERS) }
+        Self { setup, dependency: Dependency::new(WORKERS, setup.hang_ups), permits: Semaphore::new(WORKERS) }
     }
 
     pub(crate) async fn call(&self, caller: Caller, work: Duration) -> Ending {
@@ -79,13 +96,7 @@ impl Client {
             (Guard::Resilience, Caller::Ranked(priority)) => self.with_attributes(priority, work).await,
             (Guard::Resilience, Caller::Tenant(tenant)) => self.with_attributes_per(tenant, work).await,
         };
-        match result.map_err(|error| error.kind()) {
-            Ok(()) => Ending::Answered,
-            Err(ErrorKind::Timeout) => Ending::TimedOut,
-            Err(ErrorKind::Overloaded) => Ending::Shed,
-            Err(ErrorKind::CircuitOpen) => Ending::BreakerOpen,
-            Err(other) => unreachable!("no policy here answers with `{other}`"),
-        }
+        Ending::of(result)
     }
 
     async fn with_semaphore(&self, work: Duration) -> Ending {

@@ -5,8 +5,9 @@
 //! that it could take, and a new call never passes a waiter of its own priority or a higher one.
 //!
 //! A call inside a body that holds a permit borrows that one, and leaves the count alone. `holding` finds the body, and
-//! `loans` keeps track of who has its permit.
+//! `loans` keeps track of who has its permit. `adaptive` moves the limit, as a reload would.
 
+mod adaptive;
 mod estimate;
 mod functions;
 mod holding;
@@ -17,12 +18,14 @@ mod options;
 mod permits;
 mod queue;
 mod status;
+mod timing;
 mod waiter;
 
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::adaptive::Adaptive;
 use self::functions::Sample;
 pub(crate) use self::holding::Holding;
 use self::loans::{LoanId, Permit};
@@ -31,6 +34,7 @@ use self::options::BulkheadSettings;
 use self::permits::Permits;
 use self::queue::{Arrival, DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
 pub use self::status::BulkheadStatus;
+use self::timing::Timing;
 use self::waiter::{Answer, PermitGuard, Waiter};
 use crate::context::Priority;
 use crate::error::{Error, ErrorKind, Reason};
@@ -39,7 +43,7 @@ use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, Setti
 use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
-use crate::util::sync::{AtomicUsize, Mutex, Ordering::Relaxed, oneshot};
+use crate::util::sync::{Mutex, Ordering::Relaxed, oneshot};
 
 /// Bounds how many calls run at once: `#[bulkhead]` as a plain type. Clones share their permits.
 ///
@@ -64,10 +68,10 @@ struct Semaphore {
     limit: std::sync::atomic::AtomicUsize,
     optional_limit: std::sync::atomic::AtomicUsize,
     permits: Permits,
-    /// Set anew whenever a call finds no permit or a waiter gets one, so that a calm bulkhead never reads the clock.
-    bodies_to_time: AtomicUsize,
+    timing: Timing,
     queue: Mutex<Queue<oneshot::Sender<Answer>>>,
     values: PerValue<Self>,
+    adaptive: Adaptive,
 }
 
 impl Bulkhead {
@@ -77,6 +81,12 @@ impl Bulkhead {
     #[must_use]
     pub fn running(&self) -> usize {
         self.0.permits.taken()
+    }
+
+    /// The most calls that may hold a permit now. With `adaptive`, this moves.
+    #[must_use]
+    pub fn limit(&self) -> usize {
+        self.0.limit.load(Relaxed)
     }
 
     /// The calls in the queue.
@@ -94,17 +104,17 @@ impl Bulkhead {
     }
 
     pub(crate) fn status(&self) -> BulkheadStatus {
-        let limit = self.0.named.settings().limit;
-        let mut status = BulkheadStatus { running: 0, waiting: 0, limit, full: false, values: 0 };
+        let mut status = BulkheadStatus { running: 0, waiting: 0, limit: 0, full: false, values: 0 };
         let mut add = |semaphore: &Semaphore| {
-            let running = semaphore.permits.taken();
+            let (running, limit) = (semaphore.permits.taken(), semaphore.limit.load(Relaxed));
             status.running += running;
             status.waiting += semaphore.queue.lock().len();
             status.full |= running >= limit;
+            limit
         };
-        add(&self.0);
-        let values = self.0.values.visit(add);
-        BulkheadStatus { values, ..status }
+        let (own, mut highest) = (add(&self.0), None);
+        let values = self.0.values.visit(|value| highest = highest.max(Some(add(value))));
+        BulkheadStatus { values, limit: highest.unwrap_or(own), ..status }
     }
 
     /// Marks one poll of the body that holds `permit`, so that a call inside it can borrow that.
@@ -164,13 +174,14 @@ impl Bulkhead {
     /// After `enter_if_free` has failed: a place in the queue, or `None` with a permit after all.
     #[cold]
     fn enter_queue(&self, arrival: Arrival, now: &mut LazyNow) -> Result<Option<Box<Waiter>>, Error> {
-        let Semaphore { named, permits, bodies_to_time, queue, .. } = &*self.0;
-        let (settings, priority) = (named.settings(), arrival.priority);
+        let Semaphore { named, permits, timing, queue, .. } = &*self.0;
+        let (settings, priority) = (self.0.settings(), arrival.priority);
+        self.0.note_full();
         // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
         if settings.queue == 0 && permits.taken() >= self.limit_for(priority) {
             return Err(self.overloaded(FULL, None));
         }
-        bodies_to_time.store(estimate::SAMPLES, Relaxed);
+        timing.renew_estimate();
         let now = now.get();
 
         let mut queue = queue.lock();
@@ -212,12 +223,20 @@ impl Bulkhead {
         }
     }
 
-    fn add_body_time(&self, function: &'static str, sample: Sample) {
-        if self.0.named.settings().queue == 0 {
-            return self.0.bodies_to_time.store(0, Relaxed);
+    fn time_body(&self, completion: &mut Completion<'_>) {
+        if self.0.timing.is_adaptive() {
+            self.adapt(completion);
         }
-        let _ = self.0.bodies_to_time.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        self.0.queue.lock().add_body_time(function, sample);
+        let (ended_at, cut_off) = (completion.now.get(), completion.cut_off);
+        if cut_off && ended_at < completion.deadline || !self.0.timing.take_for_estimate() {
+            return;
+        }
+        if self.0.named.settings().queue == 0 {
+            return self.0.timing.stop_estimate();
+        }
+        // One that was cut off needed more than it got. Doubling finds out how much in a few rounds.
+        let took = ended_at.since(completion.began_at) * if cut_off { 2 } else { 1 };
+        self.0.queue.lock().add_body_time(completion.function.name(), Sample { took, ended_at, cut_off });
     }
 
     /// Wakes waiters outside the lock, because an unwanted permit comes straight back.
@@ -230,7 +249,7 @@ impl Bulkhead {
             drop(queue);
             let _ = match next {
                 Some(Dequeued::Granted(waiter)) => {
-                    self.0.bodies_to_time.store(estimate::SAMPLES, Relaxed);
+                    self.0.timing.renew_estimate();
                     waiter.send(Ok(PermitGuard { bulkhead: Some(self.clone()), borrowed_from: None }))
                 }
                 Some(Dequeued::Shed(waiter)) => waiter.send(Err(TOO_LATE)),
@@ -263,16 +282,28 @@ fn optional_limit(limit: usize, reserve: f64) -> usize {
 
 impl Semaphore {
     fn new(named: Arc<Named<BulkheadSettings>>) -> Self {
-        let BulkheadSettings { limit, reserve, .. } = named.settings();
-        Self {
+        let semaphore = Self {
             named,
-            limit: limit.into(),
-            optional_limit: optional_limit(limit, reserve).into(),
+            limit: 0.into(),
+            optional_limit: 0.into(),
             permits: Permits::default(),
-            bodies_to_time: AtomicUsize::new(estimate::SAMPLES),
+            timing: Timing::new(),
             queue: Mutex::new(Queue::new()),
             values: PerValue::new(),
-        }
+            adaptive: Adaptive::default(),
+        };
+        semaphore.configure(&semaphore.named.settings());
+        semaphore
+    }
+
+    /// With the limit that is in force.
+    fn settings(&self) -> BulkheadSettings {
+        BulkheadSettings { limit: self.limit.load(Relaxed), ..self.named.settings() }
+    }
+
+    fn set_limit(&self, limit: usize, reserve: f64) {
+        self.limit.store(limit, Relaxed);
+        self.optional_limit.store(optional_limit(limit, reserve), Relaxed);
     }
 }
 
@@ -298,29 +329,33 @@ impl Limiter for Bulkhead {
         if let Some(from) = lender.filter(|&from| self.borrow(from)) {
             return Ok(Admission::Granted(Permit::Borrowed { from, loan: None }));
         }
-        if !self.enter_if_free(demand.priority)
-            && let Some(waiter) = self.enter_queue(Arrival::of(demand, lender), demand.now)?
-        {
-            return Ok(Admission::Waiting(waiter));
+        if !self.enter_if_free(demand.priority) {
+            if !demand.may_wait {
+                return Err(self.overloaded(FULL, None));
+            }
+            if let Some(waiter) = self.enter_queue(Arrival::of(demand, lender), demand.now)? {
+                return Ok(Admission::Waiting(waiter));
+            }
         }
         Ok(Admission::Granted(self.own_permit()))
     }
 
     #[inline]
     fn wants_latency(&self) -> bool {
-        self.0.bodies_to_time.load(Relaxed) > 0
+        self.0.timing.is_wanted()
+    }
+
+    fn hold(&self, _: &Permit, now: &mut LazyNow) {
+        if self.0.timing.is_adaptive() {
+            self.adapt_to_stream(now);
+        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&self, permit: Permit, completion: &mut Completion<'_>) {
         // A body that borrows is a part of its lender's, and says nothing of how long a permit is held.
         if completion.began_at != Timestamp::NEVER && self.wants_latency() && matches!(permit, Permit::Own { .. }) {
-            let (ended_at, cut_off) = (completion.now.get(), completion.cut_off);
-            if !cut_off || ended_at >= completion.deadline {
-                // One that was cut off needed more than it got. Doubling finds out how much in a few rounds.
-                let took = ended_at.since(completion.began_at) * if cut_off { 2 } else { 1 };
-                self.add_body_time(completion.function.name(), Sample { took, ended_at, cut_off });
-            }
+            self.time_body(completion);
         }
         if matches!(permit, Permit::Own { loan: None, .. }) {
             // Before the permit goes back, so that the gauge never shows more than the limit.
@@ -346,8 +381,7 @@ impl Policy for Bulkhead {
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
         for semaphore in self.0.values.instances().into_iter().chain([Arc::clone(&self.0)]) {
-            semaphore.limit.store(settings.limit, Relaxed);
-            semaphore.optional_limit.store(optional_limit(settings.limit, settings.reserve), Relaxed);
+            semaphore.configure(&settings);
             Self(semaphore).serve_queue();
         }
     }

@@ -2,6 +2,9 @@ use std::time::Duration;
 
 use crate::settings::options;
 
+/// The ceiling of an adaptive limit, if `limit` is not set.
+const ADAPTIVE_LIMIT: usize = 1000;
+
 options! {
     /// The options of `#[bulkhead]` and [`Bulkhead`](crate::Bulkhead).
     ///
@@ -14,8 +17,13 @@ options! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     Bulkhead: BulkheadOptions, BulkheadSettings, given o {
-        /// The most bodies that run at once. Default: 25.
-        limit: usize = 25, |v| v >= 1 && v <= 1_000_000 => "from 1 to 1000000";
+        /// The most bodies that run at once. Default: 25, or 1,000 with `adaptive`.
+        limit: usize = if o.adaptive == Some(true) { ADAPTIVE_LIMIT } else { 25 },
+            |v| v >= 1 && v <= 1_000_000 => "from 1 to 1000000";
+        /// Whether the limit follows the dependency's capacity, between `min_limit` and `limit`. Default: false.
+        adaptive: bool = false;
+        /// The lowest that an adaptive limit goes. Default: 1.
+        min_limit: usize = 1, |v| v >= 1 && v <= 1_000_000 => "from 1 to 1000000";
         /// The most calls that wait for a permit. Default: 0.
         queue: usize = 0, |v| v <= 1_000_000 => "at most 1000000";
         /// The longest wait in the queue. Default: 1 s.
@@ -25,4 +33,9 @@ options! {
         /// The most `per` values that have an instance at once. Default: 10,000.
         per_limit: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
     }
+    unless match (o.adaptive, o.min_limit, o.limit) {
+        (Some(true), Some(min_limit), Some(limit)) => min_limit > limit,
+        (Some(true), Some(min_limit), None) => min_limit > ADAPTIVE_LIMIT,
+        _ => false,
+    } => "`min_limit` is more than `limit`, which is 1000 unless set: raise `limit`";
 }

@@ -17,7 +17,7 @@ pub struct BulkheadStatus {
     pub running: usize,
     /// The calls in the queue.
     pub waiting: usize,
-    /// The permits of one instance.
+    /// The permits of one instance now. With `adaptive` and `per`, of the one that has most.
     pub limit: usize,
     /// Whether any instance has no permit left.
     pub full: bool,

@@ -3,9 +3,9 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::Bulkhead;
 use super::loans::{LoanId, Permit};
 use super::queue::{Arrival, FULL, QueueKey, WaitDeadline};
-use super::{Bulkhead, Semaphore};
 use crate::error::{Error, Reason};
 use crate::policy::Wait;
 use crate::telemetry::Occupancy;
@@ -69,10 +69,9 @@ impl Wait for Waiter {
 
 impl Waiter {
     fn refusal(&self, reason: Reason) -> Error {
-        let Semaphore { queue, named, .. } = &*self.bulkhead.0;
-        let mut queue = queue.lock();
+        let mut queue = self.bulkhead.0.queue.lock();
         queue.note_refusal(self.arrival.function, self.arrival.priority);
-        let drain_time = queue.drain_time(&named.settings());
+        let drain_time = queue.drain_time(&self.bulkhead.0.settings());
         drop(queue);
         self.bulkhead.overloaded(reason, drain_time)
     }
