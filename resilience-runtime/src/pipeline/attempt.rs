@@ -12,6 +12,7 @@ use super::permits::Permits;
 use super::policies::{Policies, if_in};
 use crate::context::{Deadline, Priority};
 use crate::error::{Class, ClassKind, Error, ErrorKind, Failure, Outcome};
+use crate::policy::bulkhead::Bulkhead;
 use crate::policy::{Completion, Demand};
 use crate::table::PolicyKind;
 use crate::telemetry::{AttemptSpan, Ended, Reporter, SpanOutcome};
@@ -283,7 +284,8 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             Stage::Suspended => (self.is_to_blame(), true),
             _ => (false, false),
         };
-        self.release((counts && may_count).then_some(true), cut_off);
+        let is_excused = cut_off && self.policies.bulkhead.as_ref().is_some_and(Bulkhead::explains_timeouts);
+        self.release((counts && may_count && !is_excused).then_some(true), cut_off);
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

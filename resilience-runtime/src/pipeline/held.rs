@@ -63,9 +63,11 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
 
     /// Ends an attempt whose body has returned, and keeps its permits. Classifying it afterwards counts nothing.
     pub(crate) fn hold(&mut self) -> Held {
-        let permits = std::mem::take(&mut *self.permits);
+        let (permits, has_answered) = (std::mem::take(&mut *self.permits), self.body_began());
         self.end(Some(false));
-        permits.hold(&self.policies, &mut self.now);
+        if has_answered {
+            permits.hold(&self.policies, &mut self.now);
+        }
         let (began_at, answered_at) = (self.began_at, self.now.get());
         Held { policies: self.policies.clone(), permits, began_at, answered_at, latest: None }
     }

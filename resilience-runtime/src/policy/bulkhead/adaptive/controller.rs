@@ -91,6 +91,11 @@ impl Controller {
         self.law.limit = limit.max(self.law.min).min(self.max);
     }
 
+    /// Whether the limit can still fall, and no probe has shown that many calls time out at any limit.
+    pub(super) fn can_cure_timeouts(&self) -> bool {
+        self.law.limit.round() > self.law.min && self.round.baseline_lost < 0.25
+    }
+
     /// A call has found no permit.
     pub(super) fn note_full(&mut self) {
         self.was_full = true;

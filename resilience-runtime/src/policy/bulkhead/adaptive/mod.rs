@@ -109,6 +109,12 @@ impl Bulkhead {
         });
     }
 
+    /// Whether a timeout may be this bulkhead's own doing, and so says nothing of the dependency's health.
+    pub(crate) fn explains_timeouts(&self) -> bool {
+        self.0.timing.is_adaptive()
+            && self.0.adaptive.state.lock().as_ref().is_some_and(|state| state.controller.can_cure_timeouts())
+    }
+
     #[cold]
     pub(super) fn adapt_to_stream(&self, now: &mut LazyNow) {
         let now = now.get();

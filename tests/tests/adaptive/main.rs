@@ -1,0 +1,5 @@
+//! `#[bulkhead(adaptive)]`. The simulation's tests have its figures.
+
+mod settings;
+mod signals;
+mod support;
