@@ -87,7 +87,7 @@ thread_local! {
     static DEADLINE: Cell<Deadline> = const { Cell::new(Deadline::NONE) };
     static ENFORCED: Cell<bool> = const { Cell::new(false) };
     static PRIORITY: Cell<Priority> = const { Cell::new(Priority::Normal) };
-    static OVERTAKEN_SINCE: Cell<Option<Timestamp>> = const { Cell::new(None) };
+    static HEDGING: Cell<Hedging> = const { Cell::new(Hedging::Nothing) };
     static REPEATS: Cell<u32> = const { Cell::new(0) };
     static EXPIRIES: Cell<Expiries> = const { Cell::new(Expiries { any: 0, of_clients: 0 }) };
 }
@@ -166,23 +166,34 @@ impl Drop for DeadlineGuard {
     }
 }
 
-/// Holds while a hedge drops a copy that a later one has overtaken, so that the calls inside can tell why they end.
-pub(crate) struct Overtaken(Option<Timestamp>);
+/// What a hedge is doing with the copy that the running code is a part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hedging {
+    Nothing,
+    Polling,
+    /// A later copy has won. The calls inside that began by this time took most of the delay.
+    Overtaking(Timestamp),
+}
 
-impl Overtaken {
-    pub(crate) fn since(began_at: Timestamp) -> Self {
-        Self(OVERTAKEN_SINCE.replace(Some(began_at)))
+impl Hedging {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        HEDGING.get()
     }
 
-    /// When the copy that is being dropped began.
-    pub(crate) fn began_at() -> Option<Timestamp> {
-        OVERTAKEN_SINCE.get()
+    /// Holds until the result is dropped.
+    #[inline]
+    pub(crate) fn enter(self) -> OuterHedging {
+        OuterHedging(HEDGING.replace(self))
     }
 }
 
-impl Drop for Overtaken {
+pub(crate) struct OuterHedging(Hedging);
+
+impl Drop for OuterHedging {
+    #[inline]
     fn drop(&mut self) {
-        OVERTAKEN_SINCE.set(self.0);
+        HEDGING.set(self.0);
     }
 }
 

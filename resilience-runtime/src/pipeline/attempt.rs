@@ -139,9 +139,6 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     pub(super) fn admit_at_once(&mut self) -> Result<(), Error> {
         self.inherit();
         self.acquire(false)?;
-        if self.permits.is_waiting() {
-            return Err(Error::new(ErrorKind::Overloaded, self.policies.function.name(), &"an extra copy never waits"));
-        }
         self.admitted();
         Ok(())
     }

@@ -32,7 +32,7 @@ pub struct Call<S, const HAS: u16 = { u16::MAX }> {
     enters_spans: bool,
     opens_stream: bool,
     /// Of the latest attempt.
-    latest: Report,
+    pub(super) latest: Report,
     /// Of the latest body that was retried.
     last_failure: Option<Box<LastFailure>>,
 }
@@ -138,7 +138,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
                 let by_class = class.or(Class::TRANSIENT).is_retried();
                 let is_taken = self.takes(on, failure, |error| when.map_or(by_class, |when| when(error)));
                 match (is_taken || self.is_paused_retry(failure)).then_some(failure)? {
-                    Failure::Policy(error) => (Some(error.kind()), error.retry_after()),
+                    Failure::Policy(error) => (Some(error.kind()), error.retry_after().max(class.retry_after())),
                     Failure::Body(error) => (None, hint_in(error, hint, class)),
                 }
             }

@@ -14,7 +14,7 @@ use super::attempt::{Attempt, Finality};
 use super::call::Call;
 use super::policies::Policies;
 use super::run::RunState;
-use crate::context::{self, Overtaken};
+use crate::context::{self, Hedging};
 use crate::error::{ClassKind, Error, ErrorKind, Outcome};
 use crate::policy::Policy;
 use crate::telemetry::Event;
@@ -34,6 +34,7 @@ pin_project! {
         timing: Option<Timing<S>>,
         started: u32,
         next_at: Timestamp,
+        retry_at: Timestamp,
         // How many copies began before the one that ended last, and are still running.
         behind: usize,
         ended_first: bool,
@@ -79,6 +80,7 @@ impl<S: Deref<Target = Policies>, A, F> Default for Race<S, A, F> {
             timing,
             started,
             next_at: Timestamp::NEVER,
+            retry_at: Timestamp::MIN,
             behind,
             ended_first,
             timer: Timer::new(),
@@ -94,6 +96,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16, F: Future> Runner<Attempt<S, H
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ended<Attempt<S, HAS>, F>> {
         let this = self.project();
         let Some(attempt) = this.attempt else { return Poll::Pending };
+        let _hedging = Hedging::Polling.enter();
         let ran = ready!(attempt.poll_run(this.body, this.state, cx));
         this.attempt.take().map_or(Poll::Pending, |attempt| Poll::Ready((attempt, ran)))
     }
@@ -201,28 +204,33 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
             hedge.note_overload();
         }
         let is_success = outcome.is_ok() && kind.is_none() && attempt.report.finality != Finality::FalseOk;
-        race.started == 1 || self.decides_among_several(race, is_success || kind == Some(ClassKind::Permanent))
+        race.started == 1 || self.decides_among_several(race, attempt, is_success || kind == Some(ClassKind::Permanent))
     }
 
     #[cold]
     fn decides_among_several<F: Future>(
         &mut self,
         race: Pin<&mut Race<S, Attempt<S, HAS>, F>>,
+        attempt: &Attempt<S, HAS>,
         is_final: bool,
     ) -> bool {
-        let mut race = race.project();
+        let (mut race, now) = (race.project(), Timestamp::now());
+        // The last copy's class speaks for all, so it takes on the longest wait that any was asked for.
+        *race.retry_at = (*race.retry_at).max(now + attempt.report.class.retry_after().unwrap_or_default());
+        self.latest.class = self.latest.class.with_retry_after(Some(race.retry_at.since(now)));
         if !is_final && (race.first.is_some() || !race.extra.is_empty()) {
             return false;
         }
         let won = is_final && !*race.ended_first;
         self.policies.hedge.iter().for_each(|hedge| hedge.add_race(won));
         if won {
+            let overtaking = |began_at| Hedging::Overtaking(began_at + attempt.began_at.since(began_at) / 2).enter();
             if let Some(first) = race.first.as_ref().as_pin_ref() {
-                let _overtaken = Overtaken::since(first.began_at());
+                let _overtaken = overtaking(first.began_at());
                 race.first.set(None);
             }
             for runner in race.extra.drain(..*race.behind) {
-                let _overtaken = Overtaken::since(runner.began_at());
+                let _overtaken = overtaking(runner.began_at());
                 drop(runner);
             }
         }

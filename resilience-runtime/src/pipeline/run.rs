@@ -9,9 +9,10 @@ use pin_project_lite::pin_project;
 
 use super::attempt::{Attempt, Stage};
 use super::policies::Policies;
-use crate::context::Expiries;
+use crate::context::{Expiries, Hedging};
 use crate::error::Error;
 use crate::pipeline::injection::InjectedFault;
+use crate::util::clock::Timestamp;
 use crate::util::timer::Timer;
 
 pin_project! {
@@ -101,6 +102,10 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             return Poll::Ready(Ok(output));
         }
         self.stage = Stage::Suspended;
+        // If its copy is overtaken, a breaker will ask how long it ran.
+        if self.began_at == Timestamp::NEVER && Hedging::current() == Hedging::Polling {
+            self.began_at = Timestamp::now();
+        }
         self.poll_expiry(timer, cx).map(Err)
     }
 

@@ -41,7 +41,7 @@ pub(crate) struct Demand<'a> {
     pub(crate) function: &'a Reporter,
     pub(crate) priority: Priority,
     pub(crate) deadline: Timestamp,
-    /// False for a hedge's extra copy, which must not push a waiter out either.
+    /// False for a hedge's extra copy, which gets a permit or a refusal at once.
     pub(crate) may_wait: bool,
     pub(crate) now: &'a mut LazyNow,
 }

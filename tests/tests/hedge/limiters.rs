@@ -1,8 +1,9 @@
 use std::future::pending;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use futures_util::{Stream, stream};
 use resilience::{BreakerState, ErrorKind, Registry, bulkhead, circuit_breaker, hedge, rate_limit};
-use resilience_tests::{isolated, kind_of, ms};
+use resilience_tests::{AppError, isolated, kind_of, ms};
 use tokio::time::sleep;
 
 use crate::support::{Answer, Script, occupancy, timed};
@@ -89,4 +90,35 @@ async fn one_that_serves_the_winners_too_stays_closed() {
         assert_eq!(lookup(&Script::of([(1000, Ok(1)), (10, Ok(2))])).await, Ok(2));
     }
     assert_eq!(Registry::current().circuit_breaker("one host").unwrap().state(), BreakerState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_whose_winners_are_streams_that_have_not_ended() {
+    #[hedge(after = "50ms", budget = 1)]
+    #[circuit_breaker]
+    async fn open(script: &Script) -> Result<impl Stream<Item = u32> + use<>, AppError> {
+        script.play().await.map(|_| stream::pending())
+    }
+    let (_registry, mut streams) = (isolated(), Vec::new());
+    for _ in 0..100 {
+        streams.push(open(&Script::of([(1000, Ok(1)), (10, Ok(2))])).await.unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_had_only_just_begun_in_the_losing_copy_is_not_blamed() {
+    #[circuit_breaker]
+    async fn bystander() -> Answer {
+        sleep(ms(20)).await;
+        Ok(1)
+    }
+    #[hedge(after = "50ms", budget = 1)]
+    async fn lookup(script: &Script) -> Answer {
+        if script.play().await? == 1 { bystander().await } else { Ok(2) }
+    }
+    let _registry = isolated();
+    for _ in 0..100 {
+        assert_eq!(lookup(&Script::of([(45, Ok(1)), (10, Ok(2))])).await, Ok(2));
+    }
+    assert_eq!(bystander().await, Ok(1));
 }

@@ -78,3 +78,16 @@ async fn a_pipeline_does_the_same() {
     let call = tokio::spawn(async move { timed(pipeline.call(|| script.play())).await });
     assert_eq!(call.await.unwrap(), (Ok(4), ms(140)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_obeys_the_hint_of_a_copy_that_failed_earlier() {
+    #[hedge(after = "50ms")]
+    #[retry(jitter = 0)]
+    async fn fetch(script: &Script) -> Result<http::Response<()>, AppError> {
+        let response = http::Response::builder().status(u16::try_from(script.play().await?).unwrap());
+        Ok(response.header("retry-after", "5").body(()).unwrap())
+    }
+    let (_registry, script) = (isolated(), Script::of([(100, DOWN), (10, Ok(503)), (0, Ok(200))]));
+    let (answer, took) = timed(fetch(&script)).await;
+    assert_eq!((answer.unwrap().status().as_u16(), took), (200, ms(5060)));
+}

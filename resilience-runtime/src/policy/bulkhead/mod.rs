@@ -175,8 +175,8 @@ impl Bulkhead {
     #[cold]
     fn enter_queue(&self, arrival: Arrival, now: &mut LazyNow) -> Result<Option<Box<Waiter>>, Error> {
         let Semaphore { named, permits, timing, queue, .. } = &*self.0;
+        self.adapt_to_refusal(now);
         let (settings, priority) = (self.0.settings(), arrival.priority);
-        self.0.note_full();
         // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
         if settings.queue == 0 && permits.taken() >= self.limit_for(priority) {
             return Err(self.overloaded(FULL, None));
@@ -250,6 +250,7 @@ impl Bulkhead {
             let _ = match next {
                 Some(Dequeued::Granted(waiter)) => {
                     self.0.timing.renew_estimate();
+                    self.0.note_full();
                     waiter.send(Ok(PermitGuard { bulkhead: Some(self.clone()), borrowed_from: None }))
                 }
                 Some(Dequeued::Shed(waiter)) => waiter.send(Err(TOO_LATE)),
@@ -331,7 +332,8 @@ impl Limiter for Bulkhead {
         }
         if !self.enter_if_free(demand.priority) {
             if !demand.may_wait {
-                return Err(self.overloaded(FULL, None));
+                // Not reported, as no call fails for it.
+                return Err(Error::new(ErrorKind::Overloaded, self.reporter().name(), FULL));
             }
             if let Some(waiter) = self.enter_queue(Arrival::of(demand, lender), demand.now)? {
                 return Ok(Admission::Waiting(waiter));
@@ -346,6 +348,7 @@ impl Limiter for Bulkhead {
     }
 
     fn hold(&self, _: &Permit, now: &mut LazyNow) {
+        self.0.adaptive.streams.fetch_add(1, Relaxed);
         if self.0.timing.is_adaptive() {
             self.adapt_to_stream(now);
         }
@@ -353,6 +356,9 @@ impl Limiter for Bulkhead {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&self, permit: Permit, completion: &mut Completion<'_>) {
+        if completion.answered_at != Timestamp::NEVER {
+            self.0.adaptive.streams.fetch_sub(1, Relaxed);
+        }
         // A body that borrows is a part of its lender's, and says nothing of how long a permit is held.
         if completion.began_at != Timestamp::NEVER && self.wants_latency() && matches!(permit, Permit::Own { .. }) {
             self.time_body(completion);

@@ -216,7 +216,12 @@ impl<W> Queue<W> {
     /// Whose turn it is. Under lasting overload some waiters get no permit either way, and the newest has most time left.
     fn next(&self, now: Timestamp) -> Option<(&QueueKey, &Entry<W>)> {
         let first @ (&QueueKey(priority, _), entry) = self.waiters.first_key_value()?;
-        let goes_first = || entry.is_probe || self.functions.is_light(entry.function) || self.is_too_late(entry, now);
+        let goes_first = || {
+            entry.is_probe
+                || entry.deadline == Timestamp::NEVER
+                || self.functions.is_light(entry.function)
+                || self.is_too_late(entry, now)
+        };
         if self.classes[priority.0 as usize].is_overloaded && !goes_first() {
             self.waiters.range(..=QueueKey(priority, u64::MAX)).next_back()
         } else {

@@ -64,6 +64,8 @@ pub(super) struct Machine {
     epoch: u64,
     /// When the breaker opened from closed, or a probe last succeeded.
     outage_since: Timestamp,
+    /// When a call last opened a stream.
+    held_at: Timestamp,
     /// An operator holds the breaker in its state.
     forced: bool,
     jitter: fastrand::Rng,
@@ -75,6 +77,7 @@ impl Machine {
             phase: Phase::closed(Timestamp::MIN, settings),
             epoch: 0,
             outage_since: Timestamp::MIN,
+            held_at: Timestamp::MIN,
             forced: false,
             jitter: fastrand::Rng::new(),
         }
@@ -92,9 +95,13 @@ impl Machine {
         self.epoch
     }
 
-    /// No call has succeeded after this.
-    pub(super) fn succeeded_by(&self) -> Timestamp {
-        if let Phase::Closed(_, lasting) = &self.phase { lasting.succeeded_by } else { self.outage_since }
+    /// No call has succeeded, or opened a stream, after this.
+    pub(super) fn answered_by(&self) -> Timestamp {
+        self.held_at.max(if let Phase::Closed(_, lasting) = &self.phase {
+            lasting.succeeded_by
+        } else {
+            self.outage_since
+        })
     }
 
     pub(super) fn is_forced(&self) -> bool {
@@ -181,8 +188,9 @@ impl Machine {
         Ok(BreakerPermit { epoch: self.epoch, role })
     }
 
-    /// Notes that a probe has opened a stream, whose end may be far off.
+    /// Notes that a call has opened a stream, whose end may be far off.
     pub(super) fn hold(&mut self, permit: BreakerPermit, now: Timestamp, settings: &BreakerSettings) {
+        self.held_at = now;
         let is_it = |probe: &&mut Probe| {
             permit.role == Role::Probe { since: probe.since } && probe.passes_at == Timestamp::NEVER
         };

@@ -104,17 +104,15 @@ impl Limiter for CircuitBreaker {
     }
 
     fn hold(&self, permit: &BreakerPermit, now: &mut LazyNow) {
-        if permit.role != Role::Ordinary {
-            let now = now.get();
-            self.0.update(now, |machine| machine.hold(*permit, now, &self.0.named.settings()));
-        }
+        let now = now.get();
+        self.0.update(now, |machine| machine.hold(*permit, now, &self.0.named.settings()));
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&self, permit: BreakerPermit, completion: &mut Completion<'_>) {
         let slow = self.0.slow_call().is_some_and(|limit| completion.latency() >= limit);
-        let Completion { failed, cut_off, now, .. } = completion;
-        let failed = failed.or_else(|| (*cut_off && self.0.fell_behind(now)).then_some(true));
+        let Completion { failed, cut_off, began_at, now, .. } = completion;
+        let failed = failed.or_else(|| (*cut_off && self.0.fell_behind(*began_at, now)).then_some(true));
         let result =
             failed.or(slow.then_some(false)).map(|failed| Tally { calls: 1, failed: failed.into(), slow: slow.into() });
         let settled = permit.role == Role::Ordinary

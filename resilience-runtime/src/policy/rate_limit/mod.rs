@@ -109,7 +109,11 @@ impl Limiter for RateLimit {
     #[inline]
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<()>, Error> {
         let now = demand.now.get();
-        if self.0.try_pass(now) { Ok(Admission::Granted(())) } else { self.reserve(now, demand.deadline) }
+        if self.0.try_pass(now) {
+            Ok(Admission::Granted(()))
+        } else {
+            self.reserve(now, if demand.may_wait { demand.deadline } else { now })
+        }
     }
 
     fn has_lapsed(&self, now: &mut LazyNow) -> bool {

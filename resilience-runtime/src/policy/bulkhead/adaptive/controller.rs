@@ -53,6 +53,8 @@ pub(super) struct Controller {
     /// No call that began after `last` joins the round.
     is_closed: bool,
     was_full: bool,
+    /// As of the latest reading.
+    is_losing: bool,
     heard_at: Timestamp,
     silence: Duration,
 }
@@ -68,6 +70,7 @@ impl Controller {
             last: Timestamp::MIN,
             is_closed: false,
             was_full: false,
+            is_losing: false,
             heard_at: Timestamp::MIN,
             silence: SILENCE,
         }
@@ -91,9 +94,10 @@ impl Controller {
         self.law.limit = limit.max(self.law.min).min(self.max);
     }
 
-    /// Whether the limit can still fall, and no probe has shown that many calls time out at any limit.
+    /// Whether timeouts are driving the limit down, it can still fall, and no probe has shown that they come at any limit.
     pub(super) fn can_cure_timeouts(&self) -> bool {
-        self.law.limit.round() > self.law.min && self.round.baseline_lost < 0.25
+        let is_reacting = self.is_losing || matches!(self.law.phase, Phase::Draining { .. });
+        is_reacting && self.law.limit.round() > self.law.min && self.round.baseline_lost < 0.25
     }
 
     /// A call has found no permit.
@@ -108,6 +112,14 @@ impl Controller {
         }
     }
 
+    /// Streams have all the permits. If none ends, only a call that is let in can give a sample.
+    pub(super) fn note_only_streams(&mut self, running: usize, now: Timestamp) {
+        if now.since(self.heard_at) >= self.silence && running >= self.limit() {
+            self.heard_at = now;
+            self.set_limit(running as f64 + 1.0);
+        }
+    }
+
     pub(super) fn add(&mut self, Sample { function, began_at, latency, ending, running }: Sample, now: Timestamp) {
         if began_at < self.counts_from {
             return;
@@ -119,6 +131,7 @@ impl Controller {
             return;
         }
         let reading = self.round.read();
+        self.is_losing = reading.is_losing;
         self.is_closed = self.is_closed || self.has_enough(reading);
         if self.is_over(reading, now) {
             let limit = self.law.decide(&mut self.round, reading, self.was_full);

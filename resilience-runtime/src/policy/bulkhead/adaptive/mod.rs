@@ -8,7 +8,7 @@ mod law;
 mod round;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -29,6 +29,8 @@ pub(super) struct Adaptive {
     counts_from: AtomicU64,
     /// Whether a call has found no permit since the controller last heard.
     was_full: AtomicBool,
+    /// The permits that streams hold.
+    pub(super) streams: AtomicUsize,
 }
 
 #[derive(Debug)]
@@ -88,7 +90,7 @@ impl Semaphore {
 impl Bulkhead {
     /// Takes a body that still holds its permit.
     pub(super) fn adapt(&self, completion: &mut Completion<'_>) {
-        let (Adaptive { state, counts_from, was_full }, began_at) = (&self.0.adaptive, completion.began_at);
+        let (Adaptive { state, counts_from, was_full, .. }, began_at) = (&self.0.adaptive, completion.began_at);
         if began_at.0 < counts_from.load(Relaxed) {
             return;
         }
@@ -119,6 +121,17 @@ impl Bulkhead {
     pub(super) fn adapt_to_stream(&self, now: &mut LazyNow) {
         let now = now.get();
         self.steer(self.0.adaptive.state.try_lock(), |controller| controller.note_stream(self.running(), now));
+    }
+
+    /// For a call that has found no permit.
+    pub(super) fn adapt_to_refusal(&self, now: &mut LazyNow) {
+        self.0.note_full();
+        if self.0.timing.is_adaptive() && self.0.adaptive.streams.load(Relaxed) >= self.running() {
+            let now = now.get();
+            self.steer(self.0.adaptive.state.try_lock(), |controller| {
+                controller.note_only_streams(self.running(), now)
+            });
+        }
     }
 
     fn steer(&self, guard: Option<MutexGuard<'_, Option<Box<State>>>>, tell: impl FnOnce(&mut Controller)) {

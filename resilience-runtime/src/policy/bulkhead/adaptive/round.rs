@@ -14,6 +14,9 @@ const QUICK_FAILURE: f64 = 0.1;
 /// A long tail can lose this share of calls at any load. A baseline that loses more must keep proving it.
 const USUAL_LOSSES: f64 = 0.04;
 
+/// As a multiple of the baseline's square. One stall would otherwise make every later round wait for thousands of calls.
+const MOST_VARIANCE: f64 = 6.0;
+
 /// How a body ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
@@ -197,7 +200,8 @@ impl Round {
         let slowdown = self.has_baseline().then(|| self.slowdown().unwrap_or(1.0));
         for Function { round, baseline, variance, .. } in &mut self.functions {
             let weight = if *variance > 0.0 { (round.count / 100.0).min(0.5) } else { 1.0 };
-            *variance += (round.variance() - *variance) * weight;
+            let most = baseline.mean().map_or(f64::INFINITY, |usual| MOST_VARIANCE * usual * usual);
+            *variance += (round.variance().min(most) - *variance) * weight;
             if let (Some(slowdown), None) = (slowdown, baseline.mean()) {
                 *baseline = Sums { total: round.total / slowdown, ..*round };
             }
