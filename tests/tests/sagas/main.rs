@@ -8,6 +8,7 @@ mod effects;
 mod format_1;
 mod inner_repeats;
 mod kills;
+mod last_step;
 mod paths;
 mod resolving;
 mod resuming;

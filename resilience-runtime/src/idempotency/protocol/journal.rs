@@ -47,6 +47,8 @@ pub(crate) struct Journal {
     saga_events: HashSet<SagaEvent>,
     saga_steps: usize,
     pub(crate) has_begun_saga: bool,
+    /// Whether the store may lack a step that has finished.
+    pub(crate) missed_checkpoint: bool,
     /// Why this attempt's undo failed. The body may give any error after that.
     pub(crate) undo_failure: Option<UnknownCause>,
 }
@@ -83,6 +85,7 @@ impl Journal {
             saga_events: HashSet::new(),
             saga_steps: 0,
             has_begun_saga: false,
+            missed_checkpoint: false,
             undo_failure: None,
         };
         journal.load(Spilled::default());

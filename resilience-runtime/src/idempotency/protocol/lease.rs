@@ -142,7 +142,9 @@ impl Lease {
     /// If the store fails here, the steps go with the next write, and no step starts before that.
     pub(crate) async fn checkpoint(&self) {
         self.spill().await;
-        if self.renew().await.is_err() {
+        let written = self.renew().await;
+        self.state.lock().journal.missed_checkpoint |= !matches!(written, Ok(true));
+        if written.is_err() {
             self.report(&"the key store failed at a step's checkpoint");
         }
     }

@@ -133,6 +133,10 @@ impl<E> Runner<'_, '_, E> {
         .await;
         self.steps.lock().is_closed = true;
         let value = result?;
+        // A successor would run the last step again, and could then undo what this caller takes for done.
+        if self.lease.state.lock().journal.missed_checkpoint {
+            self.operation.confirm(self.lease).await.map_err(self.operation.convert)?;
+        }
         self.close().map(|()| value).map_err(self.operation.convert)
     }
 
