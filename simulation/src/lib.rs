@@ -6,6 +6,7 @@
 pub mod adaptive;
 mod client;
 mod dependency;
+pub mod hedging;
 pub mod scenario;
 mod traffic;
 
