@@ -166,6 +166,7 @@ impl<T> Plain<T> {
     }
 }
 
+#[expect(clippy::unused_self, reason = "the receiver picks the method")]
 impl<S> BareStream<S> {
     /// The stream.
     ///
@@ -182,7 +183,6 @@ impl<S> BareStream<S> {
 
     /// A refusal stays as it is, until the stream makes an item of it.
     #[must_use]
-    #[expect(clippy::unused_self, reason = "the receiver picks the method")]
     pub fn converting(&self, convert: fn(Error) -> Error) -> fn(Error) -> Error {
         convert
     }

@@ -11,9 +11,9 @@ use crate::support::{BODY, Server, offer, status};
 
 async fn answer_unless(hangs: bool) -> Result<(), Error> {
     if hangs {
-        pending().await
+        pending::<()>().await;
     } else {
-        sleep(ms(50)).await
+        sleep(ms(50)).await;
     }
     Ok(())
 }

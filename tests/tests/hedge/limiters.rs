@@ -61,9 +61,9 @@ async fn a_host_whose_copies_always_lose_opens_its_breaker() {
     #[circuit_breaker(per = host)]
     async fn ask(host: u32) -> Answer {
         if host == 0 {
-            pending().await
+            pending::<()>().await;
         } else {
-            sleep(ms(10)).await
+            sleep(ms(10)).await;
         }
         Ok(host)
     }

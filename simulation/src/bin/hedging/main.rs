@@ -32,10 +32,10 @@ fn row<H: Hedger>(name: &str, hedger: impl Fn() -> H + Copy) {
     for load in [1.0, 1.5, 5.0] {
         for bodies in [Bodies::Constant, Bodies::LongTailed] {
             for hang_ups in [HangUps::Honoured, HangUps::Ignored] {
-                let loss = |seed| {
+                let cost = |seed| {
                     overload(seed, load, bodies, hang_ups, || Unhedged) - overload(seed, load, bodies, hang_ups, hedger)
                 };
-                lost = lost.max(mean(loss));
+                lost = lost.max(mean(cost));
             }
         }
     }

@@ -129,7 +129,7 @@ impl Bulkhead {
         if self.0.timing.is_adaptive() && self.0.adaptive.streams.load(Relaxed) >= self.running() {
             let now = now.get();
             self.steer(self.0.adaptive.state.try_lock(), |controller| {
-                controller.note_only_streams(self.running(), now)
+                controller.note_only_streams(self.running(), now);
             });
         }
     }
