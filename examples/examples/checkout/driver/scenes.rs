@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Comparison;
 use super::customer::{Habit, Page};
 use super::table::{self, Row};
-use crate::fakes::{Fault, SLOW_RECOMMENDATIONS_TIME};
+use crate::fakes::{Fault, SLOW_RECOMMENDATIONS_TIME, WORKERS_LEFT};
 
 pub(super) struct Scene {
     pub(super) title: &'static str,
@@ -147,6 +147,29 @@ pub(super) const SCENES: &[Scene] = &[
                 c.with.seen.calls_in_long_queue * 4 < c.without.seen.calls_in_long_queue
             }),
         ],
+        ..CALM
+    },
+    Scene {
+        title: "The provider loses seven of its ten workers",
+        faults: &[Fault::FewWorkers],
+        customers: 24,
+        browsers_each: 4,
+        arriving_over: Duration::from_secs(8),
+        rows: &[table::P50, table::GOOD_VIEWS, table::LONG_QUEUE],
+        claims: &[
+            // A fixed limit of ten leaves most calls in a long queue.
+            ("the limit falls", |c| c.with.seen.calls_in_long_queue * 2 < c.with.seen.provider_calls),
+            ("twice as many protected pages are full and in time", |c| c.with.good_views > c.without.good_views * 2),
+        ],
+        ..CALM
+    },
+    Scene {
+        title: "The workers come back",
+        customers: 15,
+        browsers_each: 4,
+        arriving_over: Duration::from_secs(5),
+        rows: &[table::GOOD_VIEWS, table::AT_ONCE],
+        claims: &[("the limit rises again", |c| c.with.seen.most_calls_at_once > 2 * WORKERS_LEFT as usize)],
         ..CALM
     },
     Scene {

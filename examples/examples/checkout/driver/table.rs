@@ -29,6 +29,7 @@ pub(super) const VIEW_P99: Row = ("p99 latency of a page", |t| millis(t.view_lat
 pub(super) const LONG_QUEUE: Row = ("calls in a long queue at the provider", |t| {
     format!("{} of {}", t.seen.calls_in_long_queue, t.seen.provider_calls)
 });
+pub(super) const AT_ONCE: Row = ("most calls at the provider at once", |t| t.seen.most_calls_at_once.to_string());
 pub(super) const ETA_CALLS: Row = ("calls to the ETA service", |t| t.seen.eta_calls.to_string());
 
 pub(crate) fn print_table(results: &[Comparison]) {

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use self::gateway::Ledger;
 use self::provider::Provider;
+pub(crate) use self::provider::WORKERS_LEFT;
 use crate::loopback::serve;
 use crate::service::{Basket, Charge, CustomerId, Endpoints};
 

@@ -15,8 +15,10 @@ pub(crate) struct Protected {
 impl Protected {
     // Apart from `place_order`, so that a slow database neither opens this breaker nor holds these permits.
     #[circuit_breaker(name = "gateway")]
-    // The provider of payments and recommendations serves ten of our calls at a time. Payments go first.
-    #[bulkhead(name = "provider", limit = 10, reserve = 0.3, queue = 50, max_wait = "400ms", priority = critical)]
+    // The provider of payments and recommendations serves ten of our calls at a time, or fewer when it is unwell.
+    // The limit follows it, and payments go first.
+    #[bulkhead(name = "provider", adaptive, limit = 10, reserve = 0.3, queue = 50, max_wait = "400ms",
+               priority = critical)]
     #[timeout("1s")]
     async fn charge(&self, key: Uuid, customer: CustomerId, cents: u32) -> Result<Receipt, CheckoutError> {
         self.backends.charge(key, customer, cents).await
