@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Once;
 
 use tracing::field::{Field, Visit};
-use tracing::{Event, Subscriber};
+use tracing::subscriber::Interest;
+use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
@@ -59,6 +60,15 @@ impl Drop for Log {
 struct Capture;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Capture {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    /// A span allocates, and a test on another thread may be counting that.
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        metadata.target() != "resilience::attempt" || CAPTURED.with_borrow(Option::is_some)
+    }
+
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let _ = CAPTURED.try_with(|captured| {
             if let (Some(events), "resilience") = (&mut *captured.borrow_mut(), event.metadata().target()) {

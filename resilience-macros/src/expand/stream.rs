@@ -71,7 +71,7 @@ impl Expansion<'_> {
         let opened = match (&streams.kind, &streams.item) {
             (Kind::Opaque, Some(item)) => hygienic!(shape.opaque_stream::<#item, #private::Opaque>()),
             (Kind::OpaqueTry, Some(item)) => hygienic!(shape.opaque_stream::<#item, #private::OpaqueTry>()),
-            (Kind::Unknown, _) => self.with_trait("NoStream", &hygienic!(shape.value_type().stream())),
+            (Kind::Unknown, _) => hygienic!({ use #private::lookup::streams::*; shape.value_type().stream() }),
             _ => {
                 let stream = self.method(span, "BoxedStream::unopened");
                 hygienic!(at span => #stream(shape.value_type()))
@@ -84,13 +84,14 @@ impl Expansion<'_> {
                 let carry = self.method(span, "CarriesInItem::carry");
                 hygienic!(at span => ::core::option::Option::Some(#carry))
             }
-            None => self.with_trait("CarriesNothing", &hygienic!(opened.item_type().carrier())),
+            None => hygienic!({ use #private::lookup::streams::*; opened.item_type().carrier() }),
         };
+        let has_answer = self.attributes.fallback().is_some_and(|fallback| fallback.answer.is_some());
+        let label = has_answer.then(|| hygienic!('returned:));
         let rules = hygienic!(|item| #private::class_of_item!(#lookup item), #carry);
         hygienic! {
             let mut opened = #opened;
-            #[allow(unused_labels)]
-            let returned = 'returned: { #rest };
+            let returned = #label { #rest };
             shape.map(returned, |value| opened.guard(value, #rules))
         }
     }

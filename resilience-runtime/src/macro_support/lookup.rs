@@ -68,6 +68,11 @@ pub mod deep {
     pub use super::{InFailure as _, Itself as _, OnePointer as _, TwoPointers as _};
 }
 
+/// The traits for a value that is no stream, and for an item with no room for an error.
+pub mod streams {
+    pub use crate::macro_support::stream::{CarriesNothing as _, NoStream as _};
+}
+
 /// The receiver of the lookups.
 pub struct Value<'a, T: ?Sized>(pub &'a T);
 

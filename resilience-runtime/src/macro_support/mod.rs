@@ -25,7 +25,7 @@ pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWh
 pub use self::opening::{Opening, call_once};
 pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
-pub use self::stream::{BoxedStream, CarriesInItem, CarriesNothing, NoStream, Opaque, OpaqueTry, failed_item};
+pub use self::stream::{BoxedStream, CarriesInItem, Opaque, OpaqueTry, failed_item};
 pub use self::window::WindowArgument;
 pub use crate::__resilience_attempts as attempts;
 pub use crate::error::{CauseType, Class, On, TypeOf, cause_lookup};

@@ -119,7 +119,16 @@ async fn every_real_option_can_be_set_in_its_attribute() {
         per_limit = 1
     )]
     #[resilience::rate_limit(rate = "1/s", burst = 1, max_wait = "1s", per = 1, per_limit = 1)]
-    #[resilience::bulkhead(limit = 1, queue = 1, max_wait = "1s", reserve = 1, per = 1, per_limit = 1)]
+    #[resilience::bulkhead(
+        limit = 1,
+        queue = 1,
+        max_wait = "1s",
+        reserve = 1,
+        adaptive,
+        min_limit = 1,
+        per = 1,
+        per_limit = 1
+    )]
     async fn guarded() -> anyhow::Result<impl futures_util::Stream<Item = anyhow::Result<()>>> {
         Ok(futures_util::stream::empty())
     }

@@ -9,7 +9,7 @@ use resilience_tests::servers::{fresh_postgres, set_default};
 use resilience_tests::{ms, secs};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection, Postgres, Sqlite, SqlitePool};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::support::{Backend, HOUR, eventually, has, id, put};
 
