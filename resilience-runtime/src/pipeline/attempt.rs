@@ -12,7 +12,6 @@ use super::permits::Permits;
 use super::policies::{Policies, if_in};
 use crate::context::{Deadline, Priority};
 use crate::error::{Class, ClassKind, Error, ErrorKind, Failure, Outcome};
-use crate::policy::bulkhead::Bulkhead;
 use crate::policy::{Completion, Demand};
 use crate::table::PolicyKind;
 use crate::telemetry::{AttemptSpan, Ended, Reporter, SpanOutcome};
@@ -281,7 +280,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             Stage::Suspended => (self.is_to_blame(), true),
             _ => (false, false),
         };
-        let is_excused = cut_off && self.policies.bulkhead.as_ref().is_some_and(Bulkhead::explains_timeouts);
+        let is_excused = cut_off && counts && self.is_excused_by_limit();
         self.release((counts && may_count && !is_excused).then_some(true), cut_off);
     }
 

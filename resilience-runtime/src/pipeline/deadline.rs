@@ -86,6 +86,19 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         self.report.inner_call_was_late |= self.is_overdue();
     }
 
+    /// Whether an adaptive limit that was too high may have caused this timeout.
+    #[cold]
+    pub(super) fn is_excused_by_limit(&mut self) -> bool {
+        /// A dependency that has given no answer for so many timeouts is not just overloaded.
+        const SILENT_TIMEOUTS: u32 = 5;
+        let (Some(bulkhead), Some(breaker)) = (&self.policies.bulkhead, &self.policies.circuit_breaker) else {
+            return false;
+        };
+        let now = self.now.get();
+        let since = now - now.since(self.began_at).saturating_mul(SILENT_TIMEOUTS);
+        bulkhead.explains_timeouts(|| breaker.has_answered(since, now))
+    }
+
     /// Whether a body that was cut off had a fair share of a `#[timeout]` that expired.
     #[cold]
     pub(super) fn is_to_blame(&mut self) -> bool {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use super::machine::{BreakerPermit, EPOCH_MASK, Forced, Machine, Role};
 use super::options::BreakerSettings;
 use super::window::Tally;
-use crate::context::Hedging;
 use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
 use crate::telemetry::Event;
@@ -112,14 +111,6 @@ impl Breaker {
     pub(super) fn record(&self, permit: BreakerPermit, result: Option<Tally>, now: &mut LazyNow) {
         let now = now.get();
         self.update(now, |machine| machine.record(permit, result, now, &self.named.settings()));
-    }
-
-    /// Whether a hedge is dropping the call that held its copy up, and no call here has succeeded since `began_at`.
-    /// Otherwise a host that always hangs would never be seen to fail.
-    #[cold]
-    pub(super) fn fell_behind(&self, began_at: Timestamp, now: &mut LazyNow) -> bool {
-        matches!(Hedging::current(), Hedging::Overtaking(by) if began_at <= by)
-            && self.update(now.get(), |machine| machine.answered_by() < began_at)
     }
 
     /// Runs `change` on the up-to-date machine, then reports changes of state outside the lock.

@@ -20,6 +20,7 @@ pub use self::options::BreakerOptions;
 pub(crate) use self::probing::Probing;
 pub use self::status::BreakerStatus;
 use self::window::Tally;
+use crate::context::Hedging;
 use crate::error::{Error, ErrorKind};
 use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{BreakerState, Reporter};
@@ -79,6 +80,19 @@ impl CircuitBreaker {
         (permit.role != Role::Ordinary).then(|| Probing::enter((self.address(), permit.epoch)))
     }
 
+    /// Whether a call may have succeeded, or opened a stream, at `since` or later.
+    pub(crate) fn has_answered(&self, since: Timestamp, now: Timestamp) -> bool {
+        self.0.update(now, |machine| machine.answered_by() >= since)
+    }
+
+    /// Whether a hedge is dropping the call that held its copy up, and no call here has succeeded since `began_at`.
+    /// Otherwise a host that always hangs would never be seen to fail.
+    #[cold]
+    fn fell_behind(&self, began_at: Timestamp, now: &mut LazyNow) -> bool {
+        matches!(Hedging::current(), Hedging::Overtaking(by) if began_at <= by)
+            && !self.has_answered(began_at, now.get())
+    }
+
     fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -112,7 +126,7 @@ impl Limiter for CircuitBreaker {
     fn release(&self, permit: BreakerPermit, completion: &mut Completion<'_>) {
         let slow = self.0.slow_call().is_some_and(|limit| completion.latency() >= limit);
         let Completion { failed, cut_off, began_at, now, .. } = completion;
-        let failed = failed.or_else(|| (*cut_off && self.0.fell_behind(*began_at, now)).then_some(true));
+        let failed = failed.or_else(|| (*cut_off && self.fell_behind(*began_at, now)).then_some(true));
         let result =
             failed.or(slow.then_some(false)).map(|failed| Tally { calls: 1, failed: failed.into(), slow: slow.into() });
         let settled = permit.role == Role::Ordinary

@@ -53,6 +53,7 @@ pub(super) struct Controller {
     /// No call that began after `last` joins the round.
     is_closed: bool,
     was_full: bool,
+    was_full_before: bool,
     /// As of the latest reading.
     is_losing: bool,
     heard_at: Timestamp,
@@ -70,6 +71,7 @@ impl Controller {
             last: Timestamp::MIN,
             is_closed: false,
             was_full: false,
+            was_full_before: false,
             is_losing: false,
             heard_at: Timestamp::MIN,
             silence: SILENCE,
@@ -94,10 +96,19 @@ impl Controller {
         self.law.limit = limit.max(self.law.min).min(self.max);
     }
 
-    /// Whether timeouts are driving the limit down, it can still fall, and no probe has shown that they come at any limit.
+    /// Whether the limit can still fall, and no probe has shown that many calls time out at any limit.
     pub(super) fn can_cure_timeouts(&self) -> bool {
-        let is_reacting = self.is_losing || matches!(self.law.phase, Phase::Draining { .. });
-        is_reacting && self.law.limit.round() > self.law.min && self.round.baseline_lost < 0.25
+        self.law.limit.round() > self.law.min && self.round.baseline_lost < 0.25
+    }
+
+    /// Whether timeouts are driving the limit down.
+    pub(super) fn is_falling(&self) -> bool {
+        self.is_losing || matches!(self.law.phase, Phase::Draining { .. })
+    }
+
+    /// Whether a call has found no permit, in this round or the one before.
+    pub(super) fn is_reached(&self) -> bool {
+        self.was_full || self.was_full_before
     }
 
     /// A call has found no permit.
@@ -139,7 +150,8 @@ impl Controller {
             self.round.clear();
             (self.heard_at, self.silence) = (now, SILENCE.max(scale(reading.mean, 20.0)));
             self.counts_from = now + if self.was_full { PAUSE } else { CALM_PAUSE };
-            (self.first, self.is_closed, self.was_full) = (Timestamp::NEVER, false, false);
+            self.was_full_before = std::mem::take(&mut self.was_full);
+            (self.first, self.is_closed) = (Timestamp::NEVER, false);
         }
     }
 

@@ -111,10 +111,19 @@ impl Bulkhead {
         });
     }
 
-    /// Whether a timeout may be this bulkhead's own doing, and so says nothing of the dependency's health.
-    pub(crate) fn explains_timeouts(&self) -> bool {
-        self.0.timing.is_adaptive()
-            && self.0.adaptive.state.lock().as_ref().is_some_and(|state| state.controller.can_cure_timeouts())
+    /// Whether a timeout may be this bulkhead's own doing, and so says nothing of the dependency's health. Until the limit
+    /// falls, that holds only for a dependency that `still_answers`, or one dead host would hide among the overloaded.
+    pub(crate) fn explains_timeouts(&self, still_answers: impl FnOnce() -> bool) -> bool {
+        if !self.0.timing.is_adaptive() {
+            return false;
+        }
+        let (is_falling, is_reached) = match self.0.adaptive.state.lock().as_deref() {
+            Some(State { controller, .. }) if controller.can_cure_timeouts() => {
+                (controller.is_falling(), controller.is_reached())
+            }
+            _ => return false,
+        };
+        is_falling || (is_reached || self.0.adaptive.was_full.load(Relaxed)) && still_answers()
     }
 
     #[cold]
