@@ -83,7 +83,11 @@ pub use crate::error::{Class, ClassKind, Classify, ConfigError, Error, ErrorKind
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::idempotency::StepConnection;
 #[cfg(feature = "idempotent")]
-pub use crate::idempotency::{ByDebug, Comparable, IdempotentCall, Key, Lossy, OnUnknown, inspect::*, workflow::*};
+pub use crate::idempotency::inspect::{FinishedRecord, UnfinishedCount, UnfinishedState, UnknownRecord};
+#[cfg(feature = "idempotent")]
+pub use crate::idempotency::workflow::{Operation, Recovery, Saga, UnknownCause};
+#[cfg(feature = "idempotent")]
+pub use crate::idempotency::{ByDebug, Comparable, IdempotentCall, Key, Lossy, OnUnknown};
 #[cfg(feature = "axum")]
 pub use crate::integration::axum;
 #[cfg(feature = "http")]
@@ -129,5 +133,7 @@ table::policies!(all, export);
 pub mod __private {
     #[cfg(feature = "idempotent")]
     pub use crate::idempotency::macro_support::*;
+    #[cfg(feature = "reqwest")]
+    pub use crate::integration::reqwest::PolicyMiddleware;
     pub use crate::macro_support::*;
 }

@@ -16,9 +16,12 @@ use super::hosts::Host;
 use super::repeat::Packed;
 use crate::error::{Class, Classify, Failure, On};
 use crate::macro_support::attempts;
-use crate::options::{BreakerOptions, BulkheadOptions, RetryOptions, TimeoutOptions};
 use crate::pipeline::{Call, Policies, no_hook};
+use crate::policy::bulkhead::BulkheadOptions;
+use crate::policy::circuit_breaker::BreakerOptions;
 use crate::policy::rate_limit::RateLimit;
+use crate::policy::retry::RetryOptions;
+use crate::policy::timeout::TimeoutOptions;
 use crate::registry::{CallSite, Declaration, StoreChoice};
 use crate::settings::Declared;
 use crate::table::PolicyKind;
@@ -57,11 +60,11 @@ macro_rules! __resilience_policy_middleware {
     ($name:expr $(,)?) => {{
         const __RESILIENCE_NAME: &str = $name;
         static __RESILIENCE_SETTINGS: [$crate::__private::Declaration; 4] =
-            $crate::reqwest::PolicyMiddleware::__declarations(__RESILIENCE_NAME);
+            $crate::__private::PolicyMiddleware::__declarations(__RESILIENCE_NAME);
         static __RESILIENCE_SITE: $crate::__private::CallSite =
             $crate::__private::CallSite::new(|| __RESILIENCE_NAME, &__RESILIENCE_SETTINGS);
         $crate::__private::inventory::submit!($crate::__private::Registered(&__RESILIENCE_SITE));
-        $crate::reqwest::PolicyMiddleware::__of_site(&__RESILIENCE_SITE)
+        $crate::__private::PolicyMiddleware::__of_site(&__RESILIENCE_SITE)
     }};
 }
 

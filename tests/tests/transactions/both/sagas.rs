@@ -78,7 +78,7 @@ async fn a_step_that_committed_unheard_is_undone_with_its_value(db: Database) {
     let (store, link) = two_links();
     link.script([Fault::Healthy; 2]);
     link.always(Fault::Fail);
-    assert_eq!(on(&link).scope(place(&db.pool, false)).await, Ok(()));
+    assert_kind(&on(&link).scope(place(&db.pool, false)).await, ErrorKind::Store);
     store.jump_clock(secs(31));
     assert_eq!(on(&store).scope(place(&db.pool, true)).await, Err(Failed::Declined));
     assert_eq!(db.entries().await, ["placed", "undid Some(())"]);
