@@ -13,7 +13,7 @@ pub use self::middleware::PolicyMiddleware;
 ///
 /// It is a macro so that `install()` knows the name, as it knows an attribute's.
 ///
-/// ```
+/// ```standalone_crate
 /// use resilience::Registry;
 /// use resilience::reqwest::policy_middleware;
 ///
