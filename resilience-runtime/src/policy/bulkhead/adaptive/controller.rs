@@ -42,6 +42,7 @@ pub(super) struct Sample {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub(super) struct Controller {
     law: Law,
     max: f64,
