@@ -1,4 +1,4 @@
-//! Keeps the runtime's imports as `docs/architecture.md` draws them.
+//! Keeps the runtime's imports as `docs/project/architecture.md` draws them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,7 +8,7 @@ use crate::root;
 
 /// From the top down.
 fn documented() -> Vec<String> {
-    let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/project/architecture.md")).unwrap();
     let rows = page.split_once("| Layer | Job |").unwrap().1.lines().skip(2);
     let cells = rows.take_while(|row| row.starts_with('|')).map(|row| row.split('|').nth(1).unwrap());
     cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect()

@@ -1,6 +1,7 @@
 //! The manual's links, the README's lists, and the architecture's layers.
 
 mod layers;
+mod links;
 mod page;
 
 use std::collections::BTreeSet;
@@ -13,55 +14,43 @@ fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-/// Each page under `docs`, as the README links to it.
-fn pages() -> BTreeSet<String> {
-    let files = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    files
-        .filter(|file| file.extension().is_some_and(|extension| extension == "md"))
-        .map(|file| format!("docs/{}", file.file_name().unwrap().display()))
-        .collect()
+fn read(file: &str) -> String {
+    fs::read_to_string(root().join(file)).expect(file)
 }
 
-fn resolves(from: &Path, link: &str) -> bool {
-    let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-    let target = if file.is_empty() { from.to_owned() } else { from.parent().unwrap().join(file) };
-    target.exists() && (anchor.is_empty() || Page::read(&target).anchors.contains(anchor))
-}
-
-#[test]
-fn every_relative_link_and_anchor_resolves() {
-    let mut broken = Vec::new();
-    for name in pages().into_iter().chain(["README.md", "CHANGELOG.md"].map(String::from)) {
-        let path = root().join(&name);
-        for link in Page::read(&path).links {
-            if !link.target.contains("://") && !resolves(&path, &link.target) {
-                broken.push(format!("{name}: {}", link.target));
-            }
+/// Each file under `path`, named from the repository's root. Build output and symbolic links are left out.
+fn files_under(path: &str) -> Vec<String> {
+    let entries = fs::read_dir(root().join(path)).expect(path).map(Result::unwrap);
+    let files = entries.flat_map(|entry| {
+        let name = entry.file_name().into_string().unwrap();
+        let inner = if path.is_empty() { name.clone() } else { format!("{path}/{name}") };
+        match entry.file_type().unwrap() {
+            kind if kind.is_symlink() || ["target", ".git"].contains(&name.as_str()) => Vec::new(),
+            kind if kind.is_dir() => files_under(&inner),
+            _ => vec![inner],
         }
-    }
-    assert!(broken.is_empty(), "{broken:#?}");
+    });
+    files.collect()
+}
+
+fn has_extension(file: &str, wanted: &str) -> bool {
+    Path::new(file).extension().is_some_and(|extension| extension == wanted)
+}
+
+fn pages_under(folder: &str) -> BTreeSet<String> {
+    files_under(folder).into_iter().filter(|file| has_extension(file, "md")).collect()
 }
 
 #[test]
-fn a_link_to_a_missing_file_or_heading_does_not_resolve() {
-    let readme = root().join("README.md");
-    assert!(resolves(&readme, "docs/configuration.md#what-install-checks"));
-    for link in ["docs/absent.md", "docs/configuration.md#absent", "#what-install-checks"] {
-        assert!(!resolves(&readme, link), "{link}");
-    }
-}
-
-#[test]
-fn the_readmes_table_lists_every_page() {
+fn the_readme_lists_every_page() {
     let links = Page::read(&root().join("README.md")).links.into_iter();
     let listed: BTreeSet<_> =
         links.filter(|link| link.in_table && link.section == "The manual").map(|link| link.target).collect();
-    assert_eq!(listed, pages());
+    assert_eq!(listed, pages_under("docs"));
 }
 
 #[test]
 fn the_readme_and_the_crates_front_page_list_every_feature() {
-    let read = |file: &str| fs::read_to_string(root().join(file)).unwrap();
     let manifest: toml::Table = read("resilience-runtime/Cargo.toml").parse().unwrap();
     for file in ["README.md", "resilience-runtime/src/lib.rs"] {
         for feature in manifest["features"].as_table().unwrap().keys().filter(|feature| *feature != "default") {

@@ -76,7 +76,9 @@ fn every_real_option_is_documented_with_its_real_default() {
     let mut wrong = Vec::new();
     for policy in bare_policies() {
         let kind = policy.kind.as_str();
-        for path in [format!("docs/{}.md", kind.replace('_', "-")), format!("resilience-macros/docs/{kind}.md")] {
+        let folder = if policy.kind == PolicyKind::Idempotent { "idempotency" } else { "policies" };
+        let page = format!("docs/{folder}/{}.md", kind.replace('_', "-"));
+        for path in [page, format!("resilience-macros/docs/{kind}.md")] {
             let page = std::fs::read_to_string(root.join(&path)).expect(&path);
             let rows = rows_of(&page);
             for setting in &policy.settings {

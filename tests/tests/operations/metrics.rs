@@ -85,7 +85,10 @@ async fn every_metric_is_named_by_convention_and_has_help_and_a_row_in_the_manua
         assert!(name.starts_with("resilience_") && name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_'), "{name}");
         assert_eq!((name.ends_with("_total"), name.ends_with("_seconds")), (kind == "counter", kind == "histogram"));
         assert!(page.contains(&format!("# HELP {name} ")), "{name}");
-        assert!(include_str!("../../../docs/operations.md").contains(&format!("| `{name}` | {kind} |")), "{name}");
+        assert!(
+            include_str!("../../../docs/operations/monitoring.md").contains(&format!("| `{name}` | {kind} |")),
+            "{name}"
+        );
     }
 }
 

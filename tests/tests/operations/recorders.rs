@@ -62,5 +62,5 @@ async fn a_recorder_with_no_state_is_not_taken_for_missing() {
 
 #[test]
 fn the_manual_states_the_version() {
-    assert!(include_str!("../../../docs/operations.md").contains(&version()));
+    assert!(include_str!("../../../docs/operations/monitoring.md").contains(&version()));
 }

@@ -15,7 +15,7 @@ const RECIPE: &str = "let _ = rustls::crypto::ring::default_provider().install_d
 
 #[test]
 fn the_manuals_recipe_is_the_one_that_is_tested() {
-    let page = include_str!("../../../docs/redis.md");
+    let page = include_str!("../../../docs/idempotency/redis.md");
     let block = page.split_once("```toml\n[dependencies]\n").unwrap().1.split_once("```").unwrap().0;
     assert!(include_str!("../../Cargo.toml").contains(block), "{block}");
     assert!(page.contains(RECIPE));
