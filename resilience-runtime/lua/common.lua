@@ -1,4 +1,5 @@
--- Goes before every script. KEYS[1] has the listed ids in order, and KEYS[2] has them by expiry.
+-- Goes before the scripts on records. Where they use an index, KEYS[1] has the listed ids in order,
+-- and KEYS[2] has them by expiry.
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -11,6 +12,8 @@ local function entry(key)
     return fields[1] and { fields[1], fields[2], fields[3], now, fields[4] }
 end
 
+-- This deletes an index that it empties. While a slot migrates, a script fails midway if it then
+-- touches the missing key, so nothing may use the index after this.
 local function unlist(...)
     redis.call('ZREM', KEYS[1], ...)
     redis.call('ZREM', KEYS[2], ...)

@@ -5,9 +5,9 @@ if (current or '') ~= expected then
 end
 
 -- Out of memory, Redis refuses a script's first write if that can grow, and no later one. So a
--- removal comes first for a record that exists, and only a new one can be refused.
+-- removal of nothing comes first for a record that exists, and only a new one can be refused.
 if current then
-    unlist(id)
+    redis.call('ZREM', KEYS[1], '')
 end
 local written = redis.pcall('HSET', KEYS[3], 'version', version, 'value', value, 'written_at', digits(now), 'listed', listed)
 if type(written) == 'table' then
@@ -21,5 +21,7 @@ if listed == '1' then
     redis.call('ZADD', KEYS[2], expires_at, id)
     -- More than a write adds, so that the index shrinks with no task to tend it.
     unlist_expired(16)
+elseif current then
+    unlist(id)
 end
 return { 'written', now, false }

@@ -59,6 +59,8 @@ mod macro_support;
 pub mod outbox;
 mod pipeline;
 mod policy;
+#[cfg(feature = "redis")]
+mod redis_link;
 mod registry;
 mod settings;
 mod table;

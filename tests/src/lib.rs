@@ -5,6 +5,7 @@
 pub mod cutting_proxy;
 mod faulty_store;
 mod log;
+pub mod own_redis;
 mod recovery;
 pub mod servers;
 mod slow_store;

@@ -39,3 +39,8 @@ pub async fn fresh_redis() -> String {
     let number: u32 = redis::cmd("INCR").arg("databases").query_async(&mut admin).await.unwrap();
     format!("{url}/{number}")
 }
+
+/// The URL of one node of the Redis Cluster. All tests share it, so each uses keys of its own and harms no node.
+pub fn redis_cluster() -> String {
+    server("RESILIENCE_TEST_REDIS_CLUSTER")
+}

@@ -13,6 +13,8 @@ mod named;
 mod pools;
 mod pressure;
 mod purging;
+mod redis_cluster;
+mod redis_cluster_changes;
 mod redis_records;
 mod redis_server;
 mod redis_settings;

@@ -12,6 +12,7 @@ use std::process::Stdio;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue};
+use resilience_tests::own_redis;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -30,7 +31,7 @@ impl Server {
     pub(crate) async fn start(options: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("socket");
-        let process = Command::new("redis-server")
+        let process = Command::new(own_redis::program())
             .args(["--port", "0", "--save", "", "--appendonly", "yes", "--appendfsync", "always", "--unixsocket"])
             .arg(&socket)
             .args(options.split_whitespace())

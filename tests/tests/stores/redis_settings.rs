@@ -95,6 +95,19 @@ async fn settings_are_checked_again_on_each_new_connection() {
 async fn a_later_layout_is_refused_even_when_loss_is_accepted() {
     let server = Server::start("").await;
     RedisStore::connect(&server.url).await.unwrap();
-    server.tell("INCR {resilience}:layout").await;
-    refusal(RedisStore::builder().accept_lost_records().connect(&server.url).await, &["version 2", "version 1"]);
+    server.tell("SET {resilience}:layout 3").await;
+    refusal(RedisStore::builder().accept_lost_records().connect(&server.url).await, &["version 3", "versions 1 and 2"]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn an_open_store_restores_a_lost_stamp_and_refuses_a_changed_one() {
+    let server = Server::start("").await;
+    let store = RedisStore::connect(&server.url).await.unwrap();
+    server.tell("FLUSHALL").await;
+    server.tell("CLIENT KILL TYPE normal").await;
+    assert!(!has(&store, 1).await);
+    assert_eq!(server.ask::<u8>("INCR {resilience}:layout").await, 2);
+    server.tell("CLIENT KILL TYPE normal").await;
+    refusal(store.get(id(1)).await, &["now at version 2", "opened on version 1"]);
 }

@@ -1,12 +1,14 @@
 //! Refuses a Redis server that can lose records, or that holds another release's.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
+use futures_util::future::BoxFuture;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, FromRedisValue, InfoDict, RedisResult};
 
-use super::dialer::DialError;
-use super::layout::{Layout, VERSION};
+use super::layout::Layout;
+use crate::redis_link::{Checks, DialError, Transport};
 
 struct Setting {
     name: &'static str,
@@ -35,28 +37,35 @@ const PERSISTENCE: [Setting; 3] = [
     },
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct ServerChecks {
-    pub(super) layout: Layout,
+    /// Set once the store has read which layout its records have.
+    pub(super) layout: OnceLock<Layout>,
     pub(super) accepts_eviction: bool,
     pub(super) accepts_weak_persistence: bool,
 }
 
-impl ServerChecks {
-    pub(super) async fn run(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
-        self.check_settings(connection).await?;
-        let found: String = self.layout.stamp().invoke_async(connection).await?;
-        if found == VERSION {
+impl Checks for ServerChecks {
+    fn run<'a>(&'a self, server: &'a mut Transport) -> BoxFuture<'a, Result<(), DialError>> {
+        Box::pin(async move {
+            self.check_settings(server).await?;
+            self.check_layout(server).await?;
             if self.accepts_eviction {
-                warn_of_eviction(connection).await;
+                warn_of_eviction(server).await;
             }
-            return Ok(());
+            Ok(())
+        })
+    }
+}
+
+impl ServerChecks {
+    async fn check_layout(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
+        let Some(layout) = self.layout.get() else { return Ok(()) };
+        match layout.stamp().invoke_async::<String>(connection).await {
+            // Another node has the stamp, and this one must serve even while that one is down.
+            Err(error) if error.is_cluster_error() => Ok(()),
+            found => layout.confirm(&found?).map_err(DialError::Refused),
         }
-        let found = found.escape_debug();
-        Err(format!(
-            "the records in Redis are at version {found}, and this release of resilience knows version {VERSION}"
-        )
-        .into())
     }
 
     async fn check_settings(&self, connection: &mut impl ConnectionLike) -> Result<(), DialError> {
@@ -78,10 +87,9 @@ impl ServerChecks {
             return Ok(());
         }
         let complaints = complaints.join(". Also, ");
-        Err(format!(
+        Err(DialError::Refused(format!(
             "this Redis server may lose records, and an operation whose record is lost can run twice: {complaints}"
-        )
-        .into())
+        )))
     }
 }
 

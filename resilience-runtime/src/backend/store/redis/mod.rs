@@ -1,26 +1,36 @@
 //! The key store on Redis: each record is one key, and each write one script that compares its version first.
 
 mod checks;
-mod dialer;
-mod failure;
 mod layout;
-mod link;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use redis::aio::ConnectionManager;
-use redis::{Client, RedisError};
+use redis::{Client, FromRedisValue, RedisError, ScriptInvocation};
 
 use self::checks::ServerChecks;
-use self::dialer::{Dialer, Endpoint};
-use self::layout::{CLEAN_BATCH, Layout, Row};
-use self::link::Link;
-use crate::backend::key_store::{Entry, KeyStore, RecordId, StoreError, Swap, Version, Write};
+use self::layout::{CLEAN_BATCH, Layout, Row, Shard};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
+use crate::redis_link::{Endpoint, Link, LinkError, LinkOptions};
 
 /// The most records that one script reads, since the server does nothing else meanwhile.
 const PAGE: usize = 128;
 
+/// How many shards a listing asks at once. Most have few unfinished records, or none.
+const SHARDS_AT_ONCE: usize = 64;
+
+/// Short enough that a silent connection is replaced within 5 s of the server's return.
+const ANSWER_WAIT: Duration = Duration::from_secs(3);
+
+/// Less than our caller waits, so that it learns that nothing was sent.
+const DIAL_WAIT: Duration = STORE_WAIT.saturating_sub(Duration::from_secs(1));
+
 /// Keeps records in Redis, for any number of processes and machines. Clones share a connection.
+///
+/// Given any node of a Redis Cluster, it finds the others, spreads its records over them, and follows
+/// resharding and failover. Redis replicates asynchronously, so a failover can lose the latest records.
 ///
 /// A server whose settings can evict or forget records is refused, unless the [builder](Self::builder)
 /// accepts that. For TLS, the application turns on the redis crate's `tokio-rustls-comp` and installs a
@@ -50,16 +60,16 @@ pub struct RedisStore {
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct RedisStoreBuilder(ServerChecks);
+pub struct RedisStoreBuilder {
+    prefix: Arc<str>,
+    accepts_eviction: bool,
+    accepts_weak_persistence: bool,
+}
 
 impl RedisStore {
     /// For a key prefix, or to accept a server that can lose records.
     pub fn builder() -> RedisStoreBuilder {
-        RedisStoreBuilder(ServerChecks {
-            layout: Layout::new("{resilience}"),
-            accepts_eviction: false,
-            accepts_weak_persistence: false,
-        })
+        RedisStoreBuilder { prefix: "{resilience}".into(), accepts_eviction: false, accepts_weak_persistence: false }
     }
 
     /// Connects, and connects again whenever the connection closes, stops answering or leads to a replica.
@@ -84,9 +94,22 @@ impl RedisStore {
         Self::builder().with_client(client).await
     }
 
+    /// As [`from_client`](Self::from_client), for several nodes of one cluster, so that the store also opens
+    /// while one of them is down. Every node is reached with the first client's credentials and TLS.
+    ///
+    /// # Errors
+    /// As [`connect`](Self::connect), and if none of the nodes is in a cluster.
+    ///
+    /// # Cancellation
+    /// Safe to drop.
+    pub async fn from_cluster(nodes: impl IntoIterator<Item = Client>) -> Result<Self, StoreError> {
+        Self::builder().with_cluster(nodes).await
+    }
+
     /// Shares the application's connection, with its timeouts and its pauses between dials. If the server
     /// becomes a replica, the store closes that connection, so that the manager dials again. A manager
-    /// keeps a connection that has gone silent, so prefer [`from_client`](Self::from_client).
+    /// keeps a connection that has gone silent and reaches only one node of a cluster, so prefer
+    /// [`from_client`](Self::from_client).
     ///
     /// # Errors
     /// As [`connect`](Self::connect).
@@ -107,32 +130,53 @@ impl RedisStore {
     /// The batches that were cleared stay cleared.
     pub async fn purge(&self) -> Result<u64, StoreError> {
         let mut purged = 0;
-        loop {
-            let batch: u64 = self.link.run(&self.layout.clean()).await?;
-            purged += batch;
-            if batch < CLEAN_BATCH {
-                return Ok(purged);
+        for shard in self.layout.shards(None) {
+            let mut batch = CLEAN_BATCH;
+            while batch == CLEAN_BATCH {
+                batch = self.ask(self.layout.clean(shard)).await?;
+                purged += batch;
             }
         }
+        Ok(purged)
+    }
+
+    /// For a script that changes no record.
+    async fn ask<T: FromRedisValue>(&self, script: ScriptInvocation<'_>) -> Result<T, StoreError> {
+        self.link.send(&script, &mut false).await.map_err(store_error)
+    }
+
+    /// The first `limit` ids above `after` in the indexes. Their records may have expired.
+    async fn listed_ids(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<RecordId>, StoreError> {
+        let (shards, mut ids): (Vec<Shard>, _) = (self.layout.shards(after).collect(), Vec::new());
+        for shards in shards.chunks(SHARDS_AT_ONCE) {
+            let wanted = limit - ids.len();
+            let pages = shards.iter().map(|shard| self.ask::<Vec<String>>(self.layout.page(*shard, after, wanted)));
+            ids.extend(try_join_all(pages).await?.into_iter().flatten().take(wanted));
+            if ids.len() == limit {
+                break;
+            }
+        }
+        layout::ids(&ids)
     }
 }
 
 impl RedisStoreBuilder {
     /// What every key starts with. The default is `{resilience}`. Stores with different prefixes share nothing.
+    /// In a cluster, a hash tag from `{00}` to `{ff}` goes before it.
     pub fn prefix(self, prefix: &str) -> Self {
-        Self(ServerChecks { layout: Layout::new(prefix), ..self.0 })
+        Self { prefix: prefix.into(), ..self }
     }
 
     /// Accepts a server that may forget records at a restart or a power failure, or that does not tell.
     /// An operation whose record is forgotten runs again when its key is sent again.
     pub fn accept_weak_persistence(self) -> Self {
-        Self(ServerChecks { accepts_weak_persistence: true, ..self.0 })
+        Self { accepts_weak_persistence: true, ..self }
     }
 
     /// Accepts a server that may evict records when its memory is short, or that does not tell. An
     /// operation whose record is evicted runs again when its key is sent again, even while it still runs.
     pub fn accept_eviction(self) -> Self {
-        Self(ServerChecks { accepts_eviction: true, ..self.0 })
+        Self { accepts_eviction: true, ..self }
     }
 
     /// Both [`accept_weak_persistence`](Self::accept_weak_persistence) and
@@ -149,8 +193,7 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn connect(self, url: &str) -> Result<RedisStore, StoreError> {
-        let client = Client::open(url).map_err(|error| StoreError::new(format!("the Redis URL is not valid: {error}")));
-        self.with_client(client?).await
+        self.open(Endpoint::from_url(url).map_err(store_error)?).await
     }
 
     /// [`RedisStore::from_client`] with these options.
@@ -161,7 +204,18 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_client(self, client: Client) -> Result<RedisStore, StoreError> {
-        self.open(Endpoint::Client(Box::new(client))).await
+        self.open(client.into()).await
+    }
+
+    /// [`RedisStore::from_cluster`] with these options.
+    ///
+    /// # Errors
+    /// As [`RedisStore::from_cluster`].
+    ///
+    /// # Cancellation
+    /// Safe to drop.
+    pub async fn with_cluster(self, nodes: impl IntoIterator<Item = Client>) -> Result<RedisStore, StoreError> {
+        self.open(Endpoint::Cluster(nodes.into_iter().collect())).await
     }
 
     /// [`RedisStore::from_manager`] with these options.
@@ -172,25 +226,32 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_manager(self, manager: ConnectionManager) -> Result<RedisStore, StoreError> {
-        self.open(Endpoint::Manager(manager)).await
+        self.open(manager.into()).await
     }
 
     async fn open(self, endpoint: Endpoint) -> Result<RedisStore, StoreError> {
-        let layout = self.0.layout.clone();
-        Ok(RedisStore { layout, link: Arc::new(Link::open(Dialer { endpoint, checks: self.0 }).await?) })
+        let Self { prefix, accepts_eviction, accepts_weak_persistence } = self;
+        let checks = Arc::new(ServerChecks { layout: OnceLock::new(), accepts_eviction, accepts_weak_persistence });
+        let options = LinkOptions { answer_wait: ANSWER_WAIT, dial_wait: DIAL_WAIT, checks: Some(checks.clone()) };
+        let link = Link::open(endpoint, options).await.map_err(store_error)?;
+
+        let stamp = Layout::preferred(Arc::clone(&prefix), link.is_cluster()).stamp();
+        let stamp: String = link.send(&stamp, &mut false).await.map_err(StoreError::unwritten)?;
+        let layout = Layout::stamped(prefix, &stamp, link.is_cluster()).map_err(StoreError::unwritten)?;
+        Ok(RedisStore { link: Arc::new(link), layout: checks.layout.get_or_init(|| layout).clone() })
     }
 }
 
 impl KeyStore for RedisStore {
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        let (row,): (Option<Row>,) = self.link.run(&self.layout.read(&[id])).await?;
+        let (row,): (Option<Row>,) = self.ask(self.layout.read(&[id])).await?;
         row.map(layout::entry).transpose()
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
         let mut may_have_written = false;
         let reply = self.link.send(&self.layout.swap(id, expected, write), &mut may_have_written).await;
-        let swap = reply.and_then(layout::swapped).map(|swap| swap.or_own(write.version));
+        let swap = reply.map_err(store_error).and_then(layout::swapped).map(|swap| swap.or_own(write.version));
         swap.map_err(|error| if may_have_written { StoreError::new(error) } else { error })
     }
 
@@ -199,9 +260,10 @@ impl KeyStore for RedisStore {
         while entries.len() < limit {
             // Two scripts, because a script must be told its keys.
             let wanted = PAGE.min(limit - entries.len());
-            let ids = layout::ids(&self.link.run::<Vec<String>>(&self.layout.page(after, wanted)).await?)?;
-            let rows: Vec<Option<Row>> = self.link.run(&self.layout.read(&ids)).await?;
-            for (id, row) in ids.iter().zip(rows) {
+            let ids = self.listed_ids(after, wanted).await?;
+            let by_shard = ids.chunk_by(|one, next| self.layout.shard(*one) == self.layout.shard(*next));
+            let reads: Vec<_> = by_shard.map(|ids| self.ask::<Vec<Option<Row>>>(self.layout.read(ids))).collect();
+            for (id, row) in ids.iter().zip(try_join_all(reads).await?.into_iter().flatten()) {
                 if let Some(row @ (.., true)) = row {
                     entries.push((*id, layout::entry(row)?));
                 }
@@ -212,6 +274,14 @@ impl KeyStore for RedisStore {
             after = ids.last().copied();
         }
         Ok(entries)
+    }
+}
+
+fn store_error(error: LinkError) -> StoreError {
+    match (error.may_have_run(), error) {
+        (true, LinkError::Sent(error)) => error.into(),
+        (false, LinkError::Sent(error)) => StoreError::unwritten(error),
+        (_, unsent) => StoreError::unwritten(unsent),
     }
 }
 

@@ -1,0 +1,172 @@
+//! Takes each request to the node that serves its slot.
+//!
+//! Each node has its own connection and its own dials, and the map of slots is refreshed in the background.
+//! So a request waits for no node but its own.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{Either, join_all, select, select_ok};
+use parking_lot::Mutex;
+use redis::{Client, Value};
+use tokio::time::{Instant, sleep};
+
+use super::connection::{Connection, Request};
+use super::dialer::{Dialer, Target, connect};
+use super::failure::{DialError, LinkError, needs_new_connection};
+use super::node::Node;
+use super::shared_task::{Run, SharedTask};
+use super::slots::{Address, SlotMap, slot_of};
+use super::{LinkOptions, within};
+use crate::util::backoff::Backoff;
+
+/// How long one node has to tell the slots before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(50);
+
+/// A `MOVED` and then an `ASK` are usual. More than that means that a slot is between nodes.
+const PROMPT_REDIRECTS: u32 = 2;
+const REDIRECT_PAUSES: Backoff = Backoff { first: Duration::from_millis(5), longest: Duration::from_millis(100) };
+
+#[derive(Debug)]
+pub(super) struct Cluster {
+    seeds: Vec<Client>,
+    options: LinkOptions,
+    state: Mutex<State>,
+    refresh: SharedTask<()>,
+}
+
+#[derive(Debug)]
+struct State {
+    slots: SlotMap,
+    nodes: HashMap<Address, Arc<Node>>,
+}
+
+impl Cluster {
+    pub(super) fn new(seeds: Vec<Client>, options: LinkOptions, slots: Option<&SlotMap>) -> Arc<Self> {
+        let state = Mutex::new(State { slots: slots.cloned().unwrap_or_default(), nodes: HashMap::new() });
+        Arc::new(Self { seeds, options, state, refresh: SharedTask::new() })
+    }
+
+    /// Dials every primary. One that is down is no reason to fail, as it is checked when it is back.
+    pub(super) async fn open(self: &Arc<Self>) -> Result<(), DialError> {
+        if self.state.lock().slots.members.is_empty() {
+            self.refresh().result().await?;
+        }
+        let primaries: Vec<_> = self.state.lock().slots.primaries().cloned().collect();
+        let dialed = join_all(primaries.iter().map(|address| self.connection_to(address))).await;
+        dialed
+            .into_iter()
+            .filter_map(Result::err)
+            .find(|error| matches!(error, DialError::Refused(_)))
+            .map_or(Ok(()), Err)
+    }
+
+    /// Sends another copy only after a redirect, which a node gives in place of running the script.
+    pub(super) async fn request(self: &Arc<Self>, request: &Request<'_>) -> Result<Value, LinkError> {
+        let (slot, start) = (slot_of(request.first_key()), Instant::now());
+        let (mut redirect, mut asking, mut redirects) = (None, false, 0);
+        loop {
+            let (address, connection) = within(self.options.dial_wait, self.route(slot, redirect)).await?;
+            let error = match connection.invoke(request, asking).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            if needs_new_connection(&error) || matches!(error.code(), Some("MOVED" | "CLUSTERDOWN")) {
+                self.refresh();
+            }
+            redirect = error.redirect_node().and_then(|(target, _)| address.redirect(target));
+            asking = error.code() == Some("ASK");
+            let goes_on = redirect.is_some() || error.code() == Some("TRYAGAIN");
+            if !goes_on || start.elapsed() > self.options.answer_wait {
+                return Err(error.into());
+            }
+            redirects += 1;
+            if redirects > PROMPT_REDIRECTS {
+                sleep(REDIRECT_PAUSES.jittered(redirects - PROMPT_REDIRECTS)).await;
+            }
+        }
+    }
+
+    async fn route(
+        self: &Arc<Self>,
+        slot: u16,
+        redirect: Option<Address>,
+    ) -> Result<(Address, Arc<Connection>), DialError> {
+        let Some(address) = redirect.or_else(|| self.owner(slot)) else {
+            self.refresh().result().await?;
+            let unserved = || DialError::Unreachable(format!("no node of the Redis Cluster serves slot {slot}"));
+            return self.connection_to(&self.owner(slot).ok_or_else(unserved)?).await;
+        };
+        if let Some(connection) = self.node(&address)?.connected() {
+            return Ok((address, connection));
+        }
+
+        // The node may be gone for good, so look for a successor while it is dialed.
+        let (former, refresh) = (self.owner(slot), self.refresh());
+        let successor = pin!(async {
+            let _ = refresh.result().await;
+            self.owner(slot).filter(|owner| *owner != address && Some(owner) != former.as_ref())
+        });
+        match select(pin!(self.connection_to(&address)), successor).await {
+            Either::Left((Ok(connected), _)) => Ok(connected),
+            Either::Left((Err(error), successor)) => self.connection_to(&successor.await.ok_or(error)?).await,
+            Either::Right((Some(successor), _)) => self.connection_to(&successor).await,
+            Either::Right((None, dial)) => dial.await,
+        }
+    }
+
+    fn owner(&self, slot: u16) -> Option<Address> {
+        self.state.lock().slots.owner(slot).cloned()
+    }
+
+    async fn connection_to(&self, address: &Address) -> Result<(Address, Arc<Connection>), DialError> {
+        Ok((address.clone(), self.node(address)?.connection().await?))
+    }
+
+    fn node(&self, address: &Address) -> Result<Arc<Node>, DialError> {
+        let nodes = &mut self.state.lock().nodes;
+        if let Some(node) = nodes.get(address) {
+            return Ok(Arc::clone(node));
+        }
+        let target = Target::Primary(address.client(self.first_seed()?)?);
+        let node = Arc::new(Node::new(Dialer { target, options: self.options.clone() }));
+        nodes.insert(address.clone(), Arc::clone(&node));
+        Ok(node)
+    }
+
+    fn first_seed(&self) -> Result<&Client, DialError> {
+        self.seeds.first().ok_or_else(|| DialError::Refused("the list of Redis Cluster nodes is empty".to_owned()))
+    }
+
+    /// It goes on whether or not anyone waits for it.
+    fn refresh(self: &Arc<Self>) -> Run<()> {
+        let cluster = Arc::clone(self);
+        let refresh = async move {
+            let slots = cluster.ask_for_slots().await?;
+            let mut state = cluster.state.lock();
+            state.nodes.retain(|address, _| slots.members.contains(address));
+            state.slots = slots;
+            Ok(())
+        };
+        self.refresh.join_or_start(|()| false, || refresh)
+    }
+
+    /// In a random order, so that one node with a stale view does not mislead us for good. The seeds come
+    /// last, for when every address has changed.
+    async fn ask_for_slots(&self) -> Result<SlotMap, DialError> {
+        let (model, members) = (self.first_seed()?, self.state.lock().slots.members.clone());
+        let mut clients: Vec<_> = members.iter().filter_map(|member| member.client(model).ok()).collect();
+        fastrand::shuffle(&mut clients);
+        let answers = clients.iter().chain(&self.seeds).zip(0..).map(|(client, place)| {
+            Box::pin(async move {
+                sleep(HEAD_START * place).await;
+                let slots = SlotMap::ask(&mut connect(client, self.options.answer_wait).await?, client).await?;
+                let address = client.get_connection_info().addr();
+                slots.ok_or_else(|| DialError::Refused(format!("the Redis at {address} is not in a cluster")))
+            })
+        });
+        Ok(select_ok(answers.collect::<Vec<_>>()).await?.0)
+    }
+}

@@ -1,0 +1,84 @@
+//! Makes one checked connection.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use redis::aio::{ConnectionManager, MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Client};
+
+use super::LinkOptions;
+use super::connection::{Connection, Transport};
+use super::failure::{DialError, is_from_replica};
+use super::slots::SlotMap;
+
+/// Run on each new connection to a server, or to a primary of a cluster.
+pub(crate) trait Checks: Debug + Send + Sync {
+    fn run<'a>(&'a self, server: &'a mut Transport) -> BoxFuture<'a, Result<(), DialError>>;
+}
+
+#[derive(Debug)]
+pub(super) enum Target {
+    /// It is asked whether it is in a cluster.
+    Unknown(Client),
+    Primary(Client),
+    /// It dials by itself, but would not check the server that it finds.
+    Manager(ConnectionManager),
+}
+
+#[derive(Debug)]
+pub(super) struct Dialer {
+    pub(super) target: Target,
+    pub(super) options: LinkOptions,
+}
+
+impl Dialer {
+    /// A manager is made to leave a server that has become a replica.
+    pub(super) async fn dial(&self) -> Result<Connection, DialError> {
+        let dialed = self.dial_once().await;
+        match (&self.target, &dialed) {
+            (Target::Manager(manager), Err(DialError::Failed(error))) if is_from_replica(error) => {
+                // The first closes the connection, and the second lets the manager find that out.
+                for command in ["QUIT", "PING"] {
+                    let _ = redis::cmd(command).exec_async(&mut manager.clone()).await;
+                }
+                self.dial_once().await
+            }
+            _ => dialed,
+        }
+    }
+
+    async fn dial_once(&self) -> Result<Connection, DialError> {
+        let wait = self.options.answer_wait;
+        let (mut transport, slots) = match &self.target {
+            Target::Unknown(client) => {
+                let mut connection = connect(client, wait).await?;
+                let slots = SlotMap::ask(&mut connection, client).await?;
+                (Transport::Own(connection), slots)
+            }
+            Target::Primary(client) => (Transport::Own(connect(client, wait).await?), None),
+            Target::Manager(manager) => (Transport::Managed(manager.clone()), None),
+        };
+        // A node that only tells of its cluster gets no request, and may well be a replica.
+        if let (Some(checks), None) = (&self.options.checks, &slots) {
+            checks.run(&mut transport).await.map_err(|error| self.naming_the_node(error))?;
+        }
+        Ok(Connection::new(transport, slots))
+    }
+
+    fn naming_the_node(&self, error: DialError) -> DialError {
+        match (&self.target, error) {
+            (Target::Primary(client), DialError::Refused(reason)) => {
+                DialError::Refused(format!("the cluster's node {}: {reason}", client.get_connection_info().addr()))
+            }
+            (_, error) => error,
+        }
+    }
+}
+
+pub(super) async fn connect(client: &Client, wait: Duration) -> Result<MultiplexedConnection, DialError> {
+    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(wait)).set_response_timeout(Some(wait));
+    let dialed = Box::pin(client.get_multiplexed_async_connection_with_config(&config)).await;
+    let address = client.get_connection_info().addr();
+    dialed.map_err(|error| DialError::Unreachable(format!("cannot connect to Redis at {address}: {error}")))
+}

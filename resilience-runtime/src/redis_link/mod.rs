@@ -1,0 +1,153 @@
+//! Runs scripts on a Redis server or a Redis Cluster, and reconnects as servers come and go.
+//!
+//! The redis crate's cluster client is not used. It resends a request whose connection has dropped, loads a
+//! script on all nodes or none, and holds every request while it waits for one stalled node.
+
+mod cluster;
+mod connection;
+mod dialer;
+mod failure;
+mod node;
+mod shared_task;
+mod slots;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use redis::aio::ConnectionManager;
+use redis::{Client, FromRedisValue, ScriptInvocation};
+use tokio::time::timeout;
+
+use self::cluster::Cluster;
+use self::connection::Request;
+pub(crate) use self::connection::Transport;
+pub(crate) use self::dialer::Checks;
+use self::dialer::{Dialer, Target};
+pub(crate) use self::failure::{DialError, LinkError};
+use self::node::Node;
+
+#[derive(Debug)]
+pub(crate) enum Endpoint {
+    /// A server, or any node of a cluster.
+    Client(Box<Client>),
+    /// One server. A manager does not tell its credentials, so it cannot lead to a cluster's other nodes.
+    Manager(ConnectionManager),
+    /// Nodes of one cluster, of which one must be up. All nodes get the first one's credentials and TLS.
+    Cluster(Vec<Client>),
+}
+
+impl Endpoint {
+    pub(crate) fn from_url(url: &str) -> Result<Self, LinkError> {
+        let client = Client::open(url);
+        Ok(client.map_err(|error| DialError::Refused(format!("the Redis URL is not valid: {error}")))?.into())
+    }
+}
+
+impl From<Client> for Endpoint {
+    fn from(client: Client) -> Self {
+        Self::Client(Box::new(client))
+    }
+}
+
+impl From<ConnectionManager> for Endpoint {
+    fn from(manager: ConnectionManager) -> Self {
+        Self::Manager(manager)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LinkOptions {
+    /// How long a server may take to accept a connection or to answer, and how long a request follows redirects.
+    pub(crate) answer_wait: Duration,
+    /// How long a request waits for a connection. The dial goes on without it.
+    pub(crate) dial_wait: Duration,
+    /// What each connection must pass before it carries a request.
+    pub(crate) checks: Option<Arc<dyn Checks>>,
+}
+
+/// Any of its futures may be dropped. A script that was sent may then still run.
+#[derive(Debug)]
+pub(crate) struct Link {
+    /// The server that the endpoint names, which serves all requests unless it proves to be in a cluster.
+    server: Option<Node>,
+    cluster: OnceLock<Arc<Cluster>>,
+    seeds: Vec<Client>,
+    options: LinkOptions,
+}
+
+impl Link {
+    /// Dials on first use, so it needs neither a server nor a runtime yet.
+    pub(crate) fn lazy(endpoint: Endpoint, options: LinkOptions) -> Self {
+        let (target, seeds) = match endpoint {
+            Endpoint::Client(client) => (Some(Target::Unknown(Client::clone(&client))), vec![*client]),
+            Endpoint::Manager(manager) => (Some(Target::Manager(manager)), Vec::new()),
+            Endpoint::Cluster(seeds) => (None, seeds),
+        };
+        let server = target.map(|target| Node::new(Dialer { target, options: options.clone() }));
+        Self { server, cluster: OnceLock::new(), seeds, options }
+    }
+
+    /// Connects now. In a cluster, every primary that can be reached must pass the checks.
+    pub(crate) async fn open(endpoint: Endpoint, options: LinkOptions) -> Result<Self, LinkError> {
+        let link = Self::lazy(endpoint, options);
+        let slots = match &link.server {
+            Some(server) => match &server.connection().await?.slots {
+                Some(slots) => Some(slots.clone()),
+                None => return Ok(link),
+            },
+            None => None,
+        };
+        link.join_cluster(slots.as_ref()).open().await?;
+        Ok(link)
+    }
+
+    /// False until a lazy link has reached a node. Scripts whose keys share a hash tag run either way.
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.cluster.get().is_some()
+    }
+
+    /// Runs the script at most once, on the node of its first key.
+    pub(crate) async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, LinkError> {
+        let reply = self.request(&Request::new(script)).await?;
+        Ok(T::from_redis_value(reply).map_err(redis::RedisError::from)?)
+    }
+
+    /// For a script that may run twice: it is sent again if its connection proves closed or leads to a
+    /// replica. The result is the last copy's, and `first_may_have_run` tells of the other.
+    pub(crate) async fn send<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+        first_may_have_run: &mut bool,
+    ) -> Result<T, LinkError> {
+        match self.run(script).await {
+            Err(error) if error.is_worth_resending() => *first_may_have_run = error.may_have_run(),
+            result => return result,
+        }
+        self.run(script).await
+    }
+
+    async fn request(&self, request: &Request<'_>) -> Result<redis::Value, LinkError> {
+        let cluster = match (self.cluster.get(), &self.server) {
+            (Some(cluster), _) => cluster,
+            (None, None) => self.join_cluster(None),
+            (None, Some(server)) => {
+                let connection = within(self.options.dial_wait, server.connection()).await?;
+                match &connection.slots {
+                    Some(slots) => self.join_cluster(Some(slots)),
+                    None => return connection.invoke(request, false).await.map_err(failure::outside_cluster),
+                }
+            }
+        };
+        Box::pin(cluster.request(request)).await
+    }
+
+    fn join_cluster(&self, slots: Option<&slots::SlotMap>) -> &Arc<Cluster> {
+        let cluster = self.cluster.get_or_init(|| Cluster::new(self.seeds.clone(), self.options.clone(), slots));
+        self.server.iter().for_each(Node::close);
+        cluster
+    }
+}
+
+async fn within<T>(wait: Duration, dial: impl Future<Output = Result<T, DialError>>) -> Result<T, DialError> {
+    timeout(wait, dial).await.unwrap_or_else(|_| Err(DialError::pending()))
+}
