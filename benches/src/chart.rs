@@ -10,7 +10,7 @@ use crate::race::Score;
 
 const OURS: RGBColor = RGBColor(0, 114, 178);
 const PEER: RGBColor = RGBColor(190, 190, 190);
-const PANEL: (u32, u32) = (440, 190);
+const PANEL: (u32, u32) = (440, 214);
 const BARS_LEFT: i32 = 150;
 const LONGEST_BAR: f64 = 210.0;
 

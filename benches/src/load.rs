@@ -16,6 +16,8 @@ use crate::race::{Contender, Role, Sample};
 /// What every fallback answers. The body never does, so a fallback cannot hide a failure.
 pub(crate) const DEGRADED: u64 = 0;
 
+const TENANTS: u64 = 50;
+
 /// One word, so that passing it costs nothing. Its lowest bit tells the body to yield.
 #[derive(Clone, Copy)]
 pub(crate) struct Job(u64);
@@ -23,6 +25,11 @@ pub(crate) struct Job(u64);
 impl Job {
     pub(crate) fn new(number: u64, yields: bool) -> Self {
         Self(number << 1 | u64::from(yields))
+    }
+
+    /// Calls go to the tenants in turn.
+    pub(crate) fn tenant(self) -> u64 {
+        (self.0 >> 1) % TENANTS
     }
 
     pub(crate) fn answer(self) -> u64 {

@@ -16,6 +16,7 @@ mod layer;
 mod load;
 mod memory;
 mod options;
+mod orders;
 mod policies;
 mod race;
 mod refusals;
@@ -39,18 +40,26 @@ fn main() -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         println!("This is a debug build, whose times mean nothing: pass --release.");
     }
+    if cfg!(feature = "metrics") && run.options.parts != [Part::Metrics] {
+        println!("This build has the `metrics` feature, so every call of ours is timed and counted.");
+    }
     install()?;
     for part in run.options.parts.clone() {
         match part {
             Part::Stack => policies::stack(&mut run)?,
+            Part::Tenants => policies::tenants(&mut run),
+            Part::Interfaces => policies::interfaces(&mut run),
             Part::Timeout => policies::timeout(&mut run),
             Part::Retry => policies::retry(&mut run),
             Part::Breaker => policies::breaker(&mut run),
             Part::Bulkhead => policies::bulkhead(&mut run),
+            Part::Adaptive => policies::adaptive(&mut run),
+            Part::Hedge => policies::hedge(&mut run),
             Part::Fallback => policies::fallback(&mut run),
             Part::RateLimit => policies::rate_limit(&mut run),
             Part::Refusals => refusals::measure(&mut run)?,
             Part::Memory => memory::measure(&mut run),
+            Part::Orders => orders::measure(&mut run),
             Part::Names => flatness::names(&mut run)?,
             Part::Waiters => flatness::waiters(&mut run)?,
             Part::Keys => flatness::keys(&mut run),
@@ -70,11 +79,15 @@ fn main() -> anyhow::Result<()> {
             Part::Layer => layer::measure(&mut run)?,
             #[cfg(not(feature = "http"))]
             Part::Layer => run.targets.skip("idempotency layer", "it needs `--features http`"),
+            #[cfg(feature = "metrics")]
+            Part::Metrics => policies::metered::measure(&mut run)?,
+            #[cfg(not(feature = "metrics"))]
+            Part::Metrics => run.targets.skip("the stack with metrics", "it needs `--features metrics`"),
             Part::Build => build_cost::measure(&run)?,
         }
     }
     run.targets.print();
-    Ok(())
+    if run.options.check { run.targets.ensure_met() } else { Ok(()) }
 }
 
 /// Calls go through the process's own registry, as they do in a service.

@@ -13,13 +13,14 @@ const USAGE: &str = "\
 scripts/with-servers cargo run --release -p resilience-benches --features sql,http -- [PART..] [OPTION..]
 
 Parts (all, if none is named):
-  stack timeout retry breaker bulkhead fallback rate-limit refusals memory
+  stack tenants interfaces timeout retry breaker bulkhead adaptive hedge fallback rate-limit refusals memory orders
   in-process     all of the above
   names waiters keys
                  whether the cost of a call stays flat as these grow
   sqlite         needs the `sql` feature
   postgres       needs the `sql` feature, and the server that scripts/with-servers starts
   client layer   the middleware for reqwest, and the idempotency layer; they need the `http` feature
+  metrics        the stack with the Prometheus recorder; it needs the `metrics` feature, which slows all other parts
   build          what the attributes add to a user's builds
 
 Options:
@@ -28,19 +29,25 @@ Options:
   --threads N    only on 1 thread, or only on 2
   --body BODY    only the body that is `ready`, or the one that `yields`
   --only-ours    leave the peers out, for a profiler
+  --check        fail if a figure misses its goal
   --chart        draw the stack of five into docs/charts, as a run of all parts does";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {
     Stack,
+    Tenants,
+    Interfaces,
     Timeout,
     Retry,
     Breaker,
     Bulkhead,
+    Adaptive,
+    Hedge,
     Fallback,
     RateLimit,
     Refusals,
     Memory,
+    Orders,
     Names,
     Waiters,
     Keys,
@@ -48,19 +55,25 @@ pub(crate) enum Part {
     Postgres,
     Client,
     Layer,
+    Metrics,
     Build,
 }
 
 const IN_PROCESS: &[(&str, Part)] = &[
     ("stack", Part::Stack),
+    ("tenants", Part::Tenants),
+    ("interfaces", Part::Interfaces),
     ("timeout", Part::Timeout),
     ("retry", Part::Retry),
     ("breaker", Part::Breaker),
     ("bulkhead", Part::Bulkhead),
+    ("adaptive", Part::Adaptive),
+    ("hedge", Part::Hedge),
     ("fallback", Part::Fallback),
     ("rate-limit", Part::RateLimit),
     ("refusals", Part::Refusals),
     ("memory", Part::Memory),
+    ("orders", Part::Orders),
 ];
 const SLOW: &[(&str, Part)] = &[
     ("names", Part::Names),
@@ -70,12 +83,15 @@ const SLOW: &[(&str, Part)] = &[
     ("postgres", Part::Postgres),
     ("client", Part::Client),
     ("layer", Part::Layer),
+    // After all that make calls, as its recorder stays installed.
+    ("metrics", Part::Metrics),
     ("build", Part::Build),
 ];
 
 pub(crate) struct Options {
     pub(crate) parts: Vec<Part>,
     pub(crate) only_ours: bool,
+    pub(crate) check: bool,
     pub(crate) chart: bool,
     rounds: Option<usize>,
     round: Duration,
@@ -89,6 +105,7 @@ impl Options {
             parts: Vec::new(),
             rounds: None,
             only_ours: false,
+            check: false,
             chart: false,
             round: Duration::from_millis(3),
             threads: vec![1, 2],
@@ -108,6 +125,7 @@ impl Options {
                     _ => bail!("--body is `ready` or `yields`"),
                 },
                 Long("only-ours") => options.only_ours = true,
+                Long("check") => options.check = true,
                 Long("chart") => options.chart = true,
                 Short('h') | Long("help") => {
                     println!("{USAGE}");

@@ -7,7 +7,9 @@ use crate::heap;
 /// What a contender is to the first one in its race.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Ours, or a yardstick.
+    /// The library, through one of its interfaces.
+    Ours,
+    /// A yardstick, or the library where it has one row.
     Plain,
     /// A peer that gives the same guarantee.
     Same,
@@ -17,7 +19,7 @@ pub(crate) enum Role {
 
 pub(crate) struct Contender<'a> {
     pub(crate) name: &'static str,
-    role: Role,
+    pub(crate) role: Role,
     threads: usize,
     /// Makes this many calls on each thread, checks each outcome, and tells how long that took.
     run: Box<dyn FnMut(u64) -> Duration + 'a>,
@@ -30,6 +32,18 @@ impl<'a> Contender<'a> {
 
     pub(crate) fn on_threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Runs `chore` after each run, outside its time.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn followed_by(self, chore: impl Fn() + 'a) -> Self {
+        let mut run = self.run;
+        let run = Box::new(move |calls| {
+            let took = run(calls);
+            chore();
+            took
+        });
+        Self { run, ..self }
     }
 
     /// Also the warm-up.

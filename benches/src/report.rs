@@ -1,8 +1,8 @@
-//! Prints scores as they come, and all targets at the end.
+//! Prints scores as they come, and all ratios at the end.
 
 use crate::race::{Role, Sample, Score};
 
-/// With more spread than this, another run may well give another verdict.
+/// With more spread than this, another run may well give another ratio.
 const NOISY: f64 = 0.15;
 
 #[derive(Clone, Copy)]
@@ -13,7 +13,10 @@ pub(crate) enum Bound {
 }
 
 #[derive(Default)]
-pub(crate) struct Targets(Vec<String>);
+pub(crate) struct Targets {
+    lines: Vec<String>,
+    misses: Vec<String>,
+}
 
 impl Targets {
     pub(crate) fn check(&mut self, what: &str, measured: f64, bound: Bound) {
@@ -31,17 +34,25 @@ impl Targets {
             Bound::AtMost(most) => (measured <= most, format!("<= {most}")),
             Bound::AtLeast(least) => (measured >= least, format!(">= {least}")),
         };
-        self.0.push(format!("{:<7} {measured:>8.3}  {target:<8} {what}{remark}", if met { "met" } else { "missed" }));
+        self.lines.push(format!("{measured:>8.2}  {what}{remark}"));
+        if !met {
+            self.misses.push(format!("{measured:>8.2}  {what}: not {target}"));
+        }
     }
 
     pub(crate) fn skip(&mut self, what: &str, why: &str) {
-        self.0.push(format!("{:<26} {what}: {why}", "skipped"));
+        self.lines.push(format!("{:>8}  {what}: {why}", "skipped"));
     }
 
     pub(crate) fn print(&self) {
-        if !self.0.is_empty() {
-            println!("\n{:<7} {:>8}  target\n{}", "Targets", "measured", self.0.join("\n"));
+        if !self.lines.is_empty() {
+            println!("\nSummary\n{}", self.lines.join("\n"));
         }
+    }
+
+    pub(crate) fn ensure_met(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.misses.is_empty(), "these figures miss their goals:\n{}", self.misses.join("\n"));
+        Ok(())
     }
 }
 
@@ -51,7 +62,7 @@ pub(crate) fn print_scores(title: &str, scores: &[Score]) {
     println!("  {:<26} {:>10} {:>10} {:>7} {:>10} {:>7}", "", "median ns", "least", "spread", "first/this", "allocs");
     for score in scores {
         let guarantee = match score.role {
-            Role::Plain => String::new(),
+            Role::Ours | Role::Plain => String::new(),
             Role::Same => "  same guarantee".to_owned(),
             Role::Weaker(lack) => format!("  weaker: {lack}"),
         };

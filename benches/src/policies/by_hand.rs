@@ -1,6 +1,8 @@
 //! What people write with backon, recloser, failsafe, governor and tokio.
 
-use std::sync::LazyLock;
+use std::pin::pin;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use failsafe::backoff::EqualJittered;
@@ -11,7 +13,7 @@ use recloser::{AsyncRecloser, Recloser};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{ATTEMPTS, DELAY, LIMIT, PERMITS, RATE, WINDOW};
+use super::{ATTEMPTS, DELAY, HEDGE_AFTER, LIMIT, PERMITS, RATE, WINDOW};
 use crate::load::{DEGRADED, Fault, Job, body};
 
 type Failsafe =
@@ -70,6 +72,28 @@ pub(super) async fn failsafe(job: Job) -> Result<u64, Fault> {
 pub(super) async fn semaphore(job: Job) -> Result<u64, Fault> {
     let _permit = SEMAPHORE.try_acquire().map_err(|_| Fault::Peer)?;
     body(job).await
+}
+
+/// The least that any adaptive limit does: it times each body, and adds that to a shared average.
+pub(super) async fn timed_semaphore(job: Job) -> Result<u64, Fault> {
+    static AVERAGE: Mutex<Duration> = Mutex::new(Duration::ZERO);
+    let _permit = SEMAPHORE.try_acquire().map_err(|_| Fault::Peer)?;
+    let start = Instant::now();
+    let outcome = body(job).await;
+    let (took, mut average) = (start.elapsed(), AVERAGE.lock().expect("nothing panics"));
+    *average = (*average * 15 + took) / 16;
+    outcome
+}
+
+pub(super) async fn hedge(job: Job) -> Result<u64, Fault> {
+    let mut first = pin!(body(job));
+    if let Ok(outcome) = timeout(HEDGE_AFTER, &mut first).await {
+        return outcome;
+    }
+    tokio::select! {
+        outcome = first => outcome,
+        outcome = body(job) => outcome,
+    }
 }
 
 pub(super) async fn unwrap_or(job: Job) -> Result<u64, Fault> {

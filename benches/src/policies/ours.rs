@@ -1,6 +1,6 @@
 //! The attributes, with their defaults, in the process's own registry.
 
-use resilience::{bulkhead, circuit_breaker, fallback, rate_limit, retry, timeout};
+use resilience::{bulkhead, circuit_breaker, fallback, hedge, rate_limit, retry, timeout};
 
 use crate::load::{DEGRADED, Fault, Job, body};
 
@@ -10,6 +10,15 @@ use crate::load::{DEGRADED, Fault, Job, body};
 #[timeout("10s")]
 #[bulkhead]
 pub(crate) async fn stack(job: Job) -> Result<u64, Fault> {
+    body(job).await
+}
+
+#[fallback(Ok(DEGRADED))]
+#[retry]
+#[circuit_breaker(per = job.tenant(), window = "10s", slow_call = "1s")]
+#[timeout("10s")]
+#[bulkhead(per = job.tenant(), queue = 100)]
+pub(super) async fn stack_per_tenant(job: Job) -> Result<u64, Fault> {
     body(job).await
 }
 
@@ -30,6 +39,16 @@ pub(super) async fn broken(job: Job) -> Result<u64, Fault> {
 
 #[bulkhead]
 pub(super) async fn bounded(job: Job) -> Result<u64, Fault> {
+    body(job).await
+}
+
+#[bulkhead(adaptive, min_limit = 25)]
+pub(super) async fn adapted(job: Job) -> Result<u64, Fault> {
+    body(job).await
+}
+
+#[hedge(after = "1s")]
+pub(super) async fn hedged(job: Job) -> Result<u64, Fault> {
     body(job).await
 }
 
