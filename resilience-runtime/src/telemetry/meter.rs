@@ -1,17 +1,19 @@
 //! Metrics through the `metrics` facade. Labels are policy names and fixed words, so their sets are bounded.
 //!
-//! Keys are kept and handles are not, so a recorder that is installed late, or for one test, is used.
+//! Each report goes to the recorder that is current, so one that is installed late, or for one test, is used.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use metrics::{Gauge, Key, Label, Level, Metadata, Recorder, Unit, with_recorder};
+use metrics::{Gauge, Histogram, Key, Label, Level, Metadata, Recorder, Unit, with_recorder};
 use parking_lot::RwLock;
 
+use super::series::{Series, is_missing};
 use super::{BreakerState, Ended, Event, cause_of};
 use crate::table::PolicyKind;
+use crate::util::clock::Timestamp;
 
 static METADATA: Metadata<'static> = Metadata::new("resilience", Level::INFO, None);
 
@@ -52,9 +54,8 @@ type Extra = Option<(&'static str, &'static str)>;
 pub(super) struct Meter {
     name: &'static str,
     kind: Option<PolicyKind>,
-    /// The keys of the success path, which takes no lock.
-    bodies: [OnceLock<Key>; 3],
-    occupancy: [OnceLock<Key>; 2],
+    bodies: [OnceLock<Box<Series<Histogram>>>; 3],
+    occupancy: [OnceLock<Box<Series<Gauge>>>; 2],
     others: RwLock<BTreeMap<(&'static str, Extra), Key>>,
     /// The instances in each of `STATES`.
     breakers: Arc<[AtomicI64; 3]>,
@@ -64,7 +65,7 @@ pub(super) struct Meter {
 
 /// Holds the gauge that it raised, so that it lowers the same one.
 #[derive(Debug)]
-pub(crate) struct Occupancy(Gauge);
+pub(crate) struct Occupancy(Arc<Gauge>);
 
 impl Drop for Occupancy {
     fn drop(&mut self) {
@@ -148,17 +149,21 @@ impl Meter {
     }
 
     pub(super) fn occupy(&self, running: bool) -> Occupancy {
-        let state = ("state", if running { "running" } else { "waiting" });
-        let key = self.occupancy[usize::from(running)].get_or_init(|| self.key(OCCUPANCY, Some(state)));
-        let gauge = with_recorder(|recorder| recorder.register_gauge(key, &METADATA));
+        let series = self.occupancy[usize::from(running)].get_or_init(|| {
+            let key = self.key(OCCUPANCY, Some(("state", if running { "running" } else { "waiting" })));
+            Box::new(Series::new(key, |to| describe(to, OCCUPANCY), |to, key| to.register_gauge(key, &METADATA)))
+        });
+        let gauge = series.with(Timestamp::now(), Arc::clone);
         gauge.increment(1);
         Occupancy(gauge)
     }
 
     pub(super) fn body_ended(&self, how: Ended, took: Duration) {
-        let outcome = ("outcome", ["success", "failure", "cut_off"][how as usize]);
-        let key = self.bodies[how as usize].get_or_init(|| self.key(BODIES, Some(outcome)));
-        with_recorder(|recorder| recorder.register_histogram(key, &METADATA)).record(took);
+        let series = self.bodies[how as usize].get_or_init(|| {
+            let key = self.key(BODIES, Some(("outcome", ["success", "failure", "cut_off"][how as usize])));
+            Box::new(Series::new(key, |to| describe(to, BODIES), |to, key| to.register_histogram(key, &METADATA)))
+        });
+        series.with(Timestamp::now(), |histogram| histogram.record(took));
     }
 
     fn other_key(&self, metric: Metric, extra: Extra) -> Key {
@@ -202,12 +207,6 @@ fn describe(recorder: &dyn Recorder, metric: Metric) {
         BREAKERS | OCCUPANCY | LIMITS | UNFINISHED | OLDEST | COUNTED => recorder.describe_gauge(name, None, help),
         _ => recorder.describe_counter(name, None, help),
     }
-}
-
-/// The facade does not tell. Its stand-in is a static of no size, and an installed recorder of no size
-/// is in a box, whose address is its alignment.
-fn is_missing(recorder: &dyn Recorder) -> bool {
-    size_of_val(recorder) == 0 && std::ptr::from_ref(recorder).addr() != align_of_val(recorder)
 }
 
 fn warn_of_missing_recorder() {

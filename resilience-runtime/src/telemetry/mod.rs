@@ -8,6 +8,8 @@ mod meter;
 #[path = "no_meter.rs"]
 mod meter;
 mod reporter;
+#[cfg(feature = "metrics")]
+mod series;
 mod span;
 mod subscribe;
 

@@ -1,15 +1,20 @@
-//! The facade's version, and a recorder that is missing.
+//! The facade's version, and a recorder that is missing, late or forgetful.
 
+use std::future::pending;
 use std::io::{Read, Seek};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, PrometheusRecorder};
 use resilience::Registry;
-use resilience::metrics::{NoopRecorder, set_default_local_recorder, set_global_recorder};
-use resilience_tests::isolated;
+use resilience::metrics::{
+    Counter, Gauge, Histogram, Key, KeyName, Metadata, NoopRecorder, Recorder, SharedString, Unit,
+    set_default_local_recorder, set_global_recorder,
+};
+use resilience_tests::{isolated, secs};
+use tokio::time::sleep;
 
 use crate::own_process::{is_own_process, run_in_own_process};
-use crate::support::{pay, trip_payments};
+use crate::support::{in_flight, pay, pooled, trip_payments};
 
 /// The lines about a missing recorder that `work` logs.
 async fn warnings(work: impl Future<Output = ()>) -> Vec<String> {
@@ -63,4 +68,77 @@ async fn a_recorder_with_no_state_is_not_taken_for_missing() {
 #[test]
 fn the_manual_states_the_version() {
     assert!(include_str!("../../../docs/operations/monitoring.md").contains(&version()));
+}
+
+/// The value of the one series whose line starts with `name` and holds `label`.
+fn read(page: &str, name: &str, label: &str) -> Option<u32> {
+    let line = page.lines().find(|line| line.starts_with(&format!("resilience_{name}{{")) && line.contains(label))?;
+    line.rsplit_once(' ')?.1.parse().ok()
+}
+
+/// The calls that run in the bulkhead, and the bodies that have succeeded.
+fn running_and_done(prometheus: &PrometheusHandle) -> [Option<u32>; 2] {
+    let page = prometheus.render();
+    [read(&page, "bulkhead_calls", "running"), read(&page, "attempt_duration_seconds_count", "success")]
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_global_recorder_that_comes_late_sees_every_later_call_at_once_and_a_local_one_goes_before_it() {
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    pooled(async {}).await.unwrap();
+    let earlier = in_flight(pooled(pending::<()>()));
+    let global = PrometheusBuilder::new().install_recorder().unwrap();
+    for done in 1..=3 {
+        assert_eq!(pooled(async { running_and_done(&global)[0] }).await.unwrap(), Some(1));
+        assert_eq!(running_and_done(&global), [Some(0), Some(done)]);
+    }
+    drop(earlier);
+    assert!(global.render().contains("# HELP resilience_bulkhead_calls "));
+
+    // Both have one address.
+    for _ in 0..2 {
+        let local = PrometheusBuilder::new().build_recorder();
+        let _recording = set_default_local_recorder(&local);
+        pooled(async {}).await.unwrap();
+        assert_eq!(running_and_done(&local.handle()), [Some(0), Some(1)]);
+    }
+    assert_eq!(running_and_done(&global), [Some(0), Some(3)]);
+}
+
+/// Forgets its series on request, as an exporter with an idle timeout does.
+struct Forgetful(&'static Mutex<PrometheusRecorder>);
+
+impl Recorder for Forgetful {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
+        self.0.lock().unwrap().register_counter(key, metadata)
+    }
+
+    fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
+        self.0.lock().unwrap().register_gauge(key, metadata)
+    }
+
+    fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {
+        self.0.lock().unwrap().register_histogram(key, metadata)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn series_that_the_recorder_dropped_while_idle_come_back_with_the_next_call() {
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    let series = &*Box::leak(Box::new(Mutex::new(PrometheusBuilder::new().build_recorder())));
+    set_global_recorder(Forgetful(series)).unwrap();
+    pooled(async {}).await.unwrap();
+    sleep(secs(1)).await;
+    *series.lock().unwrap() = PrometheusBuilder::new().build_recorder();
+    let prometheus = series.lock().unwrap().handle();
+    assert_eq!(pooled(async { running_and_done(&prometheus) }).await.unwrap(), [Some(1), None]);
+    assert_eq!(running_and_done(&prometheus), [Some(0), Some(1)]);
 }

@@ -1,0 +1,95 @@
+//! A series that every call reports to. Registering costs more than a call does, so its handle is kept for a moment.
+//!
+//! Values go to the recorder at once, so a scrape is never behind, and nothing runs in the background.
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use metrics::{Key, Recorder, with_recorder};
+use parking_lot::Mutex;
+
+use crate::util::clock::{Timestamp, nanos};
+use crate::util::stripe::Striped;
+
+/// A recorder may drop a series that has been idle, and its old handles then lead nowhere.
+const KEEP: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(super) struct Series<H> {
+    key: Key,
+    describe: fn(&dyn Recorder),
+    register: fn(&dyn Recorder, &Key) -> H,
+    kept: Striped<Mutex<Option<Kept<H>>>>,
+}
+
+#[derive(Debug)]
+struct Kept<H> {
+    /// In an `Arc` of this stripe's own, so that threads which clone it share no count.
+    handle: Arc<H>,
+    recorder: usize,
+    /// `NEVER` for a local recorder, as another can take its address at any time.
+    since: Timestamp,
+}
+
+impl<H> Series<H> {
+    pub(super) fn new(key: Key, describe: fn(&dyn Recorder), register: fn(&dyn Recorder, &Key) -> H) -> Self {
+        Self { key, describe, register, kept: Striped::default() }
+    }
+
+    /// Gives `report` the current recorder's handle.
+    #[inline]
+    pub(super) fn with<R>(&self, now: Timestamp, report: impl FnOnce(&Arc<H>) -> R) -> R {
+        // It never waits, as a recorder may do I/O while the stripe is held.
+        let (mut stripe, mut spare) = (self.kept.mine().try_lock(), None);
+        let slot = stripe.as_deref_mut().unwrap_or(&mut spare);
+        let recorder = with_recorder(address);
+        match slot {
+            Some(kept) if kept.recorder == recorder && now.0.abs_diff(kept.since.0) < nanos(KEEP) => {
+                report(&kept.handle)
+            }
+            _ => report(with_recorder(|recorder| self.renew(slot, recorder, now))),
+        }
+    }
+
+    #[cold]
+    fn renew<'a>(&self, slot: &'a mut Option<Kept<H>>, recorder: &dyn Recorder, now: Timestamp) -> &'a Arc<H> {
+        if slot.as_ref().is_none_or(|kept| kept.recorder != address(recorder)) {
+            (self.describe)(recorder);
+        }
+        let fresh = (self.register)(recorder, &self.key);
+        let mut earlier = slot.take().map(|kept| kept.handle);
+        let handle = match earlier.as_mut().and_then(Arc::get_mut) {
+            Some(unused) => {
+                *unused = fresh;
+                earlier.expect("it was just written")
+            }
+            None => Arc::new(fresh),
+        };
+        let since = if is_missing(recorder) || is_global(recorder) { now } else { Timestamp::NEVER };
+        &slot.insert(Kept { handle, recorder: address(recorder), since }).handle
+    }
+}
+
+#[inline]
+fn address(recorder: &dyn Recorder) -> usize {
+    std::ptr::from_ref(recorder).addr()
+}
+
+/// The facade does not tell. Its stand-in is a static of no size, and an installed recorder of no size
+/// is in a box, whose address is its alignment.
+pub(super) fn is_missing(recorder: &dyn Recorder) -> bool {
+    size_of_val(recorder) == 0 && address(recorder) != align_of_val(recorder)
+}
+
+/// The facade does not tell this either, but a new thread has no local recorder. One is asked once for each recorder.
+fn is_global(recorder: &dyn Recorder) -> bool {
+    static GLOBAL: OnceLock<usize> = OnceLock::new();
+    thread_local!(static ASKED_ABOUT: Cell<usize> = const { Cell::new(0) });
+    if GLOBAL.get().is_none() && ASKED_ABOUT.replace(address(recorder)) != address(recorder) {
+        let look = || with_recorder(|global| (!is_missing(global)).then(|| GLOBAL.set(address(global))));
+        // Where no thread can start, nothing is kept.
+        let _ = std::thread::Builder::new().spawn(look).map(std::thread::JoinHandle::join);
+    }
+    GLOBAL.get() == Some(&address(recorder))
+}
