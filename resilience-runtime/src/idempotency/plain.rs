@@ -121,7 +121,7 @@ impl Idempotent {
         use super::{encoding::fingerprint::InputDigest, protocol::identity::Identity};
 
         let identity = Identity::of_parts(self.reporter().name(), scope, vec![key]);
-        self.call_of(Request::of(self.reporter(), identity, Ok(InputDigest::of_hash(input))))
+        self.call_of(Request::of(self.reporter(), identity, Ok(InputDigest::Hashed(input))))
     }
 
     fn call_of<E>(&self, request: Result<Request, Error>) -> IdempotentCall<'_, E> {

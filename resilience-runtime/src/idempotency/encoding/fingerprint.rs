@@ -15,23 +15,28 @@ use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::util::canonical::Hash;
-use crate::util::canonical::serializer::{Canonical, Entries, Form, Unencodable};
+use crate::util::canonical::draft::Draft;
+use crate::util::canonical::serializer::{Canonical, Form, Unencodable};
 
 /// A call's arguments, on their way to an [`InputDigest`].
 #[derive(Debug)]
 pub struct Fingerprint {
-    version_1: (Canonical, Entries),
+    version_1: Draft,
     scratch: Canonical,
     arguments: Result<Vec<Argument>, Unencodable>,
 }
 
 /// One call's input. Equal values agree, in every process.
 #[derive(Clone, Debug)]
-pub(crate) struct InputDigest {
-    /// Of all arguments by name, with no allowance for a deploy. Records of format 1 hold this.
-    pub(crate) whole: Hash,
-    /// `None` for input that came as a digest.
-    arguments: Option<Arc<[Argument]>>,
+pub(crate) enum InputDigest {
+    Arguments {
+        arguments: Arc<[Argument]>,
+        /// Records of format 1 hold its digest, which has no allowance for a deploy.
+        version_1: Draft,
+    },
+    /// Of input that has no fields to add or rename, and whose caller has hashed it.
+    #[cfg(feature = "axum")]
+    Hashed(Hash),
 }
 
 /// What a record holds of its first call's input.
@@ -82,9 +87,7 @@ pub(crate) struct Argument {
 
 impl Fingerprint {
     pub(crate) fn new() -> Self {
-        let mut out = Canonical::new(Form::Version1);
-        let entries = out.begin_fields();
-        Self { version_1: (out, entries), scratch: Canonical::new(Form::Sparse), arguments: Ok(Vec::new()) }
+        Self { version_1: Draft::new(), scratch: Canonical::new(Form::Sparse), arguments: Ok(Vec::new()) }
     }
 
     pub(crate) fn of(input: &(impl Serialize + ?Sized)) -> Self {
@@ -94,36 +97,55 @@ impl Fingerprint {
     }
 
     pub(crate) fn add(&mut self, name: &'static str, value: &(impl Serialize + ?Sized)) {
-        let Self { version_1: (out, entries), scratch, arguments: Ok(arguments) } = self else { return };
-        match entries.add(out, name, value).and_then(|()| Argument::new(name, value, scratch)) {
+        let Self { version_1, scratch, arguments: Ok(arguments) } = self else { return };
+        match version_1.add(name, value).and_then(|()| Argument::new(name, value, scratch)) {
             Ok(argument) => arguments.push(argument),
             Err(failure) => self.arguments = Err(failure),
         }
     }
 
     pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
-        let (arguments, (mut out, entries)) = (Some(self.arguments?.into()), self.version_1);
-        entries.finish(&mut out);
-        Ok(InputDigest { whole: Sha256::digest(&out.bytes).into(), arguments })
+        Ok(InputDigest::Arguments { arguments: self.arguments?.into(), version_1: self.version_1 })
     }
 }
 
 impl InputDigest {
-    /// For input that has no fields to add or rename, and whose caller has hashed it.
-    #[cfg(feature = "axum")]
-    pub(crate) fn of_hash(whole: Hash) -> Self {
-        Self { whole, arguments: None }
+    /// Equal only for input that matches the same records of the current format.
+    pub(crate) fn summary(&self) -> Hash {
+        match self {
+            Self::Arguments { arguments, .. } => {
+                let mut hasher = Sha256::new();
+                for Argument { name, exact, sparse, omitted, is_empty } in &**arguments {
+                    // No name holds a byte above 0xf7.
+                    for part in
+                        [exact, sparse, &omitted.to_le_bytes()[..], name.as_bytes(), &[0xfe | u8::from(*is_empty)]]
+                    {
+                        hasher.update(part);
+                    }
+                }
+                hasher.finalize().into()
+            }
+            #[cfg(feature = "axum")]
+            Self::Hashed(hash) => *hash,
+        }
     }
 
     pub(crate) fn stored(&self) -> StoredDigest {
-        self.arguments.clone().map_or(StoredDigest::Version1(self.whole), StoredDigest::Version2)
+        match self {
+            Self::Arguments { arguments, .. } => StoredDigest::Version2(Arc::clone(arguments)),
+            #[cfg(feature = "axum")]
+            Self::Hashed(hash) => StoredDigest::Version1(*hash),
+        }
     }
 
     pub(crate) fn matches(&self, stored: &StoredDigest) -> bool {
-        let (now, then) = match (self.arguments.as_deref(), stored) {
-            (_, StoredDigest::Version1(whole)) => return *whole == self.whole,
-            (Some(now), StoredDigest::Version2(then)) => (now, &**then),
-            (None, StoredDigest::Version2(_)) => return false,
+        let (now, then) = match (self, stored) {
+            (Self::Arguments { arguments, .. }, StoredDigest::Version2(then)) => (&**arguments, &**then),
+            (Self::Arguments { version_1, .. }, StoredDigest::Version1(whole)) => {
+                return version_1.digest() == Some(*whole);
+            }
+            #[cfg(feature = "axum")]
+            (Self::Hashed(hash), stored) => return *stored == StoredDigest::Version1(*hash),
         };
         // Names go first, so that swapped values never pass for reordered parameters.
         now.iter().all(|argument| argument.namesake_in(then).is_none_or(|namesake| argument.matches(namesake)))

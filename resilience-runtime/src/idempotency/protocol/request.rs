@@ -68,7 +68,7 @@ impl Request {
 
     /// Equal for the calls in this process that are duplicates of each other, if their ids are.
     pub(crate) fn input_digest(&self) -> Hash {
-        self.fingerprint.as_ref().map_or(self.id.0, |fingerprint| fingerprint.whole)
+        self.fingerprint.as_ref().map_or(self.id.0, InputDigest::summary)
     }
 
     pub(crate) fn has_input(&self, first: &StoredDigest) -> bool {

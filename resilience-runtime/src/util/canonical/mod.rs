@@ -2,6 +2,7 @@
 //!
 //! Stored records depend on this encoding: any change to it needs a new record format.
 
+pub(crate) mod draft;
 pub(crate) mod serializer;
 
 use serde::Serialize;
@@ -29,12 +30,16 @@ pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
 /// Order is ignored because a decoded set or heap may iterate in another one. The names of their types
 /// tell some variants of an untagged enum apart.
 pub(crate) fn same_content<T: Serialize>(a: &T, b: &T, with_type_names: bool) -> bool {
-    [Order::Kept, Order::Ignored].into_iter().any(|order| {
-        let content = |value: &T| {
-            let mut out = Canonical::new(Form::Compared { order, with_type_names });
-            value.serialize(&mut out).ok().map(|()| out.bytes)
+    let compared = |order| Form::Compared { order, with_type_names };
+    // From the quickest, which nearly always decides.
+    [Form::Verbatim { with_type_names }, compared(Order::Kept), compared(Order::Ignored)].into_iter().any(|form| {
+        let content = |value: &T, capacity| {
+            let mut out = Canonical::new(form);
+            out.bytes.reserve_exact(capacity);
+            let is_whole = value.serialize(&mut out).is_ok() && !out.is_too_long();
+            is_whole.then_some(out.bytes)
         };
-        content(a).zip(content(b)).is_some_and(|(a, b)| a == b)
+        content(a, 0).is_some_and(|a| content(b, a.len()) == Some(a))
     })
 }
 

@@ -13,6 +13,9 @@ use sha2::{Digest, Sha256};
 /// A byte in a `Vec` takes twelve here, so the elements so far give way to their digest once they are this long.
 const LONGEST_RUN: usize = 1 << 16;
 
+/// [`Form::Verbatim`] fails past this many bytes.
+const LONGEST_VERBATIM: usize = 1 << 20;
+
 pub(super) mod tag {
     pub(crate) const NONE: u8 = b'n';
     pub(crate) const SOME: u8 = b'?';
@@ -28,6 +31,12 @@ pub(super) mod tag {
     pub(crate) const MAP: u8 = b'{';
     pub(crate) const DIGEST: u8 = b'#';
     pub(crate) const END: u8 = b'.';
+
+    // These are never stored.
+    pub(crate) const WORD: u8 = b'w';
+    pub(crate) const SET: u8 = b'<';
+    /// Bytes that are in the first form already.
+    pub(crate) const FINISHED: u8 = b'!';
 }
 
 /// The deepest that a value may nest. A debug build encodes and decodes this well within a 2 MiB stack.
@@ -78,11 +87,13 @@ pub(crate) enum Form {
     Sparse,
     /// As `Version1`, for bytes that are never stored.
     Compared { order: Order, with_type_names: bool },
+    /// Only those that serialize alike and in one order. Nothing is sorted or hashed, so it is quick.
+    Verbatim { with_type_names: bool },
     /// The bytes are of no interest, so most are not written.
     Discarded,
 }
 
-#[derive(Debug)]
+#[derive(Clone)]
 pub(crate) struct Canonical {
     pub(crate) bytes: Vec<u8>,
     form: Form,
@@ -93,11 +104,30 @@ pub(crate) struct Canonical {
     pub(crate) omitted: u64,
     /// After `Sparse`: whether `Exact` would have given other bytes.
     pub(crate) differs_from_exact: bool,
+    /// The entries that are yet to be sorted, of all compound values that are open.
+    unsorted: Vec<Span>,
+}
+
+/// Where an entry is.
+#[derive(Clone, Copy)]
+struct Span {
+    /// Its first bytes, which nearly always decide its place.
+    prefix: u64,
+    start: usize,
+    end: usize,
+}
+
+/// It holds users' values.
+impl fmt::Debug for Canonical {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Canonical").field("form", &self.form).finish_non_exhaustive()
+    }
 }
 
 impl Canonical {
     pub(crate) fn new(form: Form) -> Self {
-        Self { bytes: Vec::with_capacity(256), form, depth: 0, wrappers: 0, omitted: 0, differs_from_exact: false }
+        let (bytes, unsorted) = (Vec::with_capacity(1000), Vec::new());
+        Self { bytes, form, depth: 0, wrappers: 0, omitted: 0, differs_from_exact: false, unsorted }
     }
 
     pub(crate) fn restart(&mut self, form: Form) -> &mut Self {
@@ -107,6 +137,7 @@ impl Canonical {
     }
 
     /// In `Sparse`: whether the value that begins at `start` is `None`, `false`, zero or empty.
+    #[inline]
     pub(crate) fn is_empty_from(&self, start: usize) -> bool {
         matches!(
             self.bytes[start..],
@@ -118,12 +149,21 @@ impl Canonical {
         )
     }
 
-    pub(crate) fn begin_fields(&mut self) -> Entries {
-        self.begin(tag::MAP, Order::Ignored, true)
+    /// Whether `Verbatim` has passed its limit, so that the bytes may have been cut short.
+    #[inline]
+    pub(super) fn is_too_long(&self) -> bool {
+        self.is_verbatim() && self.bytes.len() > LONGEST_VERBATIM
     }
 
+    #[inline]
+    fn is_verbatim(&self) -> bool {
+        matches!(self.form, Form::Verbatim { .. })
+    }
+
+    #[inline]
     fn name_type(&mut self, name: &str) {
-        if matches!(self.form, Form::Compared { with_type_names: true, .. }) {
+        if matches!(self.form, Form::Compared { with_type_names: true, .. } | Form::Verbatim { with_type_names: true })
+        {
             self.sized(tag::VARIANT, name.as_bytes());
         }
     }
@@ -132,7 +172,8 @@ impl Canonical {
         if let Form::Compared { order, .. } = self.form { order } else { Order::Kept }
     }
 
-    fn nested(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
+    #[inline]
+    pub(super) fn nested(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
         if self.depth == MAX_DEPTH {
             return Err(Unencodable::TooDeep);
         }
@@ -152,40 +193,78 @@ impl Canonical {
         done
     }
 
-    fn begin(&mut self, tag: u8, order: Order, skip_none: bool) -> Entries {
+    #[inline]
+    pub(super) fn begin(&mut self, tag: u8, order: Order, skip_none: bool) -> Entries {
         self.bytes.push(tag);
-        let (first, next) = (self.bytes.len(), self.bytes.len());
-        Entries { order, skip_none, is_field: false, empty_tail: None, first, next, written: Vec::new() }
+        let (first, next, spans) = (self.bytes.len(), self.bytes.len(), self.unsorted.len()..self.unsorted.len());
+        Entries { order, skip_none, is_field: false, empty_tail: None, first, next, spans }
     }
 
+    #[inline]
     fn compound(&mut self, tag: u8, order: Order, skip_none: bool) -> Compound<'_> {
         Compound { entries: self.begin(tag, order, skip_none), out: self }
     }
 
-    fn sized(&mut self, tag: u8, content: &[u8]) {
-        let length = (content.len() as u64).to_be_bytes();
+    /// Inlined, so that a field's name is copied as the constant that it is.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn sized(&mut self, tag: u8, content: &[u8]) {
         match (self.form, u8::try_from(content.len())) {
-            (Form::Discarded, _) => return,
-            (Form::Version1, _) => self.bytes.push(tag),
-            (_, Ok(short)) if short < u8::MAX => {
-                self.bytes.extend([tag, short]);
-                return self.bytes.extend(content);
+            (Form::Discarded, _) => {}
+            (Form::Version1, _) | (_, Ok(u8::MAX) | Err(_)) => self.sized_in_full(tag, content),
+            (_, Ok(short)) => {
+                self.bytes.extend_from_slice(&[tag, short]);
+                self.bytes.extend_from_slice(content);
             }
-            _ => self.bytes.extend([tag, u8::MAX]),
         }
-        self.bytes.extend(length);
+    }
+
+    fn sized_in_full(&mut self, tag: u8, content: &[u8]) {
+        self.bytes.push(tag);
+        self.bytes.extend((self.form != Form::Version1).then_some(u8::MAX));
+        self.bytes.extend((content.len() as u64).to_be_bytes());
         self.bytes.extend(content);
     }
 
     /// In decimal, so that an integer's width is no part of its value.
-    fn integer(&mut self, value: impl itoa::Integer) {
-        self.sized(tag::INTEGER, itoa::Buffer::new().format(value).as_bytes());
+    #[inline]
+    pub(super) fn integer(&mut self, value: impl itoa::Integer + TryInto<u64>) {
+        match (self.form, value.try_into()) {
+            (Form::Discarded, _) => {}
+            (Form::Verbatim { .. }, Ok(word)) => {
+                self.bytes.push(tag::WORD);
+                self.bytes.extend_from_slice(&word.to_le_bytes());
+            }
+            _ => self.sized(tag::INTEGER, itoa::Buffer::new().format(value).as_bytes()),
+        }
     }
+
+    /// Puts the entries of one compound value, which end the bytes, in their order.
+    fn sort(&mut self, spans: Range<usize>) {
+        let (bytes, spans) = (&mut self.bytes, &mut self.unsorted[spans]);
+        let (start, end) = (spans[0].start, bytes.len());
+        let order = |a: &Span, b: &Span| {
+            a.prefix.cmp(&b.prefix).then_with(|| bytes[a.start..a.end].cmp(&bytes[b.start..b.end]))
+        };
+        if !spans.is_sorted_by(|a, b| order(a, b).is_le()) {
+            spans.sort_unstable_by(order);
+            for span in spans {
+                bytes.extend_from_within(span.start..span.end);
+            }
+            bytes.drain(start..end);
+        }
+    }
+}
+
+/// The first eight bytes, padded with zeros, as a number that sorts as they do.
+#[inline]
+fn prefix_of(bytes: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or_default());
+    u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded))
 }
 
 /// The elements or entries of one compound value, which are sorted if their order means nothing.
 #[derive(Debug)]
-pub(crate) struct Entries {
+pub(super) struct Entries {
     order: Order,
     skip_none: bool,
     /// Whether these are a struct's fields. Which ones a flattened value has can be the client's choice.
@@ -194,32 +273,59 @@ pub(crate) struct Entries {
     empty_tail: Option<(usize, u64)>,
     first: usize,
     next: usize,
-    written: Vec<Range<usize>>,
+    /// Its part of [`Canonical::unsorted`].
+    spans: Range<usize>,
 }
 
 impl Entries {
-    pub(crate) fn add(&mut self, out: &mut Canonical, name: &str, value: &(impl Serialize + ?Sized)) -> Done {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn add(&mut self, out: &mut Canonical, name: &str, value: &(impl Serialize + ?Sized)) -> Done {
         out.sized(tag::TEXT, name.as_bytes());
         self.is_field = true;
         self.complete(out, value)
     }
 
     /// Writes an element, or the value that follows a key.
+    #[inline]
     fn complete(&mut self, out: &mut Canonical, value: &(impl Serialize + ?Sized)) -> Done {
         let start = out.bytes.len();
         out.nested(value)?;
-        if out.form == Form::Discarded || (self.skip_none && out.bytes[start..] == [tag::NONE]) {
+        match out.form {
+            Form::Discarded => out.bytes.truncate(self.next),
+            Form::Verbatim { .. } if out.is_too_long() => return Err(Unencodable::Failed),
+            Form::Verbatim { .. } if self.skips(&out.bytes[start..]) => out.bytes.truncate(self.next),
+            Form::Verbatim { .. } => self.next = out.bytes.len(),
+            _ => self.close(out, start),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn skips(&self, value: &[u8]) -> bool {
+        self.skip_none && matches!(value, [tag::NONE])
+    }
+
+    /// Takes in the entry whose value was written from `start` on.
+    pub(super) fn close(&mut self, out: &mut Canonical, start: usize) {
+        if self.skips(&out.bytes[start..]) {
             out.bytes.truncate(self.next);
             out.omitted += u64::from(self.is_field);
-        } else if self.is_field && out.form == Form::Sparse && out.is_empty_from(start) {
+        } else if self.is_field && matches!(out.form, Form::Sparse) && out.is_empty_from(start) {
             out.bytes.truncate(self.next);
             (out.omitted, out.differs_from_exact) = (out.omitted + 1, true);
         } else if self.empty_tail.is_some() && out.is_empty_from(start) {
             self.empty_tail = self.empty_tail.map(|(at, count)| (if count == 0 { start } else { at }, count + 1));
             self.next = out.bytes.len();
-            return Ok(());
+            return;
         } else if self.order == Order::Ignored {
-            self.written.push(self.next..out.bytes.len());
+            // An inner value that failed leaves its own behind.
+            out.unsorted.truncate(self.spans.end);
+            out.unsorted.push(Span {
+                prefix: prefix_of(&out.bytes[self.next..]),
+                start: self.next,
+                end: out.bytes.len(),
+            });
+            self.spans.end += 1;
         } else if out.bytes.len() - self.first > LONGEST_RUN {
             let digest = Sha256::digest(&out.bytes[self.first..]);
             out.bytes.truncate(self.first);
@@ -227,22 +333,18 @@ impl Entries {
         }
         self.empty_tail = self.empty_tail.and(Some((0, 0)));
         self.next = out.bytes.len();
-        Ok(())
     }
 
-    pub(crate) fn finish(mut self, out: &mut Canonical) {
+    #[inline]
+    pub(super) fn finish(self, out: &mut Canonical) {
         if let Some((at, count @ 1..)) = self.empty_tail {
             out.bytes.truncate(at);
             (out.omitted, out.differs_from_exact) = (out.omitted + count, true);
         }
-        if !self.written.is_sorted_by_key(|entry| &out.bytes[entry.clone()]) {
-            let (start, end) = (self.written[0].start, out.bytes.len());
-            self.written.sort_unstable_by_key(|entry| &out.bytes[entry.clone()]);
-            for entry in self.written {
-                out.bytes.extend_from_within(entry);
-            }
-            out.bytes.drain(start..end);
+        if self.spans.len() > 1 {
+            out.sort(self.spans.clone());
         }
+        out.unsorted.truncate(self.spans.start);
         out.bytes.push(tag::END);
     }
 }
@@ -254,6 +356,7 @@ pub(crate) struct Compound<'a> {
 
 macro_rules! integers {
     ($($method:ident: $ty:ty),*) => {$(
+        #[inline]
         fn $method(self, value: $ty) -> Done {
             self.integer(value);
             Ok(())
@@ -275,6 +378,7 @@ impl<'a> Serializer for &'a mut Canonical {
     integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128);
     integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128);
 
+    #[inline]
     fn serialize_bool(self, value: bool) -> Done {
         self.bytes.extend([tag::BOOL, value.into()]);
         Ok(())
@@ -296,6 +400,7 @@ impl<'a> Serializer for &'a mut Canonical {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
+    #[inline]
     fn serialize_str(self, value: &str) -> Done {
         self.sized(tag::TEXT, value.as_bytes());
         Ok(())
@@ -306,6 +411,7 @@ impl<'a> Serializer for &'a mut Canonical {
         Ok(())
     }
 
+    #[inline]
     fn serialize_none(self) -> Done {
         self.bytes.push(tag::NONE);
         Ok(())
@@ -350,6 +456,7 @@ impl<'a> Serializer for &'a mut Canonical {
         self.nested(value)
     }
 
+    #[inline]
     fn serialize_seq(self, _: Option<usize>) -> Opened<'a> {
         Ok(self.compound(tag::SEQUENCE, self.sequence_order(), false))
     }
@@ -357,8 +464,11 @@ impl<'a> Serializer for &'a mut Canonical {
     /// Serde's data model has no sets, but a set hands itself to this method.
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
         let outermost_type = type_name::<I>().split('<').next().unwrap_or_default();
-        let order = if outermost_type.ends_with("HashSet") { Order::Ignored } else { self.sequence_order() };
-        let mut entries = self.begin(tag::SEQUENCE, order, false);
+        let mut entries = if outermost_type.ends_with("HashSet") {
+            self.begin(if self.is_verbatim() { tag::SET } else { tag::SEQUENCE }, Order::Ignored, false)
+        } else {
+            self.begin(tag::SEQUENCE, self.sequence_order(), false)
+        };
         items.into_iter().try_for_each(|item| entries.complete(self, &item))?;
         entries.finish(self);
         Ok(())
@@ -382,10 +492,12 @@ impl<'a> Serializer for &'a mut Canonical {
     }
 
     /// A struct with a flattened field arrives as a map of unknown length. Real maps keep their `None`s.
+    #[inline]
     fn serialize_map(self, length: Option<usize>) -> Opened<'a> {
         Ok(self.compound(tag::MAP, Order::Ignored, length.is_none()))
     }
 
+    #[inline]
     fn serialize_struct(self, name: Name, _: usize) -> Opened<'a> {
         self.name_type(name);
         self.serialize_map(None)
@@ -403,7 +515,8 @@ macro_rules! compound {
             type Ok = ();
             type Error = Unencodable;
 
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Done {
+            $(#[cfg_attr(not(debug_assertions), inline(always))]
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Done {
                 $write(&mut self.entries, self.out, $($name,)? value)
             })+
 
@@ -412,6 +525,7 @@ macro_rules! compound {
                 Ok(())
             })?
 
+            #[inline]
             fn end(self) -> Done {
                 self.entries.finish(self.out);
                 Ok(())
