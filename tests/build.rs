@@ -1,5 +1,6 @@
 //! Makes doctests of every page of the manual, so that none can be left out, and the gRPC service of the example.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -18,6 +19,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     pages.sort();
     let mut modules = String::new();
     for (name, path) in pages {
+        if name == "page_tutorial" {
+            let programs = tutorial_programs(&fs::read_to_string(path)?);
+            writeln!(modules, "#[doc = {programs:?}]\nmod {name} {{}}")?;
+            continue;
+        }
         writeln!(modules, "#[doc = include_str!({:?})]\nmod {name} {{}}", path.display().to_string())?;
     }
     let out = PathBuf::from(env::var("OUT_DIR")?).join("manual.rs");
@@ -37,4 +43,28 @@ fn collect_pages(prefix: &str, folder: &Path, pages: &mut Vec<(String, PathBuf)>
         }
     }
     Ok(())
+}
+
+/// The tutorial's program as it stands at each change, as one doctest each.
+///
+/// A block that begins with `// src/NAME.rs` is that whole file. With `, at the top` it is added above the file.
+fn tutorial_programs(page: &str) -> String {
+    let (mut files, mut programs) = (BTreeMap::<&str, String>::new(), String::new());
+    for block in page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+        let header = block.strip_prefix("// src/").and_then(|block| block.split_once(".rs"));
+        let (name, rest) = header.expect("each block of the tutorial names its file");
+        let below = if rest.starts_with(", at the top") { files[name].as_str() } else { "" };
+        files.insert(name, format!("{block}{below}"));
+
+        let inline = |program: String, (name, code)| {
+            program.replace(&format!("mod {name};"), &format!("mod {name} {{\n{code}}}"))
+        };
+        let program = files.iter().fold(files["main"].clone(), inline);
+        let lacks_a_file = program.lines().any(|line| line.starts_with("mod ") && line.ends_with(';'));
+        if !lacks_a_file {
+            programs.extend(["```no_run\n", &program, "```\n"]);
+        }
+    }
+    assert!(!programs.is_empty(), "the tutorial has no whole program");
+    programs
 }

@@ -2,6 +2,13 @@
 //!
 //! Faults can be injected only into an isolated registry, and only by calling
 //! [`Registry::inject`](crate::Registry::inject): no file, variable or feature turns them on.
+//!
+//! An injected error is a [`resilience::Error`](crate::Error), and never the function's own error, so `when` is not asked
+//! about it. To test `when`, make the body's dependency fail. The attempt counts as begun, so an idempotent function's
+//! outcome becomes unknown.
+//!
+//! To assert on events, call [`Registry::subscribe`](crate::Registry::subscribe) first, and `drain` afterwards. For exact
+//! pauses and cooldowns, set `jitter` to `0.0`.
 
 use std::time::Duration;
 

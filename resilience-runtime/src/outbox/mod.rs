@@ -2,6 +2,43 @@
 //!
 //! [`Outbox::enqueue`] writes a [`Message`] in the caller's transaction. A [`Relay`] hands it to the
 //! application's publisher after the commit, in order within its stream.
+//!
+//! # Order
+//!
+//! The next message of a stream starts only when the publisher has accepted the one before. A duplicate can come late,
+//! as in 1, 2, 1, which a consumer that dedupes sees as 1, 2. A dead letter may have reached the broker days before it is
+//! resent, so give consumers a long `ttl`.
+//!
+//! On PostgreSQL a stream's lock is an advisory lock, which relays never wait for. For thousands of streams in one
+//! transaction, raise `max_locks_per_transaction`.
+//!
+//! # The table
+//!
+//! [`Outbox::from_pool`] makes `resilience_outbox`, and notes its version in `resilience_schema`. No message expires, and a
+//! published one is deleted. A row keeps up to 1,000 bytes of its latest error. On PostgreSQL, deleted rows slow the
+//! indexes until they are vacuumed, so avoid transactions that stay open for long.
+//!
+//! The database's work for one message does not grow with the backlog. A stream moves by one message for each commit of
+//! a relay, and relays take turns to commit. So more relays add availability and publishes in flight, and not database
+//! throughput. A relay that freezes during its own short transaction holds up the others. PostgreSQL ends its session
+//! after 5 s. On SQLite it blocks every writer until it wakes or dies.
+//!
+//! # Events
+//!
+//! The target is `resilience`. No event holds a payload, a stream key or the publisher's error.
+//!
+//! | `event` | Level | Fields |
+//! |---|---|---|
+//! | `published` | debug | `id`, `topic`, `attempt` |
+//! | `publish_failed` | warn | `id`, `topic`, `attempt`, `cause`, `pause` |
+//! | `dead_letter` | error | `id`, `topic`, `attempt`, `cause` |
+//! | `lease_lost` | warn | `id`, `topic`, `attempt` |
+//! | `dead_letter_resent` | info | `id` |
+//! | `dead_letter_discarded` | warn | `id` |
+//! | `relay_failed` | warn | the database's `error`, and the `pause` before the next try |
+//!
+//! `cause` is `error`, `timeout`, `panic`, `stalled` (the lease ended before the publish began), `abandoned` (a relay
+//! stopped during the last attempt) or `format` (the message is from a later release).
 
 mod cycle;
 mod database;

@@ -40,6 +40,26 @@ const OUTAGE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), lon
 ///     relay.run_until(shutdown).await;
 /// }
 /// ```
+///
+/// # Failing topics
+///
+/// Each topic has a queue for first attempts and one for retries. A relay serves the queues in turn, and prefers the
+/// topics with the fewest publishes running.
+///
+/// - Once a publish has run for 1 s, or a tenth of `timeout` if that is less, another topic may start one in its place.
+///   That does not happen if you set `concurrency`, so a topic that hangs can then hold every slot until its first timeout.
+/// - A topic that fails 16 times in a row, or times out once, is paused and probed with one message at a time. The pause
+///   doubles from 100 ms to 2 s, within what `backoff` allows, and a success ends it.
+/// - Paused topics share 10 probes a second, and at most half of the publishes at once. With a `concurrency` of 1, a
+///   probe waits for up to a minute while other topics have messages.
+/// - After 16 failures in a row over all topics, the relay waits in the same way between batches.
+///
+/// Errors that `dead_when` accepts count against neither the topic nor the broker. A message that failed still waits out
+/// its own pause after its topic heals. Each relay remembers the health of 256 topics, and learns it alone. So hundreds of
+/// failing topics can delay a healthy one.
+///
+/// When the database fails, the relay keeps its outcomes, and tries again after a pause that doubles from 100 ms to 2 s.
+/// It gives up a silent connection after 30 s.
 #[must_use = "call `run`, `run_until` or `drain`"]
 pub struct Relay<DB: Database, E> {
     pool: Pool<DB>,

@@ -1,7 +1,8 @@
-//! The manual's links, the README's lists, and the architecture's layers.
+//! The manual's links, lists and quoted messages, and the architecture's layers.
 
 mod layers;
 mod links;
+mod messages;
 mod page;
 
 use std::collections::BTreeSet;
@@ -50,9 +51,9 @@ fn the_readme_lists_every_page() {
 }
 
 #[test]
-fn the_readme_and_the_crates_front_page_list_every_feature() {
+fn the_manual_and_the_crates_front_page_list_every_feature() {
     let manifest: toml::Table = read("resilience-runtime/Cargo.toml").parse().unwrap();
-    for file in ["README.md", "resilience-runtime/src/lib.rs"] {
+    for file in ["docs/reference/features.md", "resilience-runtime/src/lib.rs"] {
         for feature in manifest["features"].as_table().unwrap().keys().filter(|feature| *feature != "default") {
             assert!(read(file).contains(&format!("| `{feature}` |")), "{file} lacks {feature}");
         }

@@ -2,6 +2,17 @@
 //!
 //! [`IdempotencyLayer`] makes a whole router idempotent. [`#[idempotent]`](macro@crate::idempotent) can record a
 //! handler's status, headers and `Json<T>`, and [`Error`](crate::Error) is a problem+json response.
+//!
+//! # Annotated handlers
+//!
+//! The `Ok` of an `#[idempotent]` handler is a `StatusCode`, headers, a `Json<T>`, or a tuple of those in that order. In a
+//! tuple, the body may also be a `String` or a `Vec<u8>`. Headers are a `HeaderMap`, or an array of pairs whose names are
+//! `HeaderName` or `&'static str`. Every `Ok` is recorded, whatever its status.
+//!
+//! To resolve an unknown record, give `u16` for a status, `Vec<(String, String)>` for headers and `T` for `Json<T>`.
+//!
+//! An `Option` cannot be a key. To serve clients that send no key, make one up for them, as in
+//! `key = key.clone().map_or_else(random_text, |key| key.0), skip(key)`.
 
 mod headers;
 mod key;

@@ -42,6 +42,18 @@ const BULKHEAD: BulkheadOptions = BulkheadOptions::new().limit(512).queue(1024).
 /// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(PolicyMiddleware::standard()).build();
 /// ```
 ///
+/// A host is a URL's scheme, host name and port. A request was never sent if its first connection could not be made, or it
+/// was still waiting for a permit. A streamed request body is handed to reqwest only once.
+///
+/// `no_effect` and `may_have_run()` speak of all attempts. If a request may have had its effect before a connection failed,
+/// the error is not `is_connect()`. This library's errors, logs and metrics hold no URL, but reqwest's own errors do.
+///
+/// # Response bodies
+///
+/// If a body breaks, or the reader waits `idle` for its next part, reading fails and the breaker counts a failure. `total`
+/// ends with the headers, so a long download is not cut off. An inherited deadline, or the request's own `timeout`, bounds
+/// the whole body.
+///
 /// # Cancellation
 /// Dropping a request's future, or its response, gives its permits back. The server may still act on the request.
 #[derive(Clone, Debug)]

@@ -37,6 +37,9 @@ type BoxError = Box<dyn StdError + Send + Sync>;
 /// let layer = ClientLayer::new().circuit_breaker(CircuitBreaker::new("stock", |options| options)?);
 /// # Ok::<(), resilience::ConfigError>(())
 /// ```
+///
+/// The deadline is the nearest of the caller's, the layer's timeout and the request's `set_timeout`. When it passes, the
+/// breaker counts a failure, unless a client of yours chose that deadline.
 #[derive(Clone, Debug)]
 #[must_use = "a layer does nothing until it wraps a channel"]
 pub struct ClientLayer(LayerPolicies);

@@ -36,6 +36,13 @@ use crate::util::clock::Timestamp;
 /// let layer = ServerLayer::new().bulkhead(Bulkhead::new("api", |options| options.limit(200))?);
 /// # Ok::<(), resilience::ConfigError>(())
 /// ```
+///
+/// A malformed `grpc-timeout` is answered with `INVALID_ARGUMENT`. Prefer this layer's timeout to tonic's `Server::timeout`,
+/// which the breaker sees as a client that left. A stream keeps its permit until it ends or is dropped, and a server cannot
+/// end one that its client has stopped reading.
+///
+/// `#[retry]` and `#[hedge]` copy a method's `Request<T>`, with its metadata and extensions, if `T` is `Clone`. A refusal has
+/// its kind in the metadata `resilience-refused`.
 #[derive(Clone, Debug)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct ServerLayer(LayerPolicies);

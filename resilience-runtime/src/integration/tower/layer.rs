@@ -31,6 +31,18 @@ use crate::policy::timeout::Timeout;
 ///     .bulkhead(Bulkhead::new("api", |options| options.limit(64))?);
 /// # Ok::<(), resilience::ConfigError>(())
 /// ```
+///
+/// # Readiness
+///
+/// The layered service is ready when the inner one is, and readiness reserves no permit. A request is admitted in its
+/// future, and only then is the inner service called. So a queued request holds whatever the inner service reserved for
+/// it. Each further attempt waits for readiness within its timeout, and an error from that wait ends the retries.
+///
+/// # What the breaker counts
+///
+/// A 5xx that was made from a [`resilience::Error`](crate::Error) counts only if that is a timeout, so one client's stuck key
+/// cannot open the breaker for all. An axum or tonic request does not count if its own body breaks off, or is still awaited
+/// at the timeout. The timeout never covers a response's body.
 #[derive(Clone, Debug)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct PolicyLayer<

@@ -50,6 +50,23 @@ const STREAM_LIMIT: Duration = Duration::from_secs(5 * 60);
 ///     .route_layer(IdempotencyLayer::refuse(policy, |request| request.extensions.get::<Customer>().cloned()));
 /// # Ok::<(), resilience::ConfigError>(())
 /// ```
+///
+/// # Duplicates
+///
+/// A duplicate must have the same method, whole path, query and body. JSON may differ in spacing, escapes and the order of
+/// members, but `1.0` is not `1`. A multipart body may differ in its boundary.
+///
+/// A replay has no `Set-Cookie`, `Date` or hop-by-hop headers. Handlers see `Accept-Encoding: identity`, so that any retry
+/// can read the record. If a response is over 1 MiB or outlasts `stream_limit`, its first client gets all of it, and
+/// duplicates get 503. An extractor's rejection is recorded too, and `route_layer` keeps the router's own 404 out.
+/// Resolve an unknown record with a [`RecordedResponse`](super::RecordedResponse).
+///
+/// # Handlers
+///
+/// A handler moves to a task of its own when it first suspends. It keeps its span, registry and priority, but no
+/// task-local that was set outside the layer. It finishes although its client leaves or a deadline outside passes, and
+/// then holds no permit from outside. A refusal from inside the layer may follow an effect, so it leaves the outcome
+/// unknown unless there is [`effects_in_steps`](Self::effects_in_steps).
 #[derive(Clone)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct IdempotencyLayer {
