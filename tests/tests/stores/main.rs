@@ -4,11 +4,14 @@
 mod support;
 
 mod addresses;
+mod batches;
 mod broken;
 mod conformance;
 mod connections;
 mod crowds;
+mod group_commit;
 mod isolation;
+mod locked_keys;
 mod named;
 mod pools;
 mod pressure;

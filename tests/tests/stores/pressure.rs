@@ -74,7 +74,7 @@ async fn a_locked_table_costs_no_connections_whether_callers_wait_or_leave() {
 async fn at_five_times_its_capacity_postgres_answers_callers_who_are_still_there() {
     let slow = "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
         AS $$ BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END $$;
-        CREATE TRIGGER slow AFTER INSERT ON resilience_records EXECUTE FUNCTION slow()";
+        CREATE TRIGGER slow AFTER INSERT ON resilience_records FOR EACH ROW EXECUTE FUNCTION slow()";
     let pool = PgPoolOptions::new().max_connections(1).connect(&fresh_postgres().await).await.unwrap();
     let store = PostgresStore::from_pool(pool.clone()).await.unwrap();
     Postgres::execute(&pool, slow).await;

@@ -23,8 +23,21 @@ impl CommitError {
 
 /// sqlx itself waits for ever on a connection that has gone silent.
 pub(crate) async fn bounded<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    let silent = || io::Error::new(io::ErrorKind::TimedOut, format!("the database gave no answer within {limit:?}"));
-    within(limit, Box::pin(work)).await.ok_or_else(silent)?
+    within(limit, Box::pin(work)).await.ok_or_else(|| silence(limit))?
+}
+
+pub(crate) fn silence(limit: Duration) -> sqlx::Error {
+    io::Error::new(io::ErrorKind::TimedOut, format!("the database gave no answer within {limit:?}")).into()
+}
+
+/// Whether this is a wait for other writers that ran out.
+pub(crate) fn stayed_busy(error: &sqlx::Error) -> bool {
+    matches!(error, sqlx::Error::Io(error) if error.kind() == io::ErrorKind::ResourceBusy)
+}
+
+#[cfg(feature = "postgres")]
+pub(crate) fn locked() -> sqlx::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, "another transaction holds a lock on the record or its table").into()
 }
 
 /// Whether another transaction has committed a change that this one, at its isolation level, may not see.

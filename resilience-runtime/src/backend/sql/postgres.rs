@@ -1,7 +1,6 @@
 //! PostgreSQL's statements, and what its errors mean.
 
 use std::fmt::Write as _;
-use std::io::ErrorKind;
 
 use sqlx::postgres::{PgDatabaseError, PgSeverity, PgTransactionManager};
 use sqlx::query::Query;
@@ -10,7 +9,7 @@ use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql};
 
 use super::columns::{EntryRow, millis};
 use super::dialect::{Adapter, Dialect, LockWait, Reply};
-use super::failure::has_code;
+use super::failure::{has_code, locked};
 use super::session::Claim;
 use crate::backend::key_store::{Entry, RecordId, Swap, Version, Write};
 
@@ -105,7 +104,7 @@ impl Adapter for Postgres {
                 .await?;
             let Some(row) = row else { return Ok(Swap::Conflict(None)) };
             if row.try_get::<Option<&[u8]>, _>(0)?.is_none() {
-                return Err(std::io::Error::new(ErrorKind::ResourceBusy, "another transaction holds the record").into());
+                return Err(locked());
             }
             Ok(Swap::Conflict(Some(Entry::from_row(EntryRow::from_row(&row)?)?)).or_own(write.version))
         })

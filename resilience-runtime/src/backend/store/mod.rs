@@ -3,6 +3,8 @@
 //! A store is a map with compare-and-swap and expiry. It knows nothing of what records mean.
 
 pub mod conformance;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod group_commit;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod open_tables;

@@ -78,6 +78,12 @@ impl<DB: Dialect> Pools<DB> {
         }
     }
 
+    /// Whether a connection can be kept between requests without holding up the application or other requests.
+    #[cfg(feature = "postgres")]
+    pub(super) fn can_spare(&self, session: &Pooled<DB>) -> bool {
+        session.is_from(&self.own) && self.own.options().get_max_connections() > 1 && self.lent().is_ok()
+    }
+
     /// Also follows its `set_connect_options`, by which passwords are rotated.
     fn lent(&self) -> sqlx::Result<Option<Arc<Pool<DB>>>> {
         let Some(lent) = self.lent.upgrade() else {

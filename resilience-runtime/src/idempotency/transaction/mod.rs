@@ -26,7 +26,7 @@ use super::protocol::single_flight::Waiter;
 use super::workflow::UnknownCause;
 use super::workflow::operation::Operation;
 use crate::backend::key_store::{Entry, OwnedWrite, RecordId, STORE_WAIT, Swap, Version, Write};
-use crate::backend::sql::{CommitError, Dialect, LockWait, Resource, Session, bounded, is_stale};
+use crate::backend::sql::{CommitError, Dialect, LockWait, Resource, Session, bounded, is_stale, stayed_busy};
 use crate::context::remaining;
 use crate::error::{Error, ErrorKind};
 use crate::policy::Policy;
@@ -280,8 +280,7 @@ impl<'a, H, DB: Dialect> Transaction<'a, H, DB> {
 }
 
 fn failed<DB: Dialect>(policy: &Idempotent, error: sqlx::Error) -> Error {
-    let stayed_busy = matches!(&error, sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::ResourceBusy);
-    if stayed_busy || DB::is_lock_timeout(&error) {
+    if stayed_busy(&error) || DB::is_lock_timeout(&error) {
         policy.reporter().refuse(ErrorKind::InProgress, IN_PROGRESS).with_source(error)
     } else {
         policy.store_failed(error.into())

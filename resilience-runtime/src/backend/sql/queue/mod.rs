@@ -2,9 +2,8 @@
 //!
 //! SQLite's busy handler sleeps and tries again, so under load its lock goes to whoever is lucky. A sqlx pool
 //! serves the oldest waiter, so under overload each gets its connection just as its time runs out.
-//!
-//! Calls are served in order unless the oldest has too little time for that. The test looks at the queue's length
-//! and pace, which serving the newest does not make worse, so the order returns when the overload ends.
+
+mod pace;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -15,15 +14,13 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::sync::oneshot;
 
-use crate::backend::key_store::{RecordId, STORE_WAIT};
+pub(crate) use self::pace::{Backlog, Pace};
+use crate::backend::key_store::RecordId;
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
 /// For each queue and class. Further work is refused at once.
 const MAX_WAITERS: usize = 10_000;
-
-/// A caller's timeout is remembered for its own length, and at least this long.
-const TIMEOUT_MEMORY: Duration = Duration::from_secs(1);
 
 /// Two busy services would otherwise pass the permit between them for ever.
 const MAX_SERVICES_IN_A_ROW: u32 = 4;
@@ -62,11 +59,7 @@ struct State {
     /// By class and ticket.
     waiters: [BTreeMap<u64, Waiter>; 2],
     services_in_a_row: u32,
-    /// A moving average of how long a permit is held.
-    hold: Duration,
-    /// The longest that callers have lately stayed before they were dropped, and when that is forgotten.
-    /// Most timeouts are outside this library, so they can only be observed.
-    timeout: Option<(Duration, Timestamp)>,
+    pace: Pace,
 }
 
 #[derive(Debug)]
@@ -146,38 +139,15 @@ impl State {
         Some(self.tickets)
     }
 
-    fn recent_timeout(&self, now: Timestamp) -> Option<Duration> {
-        self.timeout.filter(|(_, until)| now < *until).map(|(timeout, _)| timeout)
-    }
-
-    /// A much shorter stay than the known timeout says nothing about that one.
-    fn observe_timeout(&mut self, arrived: Timestamp, now: Timestamp) {
-        let (stayed, known) = (now.since(arrived), self.recent_timeout(now).unwrap_or_default());
-        if stayed * 5 / 4 >= known {
-            self.timeout = Some((stayed.max(known), now + stayed.max(TIMEOUT_MEMORY)));
-        }
-    }
-
-    /// Whether calls would run out of time if they were served in order.
     fn is_overloaded(&self, now: Timestamp) -> bool {
         let calls = &self.waiters[Class::Call as usize];
-        let Some(oldest) = calls.values().next() else { return false };
-        let drain = self.hold.saturating_mul(calls.len().try_into().unwrap_or(u32::MAX)) / self.capacity;
-        let waited = now.since(oldest.arrived);
-        let is_too_slow_for = |timeout: Duration| {
-            if waited <= timeout * 5 / 4 {
-                drain.max(waited + self.hold * 2) > timeout
-            } else {
-                // The oldest has a longer timeout. It gives way only if new calls would be shut out for long.
-                drain > timeout.max(STORE_WAIT)
-            }
-        };
-        drain > oldest.patience || self.recent_timeout(now).is_some_and(is_too_slow_for)
+        let Some(Waiter { arrived, patience, .. }) = calls.values().next() else { return false };
+        self.pace.is_overloaded(Backlog { turns: calls.len(), servers: self.capacity, since: *arrived }, *patience, now)
     }
 
     /// Who gets a permit that was held for `held`. Under overload it is the newest call, which has time to finish.
     fn pass_on(&mut self, held: Duration, now: Timestamp) -> Option<Waiter> {
-        self.hold = (self.hold * 7 + held) / 8;
+        self.pace.observe_turn(held);
         let is_overloaded = self.is_overloaded(now);
         let [services, calls] = &mut self.waiters;
         let next = if !services.is_empty() && (calls.is_empty() || self.services_in_a_row < MAX_SERVICES_IN_A_ROW) {
@@ -196,7 +166,7 @@ impl Permit {
     /// Its caller has left midway. Under overload each one could, and none would ever give up while it waits.
     pub(super) fn abandon(&self) {
         if let Some(queue) = &self.queue {
-            queue.state.lock().observe_timeout(self.arrived, Timestamp::now());
+            queue.state.lock().pace.observe_timeout(self.arrived, Timestamp::now());
         }
     }
 }
@@ -218,7 +188,7 @@ impl Drop for WaitGuard {
         if let Some(waiter) = state.waiters[self.1 as usize].remove(&self.2)
             && now.since(waiter.arrived) < waiter.patience
         {
-            state.observe_timeout(waiter.arrived, now);
+            state.pace.observe_timeout(waiter.arrived, now);
         }
     }
 }

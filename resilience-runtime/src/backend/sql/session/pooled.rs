@@ -39,7 +39,7 @@ impl<DB: Dialect> Pooled<DB> {
     pub(crate) async fn for_call(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Self> {
         let permit = match file_permit(pool, Class::Call, patience).await? {
             Some(permit) => permit,
-            None => connection_permit(pool, pool.options().get_acquire_timeout()).await?,
+            None => connection_permit(pool, 0, pool.options().get_acquire_timeout()).await?,
         };
         Self::acquire(pool, Some(permit)).await
     }
@@ -64,6 +64,11 @@ impl<DB: Dialect> Pooled<DB> {
         if !DB::IS_REMOTE && self.state == State::Closed {
             self.return_to_pool().await;
         }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_from(&self, pool: &Pool<DB>) -> bool {
+        self.checkout.as_ref().is_some_and(|checkout| address(&checkout.pool) == address(pool))
     }
 
     /// For a connection that has gone silent.
@@ -128,9 +133,14 @@ impl<DB: Dialect> Pooled<DB> {
     }
 }
 
-/// A permit for one of the pool's connections.
-pub(crate) async fn connection_permit<DB: Dialect>(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Permit> {
-    let permit = Resource::Pool(address(pool)).wait(pool.options().get_max_connections(), Class::Call, patience);
+/// A permit for one of the pool's connections. `reserved` of them are left for other work, unless that is all.
+pub(crate) async fn connection_permit<DB: Dialect>(
+    pool: &Pool<DB>,
+    reserved: u32,
+    patience: Duration,
+) -> sqlx::Result<Permit> {
+    let capacity = pool.options().get_max_connections().saturating_sub(reserved).max(1);
+    let permit = Resource::Pool(address(pool)).wait(capacity, Class::Call, patience);
     permit.await.ok_or(sqlx::Error::PoolTimedOut)
 }
 

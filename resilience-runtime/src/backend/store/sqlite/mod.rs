@@ -11,6 +11,7 @@ use sqlx::{Sqlite, SqliteConnection, SqlitePool, query_as, query_scalar};
 use tokio::time::{Instant, sleep};
 
 use self::writer::Writer;
+use super::group_commit::GroupCommit;
 use super::pools::LOCK_WAIT;
 use super::table::{PoolOf, Table, run_on};
 use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, TableId, Version, Write};
@@ -38,7 +39,7 @@ const TAKES_MORE_CONNECTIONS: &str = "SELECT file <> '' AND locking_mode = 'norm
 #[derive(Clone, Debug)]
 pub struct SqliteStore {
     table: Arc<Table<Sqlite>>,
-    writer: Arc<Writer>,
+    writer: Arc<GroupCommit<Writer>>,
 }
 
 impl SqliteStore {
@@ -94,7 +95,7 @@ impl SqliteStore {
     async fn new(pool: SqlitePool, owner: PoolOf) -> Result<Self, StoreError> {
         let takes_more: bool = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await?;
         let table = Table::open(pool, owner, takes_more, Self::SCHEMA).await?;
-        let writer = Arc::new(Writer::new(Arc::clone(&table.pools), table.runtime.clone()));
+        let writer = GroupCommit::new(Writer { pools: Arc::clone(&table.pools) }, table.runtime.clone());
         table.announce(|table| Self { table, writer: Arc::clone(&writer) });
         Ok(Self { table: Arc::new(table), writer })
     }

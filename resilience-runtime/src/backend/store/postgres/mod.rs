@@ -1,5 +1,8 @@
 //! `PostgresStore`. A request that was sent runs to its end on the stores' thread, whether or not its caller stays.
 
+mod batch;
+mod writer;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,11 +10,13 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool, Postgres, query_as, query_scalar};
 use tokio::sync::oneshot;
 
+use self::writer::Writer;
+use super::group_commit::GroupCommit;
 use super::pools::LOCK_WAIT;
-use super::table::{PoolOf, Table};
+use super::table::{PoolOf, Table, run_on};
 use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, TableId, Version, Write};
 use crate::backend::sql::{
-    Adapter, EntryRow, LockWait, Pooled, Reply, Session, bounded, connection_permit, is_stale, listed, page,
+    Adapter, EntryRow, Pooled, Reply, Session, bounded, connection_permit, listed, page, silence,
 };
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
@@ -36,6 +41,8 @@ const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = 
 
 /// Keeps records in PostgreSQL, for any number of processes and machines. Clones share their connections.
 ///
+/// Writes that arrive together share one statement and one commit, and none is acknowledged before that.
+///
 /// For TLS, turn on one of sqlx's `tls-*` features in the application.
 ///
 /// ```no_run
@@ -48,13 +55,16 @@ const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = 
 #[derive(Clone, Debug)]
 pub struct PostgresStore {
     table: Arc<Table<Postgres>>,
-    /// What a request read at that level could make the application's transactions fail.
-    defaults_to_serializable: bool,
+    writer: Arc<GroupCommit<Writer>>,
 }
 
 impl PostgresStore {
     /// The SQL that makes the tables, for teams that migrate by hand.
-    pub const SCHEMA: &str = include_str!("../../../sql/postgres-records.sql");
+    pub const SCHEMA: &str = concat!(
+        include_str!("../../../../sql/postgres-records.sql"),
+        "\n",
+        include_str!("../../../../sql/postgres-batch.sql")
+    );
 
     /// Connects, and makes the tables if they are missing. The store opens up to ten connections, and so does
     /// the [pool](Self::pool) that it lends.
@@ -104,8 +114,16 @@ impl PostgresStore {
 
     async fn new(pool: PgPool, owner: PoolOf, defaults_to_serializable: bool) -> Result<Self, StoreError> {
         let table = Table::open(pool, owner, true, Self::SCHEMA).await?;
-        table.announce(|table| Self { table, defaults_to_serializable });
-        Ok(Self { table: Arc::new(table), defaults_to_serializable })
+        let has_function = if owner == PoolOf::Store {
+            let own = table.pools.own.clone();
+            run_on(&table.runtime, async move { batch::add_function(&own).await }).await?
+        } else {
+            batch::add_function(&table.lent).await?
+        };
+        let writer = Writer::new(Arc::clone(&table.pools), has_function, defaults_to_serializable);
+        let writer = GroupCommit::new(writer, table.runtime.clone());
+        table.announce(|table| Self { table, writer: Arc::clone(&writer) });
+        Ok(Self { table: Arc::new(table), writer })
     }
 
     pub(super) fn table_id(&self) -> TableId {
@@ -129,24 +147,21 @@ impl PostgresStore {
         self.table.purge().await
     }
 
-    /// Makes a request on the stores' thread, where it finishes even if its caller leaves. Closing its connection
+    /// Reads on the stores' thread, where the request finishes even if its caller leaves. Closing its connection
     /// instead would leave the server at work, and cost it another.
     ///
-    /// `request` gets the time that it may wait for a lock.
-    async fn request<T: Send + 'static>(
+    /// The transaction is what limits the wait for a locked table.
+    async fn read<T: Send + 'static>(
         &self,
-        in_transaction: bool,
-        request: impl Fn(&mut PgConnection, Duration) -> Reply<'_, T> + Send + Sync + 'static,
+        request: impl FnOnce(&mut PgConnection) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let arrived = Timestamp::now();
         let pools = Arc::clone(&self.table.pools);
-        let permit = connection_permit(&pools.own, QUEUE_WAIT).await.map_err(StoreError::unwritten)?;
+        let permit = connection_permit(&pools.own, writer::connections(&pools), QUEUE_WAIT).await;
+        let permit = permit.map_err(StoreError::unwritten)?;
         let (queued, (reply, answer)) = (Timestamp::now().since(arrived), oneshot::channel());
         self.table.runtime.spawn(async move {
-            // Reckoned here, as the caller's runtime may have a clock of its own.
-            let left = LOCK_WAIT.saturating_sub(queued);
-            let locks_until = Timestamp::now() + left;
-            let mut session = match pools.session(left).await {
+            let mut session = match pools.session(LOCK_WAIT.saturating_sub(queued)).await {
                 Ok(session) => session,
                 Err(error) => return drop(reply.send(Err(StoreError::unwritten(error)))),
             };
@@ -154,11 +169,9 @@ impl PostgresStore {
             if reply.is_closed() {
                 return session.abandon_permit();
             }
-            let running = Box::pin(run(&mut session, in_transaction, locks_until, request));
-            let Some(answer) = within(STORE_WAIT, running).await else {
+            let Some(answer) = within(STORE_WAIT, Box::pin(read_committed(&mut session, request))).await else {
                 session.close();
-                let silent = format!("the database gave no answer within {STORE_WAIT:?}");
-                return drop(reply.send(Err(StoreError::new(silent))));
+                return drop(reply.send(Err(silence(STORE_WAIT).into())));
             };
             let failed = |error| if Postgres::is_refusal(&error) { StoreError::unwritten(error) } else { error.into() };
             if reply.send(answer.map_err(failed)).is_err() {
@@ -169,23 +182,13 @@ impl PostgresStore {
     }
 }
 
-/// A request by itself takes one round trip, at the database's default level. Above `READ COMMITTED` it fails
-/// if it meets a row that is newer than its snapshot, and then runs again at that level.
-async fn run<T>(
+/// Makes the request in a transaction at that level, whatever the database's default is.
+async fn read_committed<T>(
     session: &mut Pooled<Postgres>,
-    in_transaction: bool,
-    locks_until: Timestamp,
-    request: impl Fn(&mut PgConnection, Duration) -> Reply<'_, T>,
+    request: impl FnOnce(&mut PgConnection) -> Reply<'_, T>,
 ) -> sqlx::Result<T> {
-    if !in_transaction {
-        let answer = request(session.connection(), locks_until.since(Timestamp::now())).await;
-        session.is_suspect = answer.is_err();
-        if !answer.as_ref().is_err_and(is_stale) {
-            return answer;
-        }
-    }
     session.begin(Some(BEGIN)).await?;
-    let answer = request(session.connection(), locks_until.since(Timestamp::now())).await?;
+    let answer = request(session.connection()).await?;
     session.commit().await.map_err(|error| error.cause)?;
     Ok(answer)
 }
@@ -195,24 +198,18 @@ async fn defaults_to_serializable(connection: &mut PgConnection) -> sqlx::Result
     bounded(STORE_WAIT, ask.fetch_one(connection)).await
 }
 
-/// Reads run in a transaction, which is what limits their wait for a locked table.
 impl KeyStore for PostgresStore {
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        let row = self.request(true, move |on, _| Box::pin(query_as::<_, EntryRow>(GET).bind(id.0).fetch_optional(on)));
+        let row = self.read(move |on| Box::pin(query_as::<_, EntryRow>(GET).bind(id.0).fetch_optional(on)));
         Ok(row.await?.map(Entry::from_row).transpose()?)
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        let write = Arc::new(write.into_owned());
-        let swap = self.request(self.defaults_to_serializable, move |on, limit| {
-            let (write, wait) = (Arc::clone(&write), LockWait { limit, is_borrowed: false });
-            Box::pin(async move { Postgres::swap(on, id, expected, write.borrowed(), wait).await })
-        });
-        swap.await
+        self.writer.swap(id, expected, write).await
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
-        let rows = self.request(true, move |on, _| {
+        let rows = self.read(move |on| {
             Box::pin(async move {
                 let (after, limit) = page(after.as_ref(), limit);
                 Postgres::run(on, BY_INDEX).await?;
