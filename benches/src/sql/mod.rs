@@ -1,27 +1,44 @@
 //! `#[idempotent]` on SQLite and PostgreSQL, with every commit synced.
 
+mod by_hand;
+mod database;
+mod delay;
+mod first_calls;
+mod recovery;
+mod relay;
 mod round_trips;
+mod steps;
 mod transaction;
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use resilience::Registry;
-use resilience::store::{PostgresStore, SqliteStore};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, Connection, PgConnection, query_scalar, raw_sql};
+use resilience::store::SqliteStore;
+use sqlx::query_scalar;
 use tokio::runtime::Runtime;
 
+use self::database::{Distance, Server};
 use crate::Run;
 use crate::keys::{CENTS, Expect, Keys, Receipt, charge_in};
 use crate::race::Role::Plain;
-use crate::race::{Batch, Contender, Score, race};
+use crate::race::{Batch, Contender, race};
 use crate::report::Bound::AtLeast;
 use crate::report::print_scores;
 
 const STORE: &str = "sql";
 const ROUNDS: usize = 5;
-const CLIENTS: u32 = 8;
+
+type Measure = fn(&mut Run, &Server) -> anyhow::Result<()>;
+
+/// Those on PostgreSQL. `RESILIENCE_BENCH_ONLY` can name one.
+const RACES: [(&str, Measure); 5] = [
+    ("first-calls", first_calls::measure),
+    ("transaction", transaction::measure),
+    ("steps", steps::measure),
+    ("relay", relay::measure),
+    ("recovery", recovery::measure),
+];
 
 charge_in!(charge, "sql");
 
@@ -42,8 +59,7 @@ pub(crate) fn sqlite(run: &mut Run) -> anyhow::Result<()> {
     };
     let contenders = [("64 callers", 64), ("1 caller", 1)]
         .map(|(name, callers)| clients(name, &runtime, &keys, callers, call.clone()));
-    let scores = race(run.options.rounds_or(ROUNDS), Batch::Calls(512), contenders.into());
-    report_throughput(run, "SQLite, first calls", &scores, 5.0);
+    compare(run, "SQLite, first calls", 512, contenders, Some(5.0));
     Ok(())
 }
 
@@ -52,27 +68,18 @@ pub(crate) fn postgres(run: &mut Run) -> anyhow::Result<()> {
         run.targets.skip("PostgreSQL", "RESILIENCE_TEST_POSTGRES is not set; run under scripts/with-servers");
         return Ok(());
     };
-    let runtime = Runtime::new()?;
-    let server: PgConnectOptions = url.parse()?;
-    let mut admin = runtime.block_on(PgConnection::connect_with(&server))?;
-    let synced =
-        query_scalar("SELECT current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off'");
-    let synced: bool = runtime.block_on(synced.fetch_one(&mut admin))?;
-    ensure!(synced, "PostgreSQL does not sync every commit");
-
-    let database = format!("resilience_bench_{}", resilience::Uuid::new_v4().simple());
-    runtime.block_on(raw_sql(AssertSqlSafe(format!("CREATE DATABASE {database}"))).execute(&mut admin))?;
-    let outcome = in_empty_database(run, &runtime, server.database(&database));
-    runtime.block_on(raw_sql(AssertSqlSafe(format!("DROP DATABASE {database} (FORCE)"))).execute(&mut admin))?;
-    outcome
-}
-
-fn in_empty_database(run: &mut Run, runtime: &Runtime, database: PgConnectOptions) -> anyhow::Result<()> {
-    let _entered = runtime.enter();
-    let pool = runtime.block_on(PgPoolOptions::new().max_connections(CLIENTS).connect_with(database))?;
-    let store = runtime.block_on(PostgresStore::from_pool(pool.clone()))?;
-    round_trips::count(run, "PostgreSQL", runtime, store, &Keys::default())?;
-    transaction::measure(run, runtime, &pool)
+    let server = Server::at(&url)?;
+    server.with_database(Distance::Loopback, &[], |database| {
+        round_trips::count(run, "PostgreSQL", &server.runtime, database.store.clone(), &Keys::default())
+    })?;
+    let only = std::env::var("RESILIENCE_BENCH_ONLY").ok();
+    ensure!(
+        only.as_ref().is_none_or(|only| RACES.iter().any(|(name, _)| name == only)),
+        "RESILIENCE_BENCH_ONLY must be one of {:?}",
+        RACES.map(|(name, _)| name)
+    );
+    let mut wanted = RACES.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name));
+    wanted.try_for_each(|(_, measure)| measure(run, &server))
 }
 
 /// Tasks that share out a round's calls, each with a new key.
@@ -104,12 +111,26 @@ where
     })
 }
 
-/// Checks the first score's throughput over the second's.
-fn report_throughput(run: &mut Run, title: &str, scores: &[Score], least: f64) {
-    print_scores(title, scores);
-    for score in scores {
-        println!("  {}: {:.0} calls a second", score.name, 1e9 / score.nanos.median());
+/// Races two contenders, and checks the first one's throughput over the second's if that has a target.
+fn compare(run: &mut Run, title: &str, calls: u64, contenders: [Contender<'_>; 2], least: Option<f64>) {
+    let scores = race(run.options.rounds_or(ROUNDS), Batch::Calls(calls), contenders.into());
+    print_scores(title, &scores);
+    for score in &scores {
+        println!("  {}: {:.0} a second", score.name, 1e9 / score.nanos.median());
     }
     let what = format!("{title}: throughput, {} / {}", scores[0].name, scores[1].name);
-    run.targets.check_ratio(&what, &scores[1].nanos, &scores[0].nanos, AtLeast(least));
+    match least {
+        Some(least) => run.targets.check_ratio(&what, &scores[1].nanos, &scores[0].nanos, AtLeast(least)),
+        None => println!("  {what}: {:.2}", scores[1].nanos.median() / scores[0].nanos.median()),
+    }
+}
+
+/// Random hex digits, which PostgreSQL does not compress.
+fn noise(bytes: usize) -> String {
+    let (seed, mut digits) = (resilience::Uuid::new_v4().as_u128(), String::with_capacity(bytes));
+    let mut buffer = resilience::Uuid::encode_buffer();
+    for number in std::iter::successors(Some(seed | 1), |number| Some(number.wrapping_mul(seed | 5))).take(bytes / 32) {
+        digits.push_str(resilience::Uuid::from_u128(number).simple().encode_lower(&mut buffer));
+    }
+    digits
 }

@@ -1,0 +1,50 @@
+//! First calls on `PostgresStore`, beside the same two statements by hand.
+
+use sqlx::PgPool;
+
+use super::by_hand::{Record, TABLE};
+use super::database::Distance::{Loopback, OneMillisecond};
+use super::database::Server;
+use super::{charge, clients, compare};
+use crate::Run;
+use crate::keys::{CENTS, Expect, Keys, Receipt};
+
+async fn charge_by_hand(pool: PgPool, order: u64) -> anyhow::Result<Receipt> {
+    let record = Record::of("charge", order, CENTS)?;
+    if !record.claim(&pool).await? {
+        return record.replay(&pool).await;
+    }
+    let receipt = Receipt::issue(order, CENTS, Expect::FirstCall);
+    record.finish(&pool, &receipt).await?;
+    Ok(receipt)
+}
+
+pub(super) fn measure(run: &mut Run, server: &Server) -> anyhow::Result<()> {
+    for (who, callers, distance, calls, least) in [
+        ("128 callers", 128, Loopback, 4096, 3.0),
+        ("128 callers", 128, OneMillisecond, 2048, 6.0),
+        ("1 caller", 1, Loopback, 500, 0.9),
+    ] {
+        server.with_database(distance, &[TABLE], |database| {
+            let (keys, registry, pool) = (Keys::default(), database.registry.clone(), database.pool.clone());
+            let ours = move |order| {
+                let charging = registry.scope(charge(order, CENTS, Expect::FirstCall));
+                async move { Ok(charging.await?) }
+            };
+            let by_hand = move |order| charge_by_hand(pool.clone(), order);
+            let contenders = [
+                clients("resilience", database.runtime, &keys, callers, ours),
+                clients("by hand", database.runtime, &keys, callers, by_hand),
+            ];
+            compare(
+                run,
+                &format!("PostgreSQL, first calls, {who}{}", distance.label()),
+                calls,
+                contenders,
+                Some(least),
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
