@@ -10,6 +10,8 @@ mod failure;
 mod node;
 mod shared_task;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;

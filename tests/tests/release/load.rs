@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use resilience::store::{KeyStore, RedisStore};
 use resilience::{Entered, Registry};
-use resilience_tests::servers::{fresh_postgres, fresh_redis};
+use resilience_tests::servers::{self, fresh_postgres, fresh_redis};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Pool, Postgres, Sqlite, SqliteConnection};
 use tempfile::TempDir;
@@ -63,9 +63,22 @@ pub(crate) async fn postgres(age: Duration) -> Loaded<Pool<Postgres>> {
     opened(store, pool, None)
 }
 
-/// Each line is a command, in which `@` starts a time and `%` starts bytes in hex.
 pub(crate) async fn redis(age: Duration) -> Loaded<()> {
-    let (dump, url) = (include_str!("data/redis.txt"), fresh_redis().await);
+    let url = fresh_redis().await;
+    restore(&url, "{resilience}", age).await;
+    opened(RedisStore::connect(&url).await.unwrap(), (), None)
+}
+
+pub(crate) async fn redis_cluster(age: Duration) -> Loaded<()> {
+    // The tag's slot is 3,300, which the URL's node serves.
+    let (url, prefix) = (servers::redis_cluster(), format!("{{b}}{}", uuid::Uuid::new_v4()));
+    restore(&url, &prefix, age).await;
+    opened(RedisStore::builder().prefix(&prefix).connect(&url).await.unwrap(), (), None)
+}
+
+/// Each line is a command, in which `@` starts a time and `%` starts bytes in hex.
+async fn restore(url: &str, prefix: &str, age: Duration) {
+    let dump = &include_str!("data/redis.txt").replace("{resilience}", prefix);
     let (by, mut commands) = (shift(dump, age), redis::pipe());
     for line in dump.lines().skip(1) {
         let words = line.split(' ').map(|word| match word.split_at(1) {
@@ -76,8 +89,7 @@ pub(crate) async fn redis(age: Duration) -> Loaded<()> {
         commands.add_command(redis::Cmd::new()).arg(words.collect::<Vec<_>>());
     }
     let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-    let client = redis::Client::open(&*url).unwrap();
+    let client = redis::Client::open(url).unwrap();
     let mut loader = client.get_multiplexed_async_connection_with_config(&patient).await.unwrap();
     commands.exec_async(&mut loader).await.unwrap();
-    opened(RedisStore::connect(&url).await.unwrap(), (), None)
 }

@@ -57,6 +57,10 @@ mod postgres {
     of_tables!(postgres, [#[ignore = "needs scripts/with-servers"]]);
 }
 
+mod moved_into_a_cluster {
+    of_records!(redis_cluster, [#[ignore = "needs scripts/with-servers"]]);
+}
+
 mod redis {
     of_records!(redis, [#[ignore = "needs scripts/with-servers"]]);
 }

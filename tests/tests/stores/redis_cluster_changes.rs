@@ -41,6 +41,9 @@ async fn a_node_that_is_stalled_or_dead_holds_up_only_its_own_slots() {
         () = serves(1) => {}
     }
 
+    cluster.nodes[lost].resume();
+    assert!(has(&store, in_shard(shards[lost], 0)).await);
+
     cluster.nodes[lost].kill();
     assert!(store.get(id(in_shard(shards[lost], 0))).await.is_err());
     assert!(!put(&store, in_shard(shards[lost], 2), HOUR).await.unwrap_err().may_have_written());
@@ -55,6 +58,20 @@ async fn a_node_that_is_stalled_or_dead_holds_up_only_its_own_slots() {
     cluster.nodes[other].kill();
     let nodes = [other, lost].map(|node| Client::open(cluster.nodes[node].url()).unwrap());
     assert!(has(&RedisStore::from_cluster(nodes).await.unwrap(), in_shard(shards[lost], 0)).await);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn when_the_node_with_the_stamp_comes_back_empty_the_other_nodes_records_are_still_found() {
+    let cluster = RedisCluster::without_replicas("").await;
+    let (_, shards) = filled(&cluster).await;
+    let emptied = cluster.first_owner_of("{resilience}:layout").await;
+    cluster.nodes[emptied].restart_empty().await;
+    eventually("a store opens", async || RedisStore::connect(&cluster.url()).await.is_ok()).await;
+    let store = RedisStore::connect(&cluster.url()).await.unwrap();
+    for (node, shard) in shards.into_iter().enumerate() {
+        assert_eq!(has(&store, in_shard(shard, 0)).await, node != emptied);
+    }
 }
 
 #[tokio::test]
