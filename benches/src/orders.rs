@@ -41,14 +41,14 @@ struct Confirmation {
 }
 
 impl Order {
-    fn with_lines(count: u32) -> Self {
+    fn with_lines(count: u32, has_empty_fields: bool) -> Self {
         let line = |number: u32| Line {
             sku: format!("item-{number:05}"),
             name: ["Margherita", "Pad thai with tofu", "Lemonade"][number as usize % 3].to_owned(),
             quantity: 1 + number % 3,
             cents: 450 + u64::from(number) * 7,
             note: number.is_multiple_of(4).then(|| "no onions".to_owned()),
-            is_gift: number.is_multiple_of(10),
+            is_gift: !has_empty_fields || number.is_multiple_of(10),
         };
         Self { currency: "EUR".to_owned(), lines: (0..count).map(line).collect() }
     }
@@ -100,8 +100,9 @@ pub(crate) fn measure(run: &mut Run) {
         let _entered = load.runtime.enter();
         Idempotent::new("orders", MemoryStore::new(), |options| options).expect("the settings are valid")
     };
-    for (lines, calls) in [(10, 200), (1000, 4)] {
-        let order = &Order::with_lines(lines);
+    // Input with a field that is `false`, zero or empty has two digests.
+    for (lines, calls, has_empty_fields) in [(10, 200, false), (10, 200, true), (1000, 4, false), (1000, 4, true)] {
+        let order = &Order::with_lines(lines, has_empty_fields);
         let plain = async |number| {
             let confirm = |_| async move { Ok(order.confirm(number)) };
             policy.call::<Fault>(&(), &number, order).run(OnUnknown::refuse(), confirm).await
@@ -117,7 +118,8 @@ pub(crate) fn measure(run: &mut Run) {
             contenders.push(Contender::new("by hand", lacks, move |calls| time(load, keys, calls, &call)));
         }
         let scores = race(run.options.rounds(), Batch::Calls(calls), contenders);
-        let title = format!("first call with {lines} order lines");
+        let title =
+            format!("first call with {lines} order lines{}", if has_empty_fields { ", some fields false" } else { "" });
         print_scores(&title, &scores);
         if let [ours @ .., peer] = &scores[..]
             && peer.role != Ours

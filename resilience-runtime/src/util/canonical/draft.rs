@@ -4,39 +4,41 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use super::Hash;
-use super::serializer::{Canonical, Form, Order, Unencodable, tag};
+use super::serializer::{Canonical, FIRST_CAPACITY, Form, Order, Unencodable, tag};
+use super::verbatim::{Sink, Verbatim};
 
-/// Each argument's name and value, in [`Form::Verbatim`].
+/// Each argument's name and value.
 #[derive(Clone)]
-pub(crate) struct Draft(Canonical);
+pub(crate) struct Draft(Vec<u8>);
 
 impl Draft {
     pub(crate) fn new() -> Self {
-        Self(Canonical::new(Form::Verbatim { with_type_names: false }))
+        Self(Vec::with_capacity(FIRST_CAPACITY))
     }
 
     pub(crate) fn add(&mut self, name: &str, value: &(impl Serialize + ?Sized)) -> Result<(), Unencodable> {
-        let Self(out) = self;
-        out.sized(tag::TEXT, name.as_bytes());
-        let start = out.bytes.len();
-        if out.nested(value).is_err() || out.is_too_long() {
+        let mut writer = Verbatim::new(std::mem::take(&mut self.0), false);
+        writer.sized(tag::TEXT, name.as_bytes());
+        let start = writer.out.len();
+        if writer.nested(value).is_err() || writer.out.is_too_long() {
             // The first form is short however long a list is.
             let mut finished = Canonical::new(Form::Version1);
             finished.nested(value)?;
-            out.bytes.truncate(start);
-            out.sized(tag::FINISHED, &finished.bytes);
-            out.bytes.shrink_to_fit();
+            writer.out.truncate(start);
+            writer.sized(tag::FINISHED, &finished.bytes);
+            writer.out.shrink_to_fit();
         }
+        self.0 = writer.out;
         Ok(())
     }
 
     /// Of all arguments by name, in [`Form::Version1`]. `None` if a `Serialize` wrote a key with no value, or the like.
     pub(crate) fn digest(&self) -> Option<Hash> {
-        let (mut draft, mut out) = (&self.0.bytes[..], Canonical::new(Form::Version1));
+        let (mut draft, mut out) = (&self.0[..], Canonical::new(Form::Version1));
         let mut arguments = out.begin(tag::MAP, Order::Ignored, true);
         while !draft.is_empty() {
             rewrite(&mut draft, &mut out)?;
@@ -61,17 +63,18 @@ fn rewrite(draft: &mut &[u8], out: &mut Canonical) -> Option<()> {
     let kind = *draft.split_off_first()?;
     match kind {
         tag::NONE | tag::UNIT | tag::SOME => out.bytes.push(kind),
-        tag::BOOL | tag::FLOAT => {
-            out.bytes.push(kind);
-            out.bytes.extend_from_slice(draft.split_off(..if kind == tag::BOOL { 1 } else { 8 })?);
-        }
-        tag::WORD => out.integer(u64::from_le_bytes(draft.split_off(..8)?.try_into().ok()?)),
+        tag::BOOL => out.serialize_bool(*draft.split_off_first()? == 1).ok()?,
+        tag::FLOAT => out.serialize_f64(f64::from_bits(word(draft)?)).ok()?,
+        tag::WORD => out.integer(word(draft)?),
         tag::FINISHED => out.bytes.extend_from_slice(sized(draft)?),
-        tag::SEQUENCE | tag::TUPLE | tag::SET | tag::MAP => {
-            let order = if matches!(kind, tag::SET | tag::MAP) { Order::Ignored } else { Order::Kept };
-            let mut entries = out.begin(if kind == tag::SET { tag::SEQUENCE } else { kind }, order, false);
+        tag::SEQUENCE | tag::TUPLE | tag::SET | tag::MAP | tag::FIELDS => {
+            let mut entries = match kind {
+                tag::SET => out.begin(tag::SEQUENCE, Order::Ignored, false),
+                tag::MAP | tag::FIELDS => out.begin(tag::MAP, Order::Ignored, kind == tag::FIELDS),
+                _ => out.begin(kind, Order::Kept, false),
+            };
             while *draft.first()? != tag::END {
-                if kind == tag::MAP {
+                if matches!(kind, tag::MAP | tag::FIELDS) {
                     rewrite(draft, out)?;
                 }
                 let start = out.bytes.len();
@@ -86,9 +89,13 @@ fn rewrite(draft: &mut &[u8], out: &mut Canonical) -> Option<()> {
     if matches!(kind, tag::SOME | tag::VARIANT) { rewrite(draft, out) } else { Some(()) }
 }
 
+fn word(draft: &mut &[u8]) -> Option<u64> {
+    Some(u64::from_le_bytes(draft.split_off(..8)?.try_into().ok()?))
+}
+
 fn sized<'a>(draft: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = match *draft.split_off_first()? {
-        u8::MAX => u64::from_be_bytes(draft.split_off(..8)?.try_into().ok()?).try_into().ok()?,
+        u8::MAX => word(draft)?.try_into().ok()?,
         short => usize::from(short),
     };
     draft.split_off(..length)
@@ -153,7 +160,7 @@ mod tests {
         draft.add("id", second).and(arguments.add(&mut out, "id", second)).unwrap();
         arguments.finish(&mut out);
         assert_eq!(draft.digest(), Some(Sha256::digest(&out.bytes).into()));
-        assert!(draft.0.bytes.len() <= 1 << 20);
+        assert!(!draft.0.is_too_long());
     }
 
     #[test]

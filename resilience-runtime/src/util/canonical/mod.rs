@@ -4,18 +4,20 @@
 
 pub(crate) mod draft;
 pub(crate) mod serializer;
+mod verbatim;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::serializer::Unencodable;
-use self::serializer::{Canonical, Form, Order, tag};
+use self::serializer::{Canonical, FIRST_CAPACITY, Form, Order, tag};
+use self::verbatim::{Sink, Verbatim};
 
 pub(crate) type Hash = [u8; 32];
 
 /// Fails on a value that another serializer, with no limit of its own, could overflow the stack on.
 pub(crate) fn check_depth(value: &(impl Serialize + ?Sized)) -> Result<(), Unencodable> {
-    value.serialize(&mut Canonical::new(Form::Discarded))
+    value.serialize(&mut Verbatim::new((), false))
 }
 
 /// The same for values that serialize alike. `None` if the value cannot be serialized.
@@ -30,17 +32,19 @@ pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
 /// Order is ignored because a decoded set or heap may iterate in another one. The names of their types
 /// tell some variants of an untagged enum apart.
 pub(crate) fn same_content<T: Serialize>(a: &T, b: &T, with_type_names: bool) -> bool {
-    let compared = |order| Form::Compared { order, with_type_names };
+    let verbatim = |value: &T, capacity| {
+        let mut writer = Verbatim::new(Vec::with_capacity(capacity), with_type_names);
+        (value.serialize(&mut writer).is_ok() && !writer.out.is_too_long()).then_some(writer.out)
+    };
+    let canonical = |value: &T, order| {
+        let mut out = Canonical::new(Form::Compared { order, with_type_names });
+        value.serialize(&mut out).ok().map(|()| out.bytes)
+    };
+    let is_alike = |order| canonical(a, order).is_some_and(|a| canonical(b, order) == Some(a));
     // From the quickest, which nearly always decides.
-    [Form::Verbatim { with_type_names }, compared(Order::Kept), compared(Order::Ignored)].into_iter().any(|form| {
-        let content = |value: &T, capacity| {
-            let mut out = Canonical::new(form);
-            out.bytes.reserve_exact(capacity);
-            let is_whole = value.serialize(&mut out).is_ok() && !out.is_too_long();
-            is_whole.then_some(out.bytes)
-        };
-        content(a, 0).is_some_and(|a| content(b, a.len()) == Some(a))
-    })
+    verbatim(a, FIRST_CAPACITY).is_some_and(|a| verbatim(b, a.len()) == Some(a))
+        || is_alike(Order::Kept)
+        || is_alike(Order::Ignored)
 }
 
 /// Hashes lists of text so that no two different lists of lists run together.

@@ -13,8 +13,11 @@ use sha2::{Digest, Sha256};
 /// A byte in a `Vec` takes twelve here, so the elements so far give way to their digest once they are this long.
 const LONGEST_RUN: usize = 1 << 16;
 
-/// [`Form::Verbatim`] fails past this many bytes.
-const LONGEST_VERBATIM: usize = 1 << 20;
+/// Of a buffer. Allocators keep blocks up to about this size at hand.
+pub(super) const FIRST_CAPACITY: usize = 1000;
+
+/// An entry up to this long is copied at this fixed size, which needs no call, and then cut to its own.
+const SHORT: usize = 32;
 
 pub(super) mod tag {
     pub(crate) const NONE: u8 = b'n';
@@ -32,15 +35,17 @@ pub(super) mod tag {
     pub(crate) const DIGEST: u8 = b'#';
     pub(crate) const END: u8 = b'.';
 
-    // These are never stored.
+    // Only `verbatim` and `draft` write these.
     pub(crate) const WORD: u8 = b'w';
     pub(crate) const SET: u8 = b'<';
+    /// A map that leaves out its `None`s.
+    pub(crate) const FIELDS: u8 = b':';
     /// Bytes that are in the first form already.
     pub(crate) const FINISHED: u8 = b'!';
 }
 
 /// The deepest that a value may nest. A debug build encodes and decodes this well within a 2 MiB stack.
-const MAX_DEPTH: u32 = 200;
+pub(super) const MAX_DEPTH: u32 = 200;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Unencodable {
@@ -63,11 +68,11 @@ impl ser::Error for Unencodable {
     }
 }
 
-type Done = Result<(), Unencodable>;
+pub(super) type Done = Result<(), Unencodable>;
 type Opened<'a> = Result<Compound<'a>, Unencodable>;
 
 /// Of a type, a variant or a field.
-type Name = &'static str;
+pub(super) type Name = &'static str;
 
 /// Whether the order of a sequence's elements is part of its value. A hash set's never is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,13 +92,8 @@ pub(crate) enum Form {
     Sparse,
     /// As `Version1`, for bytes that are never stored.
     Compared { order: Order, with_type_names: bool },
-    /// Only those that serialize alike and in one order. Nothing is sorted or hashed, so it is quick.
-    Verbatim { with_type_names: bool },
-    /// The bytes are of no interest, so most are not written.
-    Discarded,
 }
 
-#[derive(Clone)]
 pub(crate) struct Canonical {
     pub(crate) bytes: Vec<u8>,
     form: Form,
@@ -106,6 +106,8 @@ pub(crate) struct Canonical {
     pub(crate) differs_from_exact: bool,
     /// The entries that are yet to be sorted, of all compound values that are open.
     unsorted: Vec<Span>,
+    /// Where entries are put in order.
+    spare: Vec<u8>,
 }
 
 /// Where an entry is.
@@ -124,10 +126,36 @@ impl fmt::Debug for Canonical {
     }
 }
 
+/// The methods that write an inner value within the limits, for a serializer with `depth` and `wrappers`.
+macro_rules! nesting {
+    () => {
+        nesting!(nested: depth, 1);
+        nesting!(wrapped: wrappers, 2);
+    };
+    ($method:ident: $count:ident, $times:literal) => {
+        #[cfg_attr(not(debug_assertions), inline(always))]
+        pub(super) fn $method(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
+            if self.$count == $times * super::serializer::MAX_DEPTH {
+                return Err(Unencodable::TooDeep);
+            }
+            self.$count += 1;
+            let done = value.serialize(&mut *self);
+            self.$count -= 1;
+            done
+        }
+    };
+}
+pub(super) use nesting;
+
+/// Serde's data model has no sets, but a set hands itself to `collect_seq`.
+pub(super) fn is_hash_set<I>() -> bool {
+    type_name::<I>().split('<').next().is_some_and(|outermost| outermost.ends_with("HashSet"))
+}
+
 impl Canonical {
     pub(crate) fn new(form: Form) -> Self {
-        let (bytes, unsorted) = (Vec::with_capacity(1000), Vec::new());
-        Self { bytes, form, depth: 0, wrappers: 0, omitted: 0, differs_from_exact: false, unsorted }
+        let (bytes, unsorted, spare) = (Vec::with_capacity(FIRST_CAPACITY), Vec::new(), Vec::new());
+        Self { bytes, form, depth: 0, wrappers: 0, omitted: 0, differs_from_exact: false, unsorted, spare }
     }
 
     pub(crate) fn restart(&mut self, form: Form) -> &mut Self {
@@ -149,21 +177,9 @@ impl Canonical {
         )
     }
 
-    /// Whether `Verbatim` has passed its limit, so that the bytes may have been cut short.
-    #[inline]
-    pub(super) fn is_too_long(&self) -> bool {
-        self.is_verbatim() && self.bytes.len() > LONGEST_VERBATIM
-    }
-
-    #[inline]
-    fn is_verbatim(&self) -> bool {
-        matches!(self.form, Form::Verbatim { .. })
-    }
-
     #[inline]
     fn name_type(&mut self, name: &str) {
-        if matches!(self.form, Form::Compared { with_type_names: true, .. } | Form::Verbatim { with_type_names: true })
-        {
+        if matches!(self.form, Form::Compared { with_type_names: true, .. }) {
             self.sized(tag::VARIANT, name.as_bytes());
         }
     }
@@ -172,26 +188,7 @@ impl Canonical {
         if let Form::Compared { order, .. } = self.form { order } else { Order::Kept }
     }
 
-    #[inline]
-    pub(super) fn nested(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
-        if self.depth == MAX_DEPTH {
-            return Err(Unencodable::TooDeep);
-        }
-        self.depth += 1;
-        let done = value.serialize(&mut *self);
-        self.depth -= 1;
-        done
-    }
-
-    fn wrapped(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
-        if self.wrappers == 2 * MAX_DEPTH {
-            return Err(Unencodable::TooDeep);
-        }
-        self.wrappers += 1;
-        let done = value.serialize(&mut *self);
-        self.wrappers -= 1;
-        done
-    }
+    nesting!();
 
     #[inline]
     pub(super) fn begin(&mut self, tag: u8, order: Order, skip_none: bool) -> Entries {
@@ -209,7 +206,6 @@ impl Canonical {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn sized(&mut self, tag: u8, content: &[u8]) {
         match (self.form, u8::try_from(content.len())) {
-            (Form::Discarded, _) => {}
             (Form::Version1, _) | (_, Ok(u8::MAX) | Err(_)) => self.sized_in_full(tag, content),
             (_, Ok(short)) => {
                 self.bytes.extend_from_slice(&[tag, short]);
@@ -226,16 +222,8 @@ impl Canonical {
     }
 
     /// In decimal, so that an integer's width is no part of its value.
-    #[inline]
-    pub(super) fn integer(&mut self, value: impl itoa::Integer + TryInto<u64>) {
-        match (self.form, value.try_into()) {
-            (Form::Discarded, _) => {}
-            (Form::Verbatim { .. }, Ok(word)) => {
-                self.bytes.push(tag::WORD);
-                self.bytes.extend_from_slice(&word.to_le_bytes());
-            }
-            _ => self.sized(tag::INTEGER, itoa::Buffer::new().format(value).as_bytes()),
-        }
+    pub(super) fn integer(&mut self, value: impl itoa::Integer) {
+        self.sized(tag::INTEGER, itoa::Buffer::new().format(value).as_bytes());
     }
 
     /// Puts the entries of one compound value, which end the bytes, in their order.
@@ -247,10 +235,20 @@ impl Canonical {
         };
         if !spans.is_sorted_by(|a, b| order(a, b).is_le()) {
             spans.sort_unstable_by(order);
+            bytes.resize(end + SHORT, 0);
+            self.spare.clear();
+            self.spare.reserve(FIRST_CAPACITY);
             for span in spans {
-                bytes.extend_from_within(span.start..span.end);
+                let next = self.spare.len() + (span.end - span.start);
+                if span.end - span.start <= SHORT {
+                    self.spare.extend_from_slice(&bytes[span.start..][..SHORT]);
+                    self.spare.truncate(next);
+                } else {
+                    self.spare.extend_from_slice(&bytes[span.start..span.end]);
+                }
             }
-            bytes.drain(start..end);
+            bytes.truncate(start);
+            bytes.extend_from_slice(&self.spare);
         }
     }
 }
@@ -290,24 +288,13 @@ impl Entries {
     fn complete(&mut self, out: &mut Canonical, value: &(impl Serialize + ?Sized)) -> Done {
         let start = out.bytes.len();
         out.nested(value)?;
-        match out.form {
-            Form::Discarded => out.bytes.truncate(self.next),
-            Form::Verbatim { .. } if out.is_too_long() => return Err(Unencodable::Failed),
-            Form::Verbatim { .. } if self.skips(&out.bytes[start..]) => out.bytes.truncate(self.next),
-            Form::Verbatim { .. } => self.next = out.bytes.len(),
-            _ => self.close(out, start),
-        }
+        self.close(out, start);
         Ok(())
-    }
-
-    #[inline]
-    fn skips(&self, value: &[u8]) -> bool {
-        self.skip_none && matches!(value, [tag::NONE])
     }
 
     /// Takes in the entry whose value was written from `start` on.
     pub(super) fn close(&mut self, out: &mut Canonical, start: usize) {
-        if self.skips(&out.bytes[start..]) {
+        if self.skip_none && matches!(out.bytes[start..], [tag::NONE]) {
             out.bytes.truncate(self.next);
             out.omitted += u64::from(self.is_field);
         } else if self.is_field && matches!(out.form, Form::Sparse) && out.is_empty_from(start) {
@@ -461,14 +448,9 @@ impl<'a> Serializer for &'a mut Canonical {
         Ok(self.compound(tag::SEQUENCE, self.sequence_order(), false))
     }
 
-    /// Serde's data model has no sets, but a set hands itself to this method.
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
-        let outermost_type = type_name::<I>().split('<').next().unwrap_or_default();
-        let mut entries = if outermost_type.ends_with("HashSet") {
-            self.begin(if self.is_verbatim() { tag::SET } else { tag::SEQUENCE }, Order::Ignored, false)
-        } else {
-            self.begin(tag::SEQUENCE, self.sequence_order(), false)
-        };
+        let order = if is_hash_set::<I>() { Order::Ignored } else { self.sequence_order() };
+        let mut entries = self.begin(tag::SEQUENCE, order, false);
         items.into_iter().try_for_each(|item| entries.complete(self, &item))?;
         entries.finish(self);
         Ok(())
