@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::database::Param::{Bytes, Ids, Number, Text};
-use super::database::{Database, Param, Row};
+use super::database::{Claimed, Database, Param, Row};
 use super::publish::{BatchLease, PublishAttempt, PublishError};
 use super::queue::Queue;
 use super::schedule::Plan;
@@ -24,6 +24,9 @@ use crate::util::timer::within;
 const DATABASE_WAIT: Duration = Duration::from_secs(30);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 const MAX_COOLDOWN: Duration = Duration::from_millis(100);
+
+/// Of the messages that come with a claim. The sockets' buffers take this much, even from a relay that has stalled.
+const CLAIM_BYTES: usize = 32 << 10;
 
 pub(super) type Outcome = (PublishAttempt, Result<(), PublishError>);
 
@@ -115,15 +118,18 @@ async fn transact<DB: Database>(
     session.begin(Some(DB::OUTBOX.begin)).await?;
     let locked_at = Instant::now();
     let recorded = record::<DB>(session.connection(), outcomes).await?;
-    let sorting_since = Instant::now();
-    cycle.has_more = sort::<DB>(session.connection(), sort_batch).await?;
-    cycle.sorting = sorting_since.elapsed();
     let reach = [Number(plan.last_served.0), Param::count(plan.reach())];
-    let queues = DB::numbers(session.connection(), DB::OUTBOX.queues, &reach).await?;
+    let mut queues = DB::numbers(session.connection(), DB::OUTBOX.survey, &reach).await?;
+    if queues.contains(&0) {
+        let sorting_since = Instant::now();
+        cycle.has_more = sort::<DB>(session.connection(), sort_batch).await?;
+        cycle.sorting = sorting_since.elapsed();
+        queues = DB::numbers(session.connection(), DB::OUTBOX.queues, &reach).await?;
+    }
     cycle.is_held_back = !queues.is_empty();
     plan.offer(&queues.into_iter().map(Queue).collect::<Vec<_>>());
     cycle.lease.asked_at = Instant::now();
-    let ids = claim::<DB>(session.connection(), plan, cycle.lease).await?;
+    let (small, ids) = claim::<DB>(session.connection(), plan, cycle.lease).await?;
     session.commit().await.map_err(|error| error.cause)?;
 
     if DB::OUTBOX.begin_blocks_writers {
@@ -138,23 +144,31 @@ async fn transact<DB: Database>(
         cycle.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&ids), Number(token)]).await?;
         cycle.has_more |= cycle.leased.is_empty();
     }
+    cycle.leased.extend(small);
     Ok(cycle)
 }
 
+/// Gives the small messages, and the ids of the others.
 async fn claim<DB: Database>(
     connection: &mut DB::Connection,
     plan: &mut Plan<'_>,
     lease: BatchLease,
-) -> sqlx::Result<Vec<Uuid>> {
-    let mut ids = Vec::new();
+) -> sqlx::Result<(Vec<Row>, Vec<Uuid>)> {
+    let (mut rows, mut ids) = (Vec::new(), Vec::new());
     while let Some(batch) = plan.next_batch() {
-        let [first, last] = batch.places.map(Number);
-        let params = [Param::count(batch.limit), Number(lease.token), Number(millis(lease.length)), first, last];
-        let claimed = DB::ids(connection, DB::OUTBOX.claim[usize::from(batch.newest_first)], &params).await?;
+        let ([first, last], [limit, small]) =
+            (batch.places.map(Number), [batch.limit, CLAIM_BYTES / batch.limit].map(Param::count));
+        let params = [limit, Number(lease.token), Number(millis(lease.length)), first, last, small];
+        let claimed = DB::claim(connection, DB::OUTBOX.claim[usize::from(batch.newest_first)], &params).await?;
         plan.note_claimed(&batch, claimed.len());
-        ids.extend(claimed);
+        for message in claimed {
+            match message {
+                Claimed::Loaded(row) => rows.push(row),
+                Claimed::Id(id) => ids.push(id),
+            }
+        }
     }
-    Ok(ids)
+    Ok((rows, ids))
 }
 
 /// Gives the id and lease of each outcome whose lease had not been taken over.
@@ -178,7 +192,9 @@ async fn record<DB: Database>(
     }
     for (lease, ids) in published {
         let params = [Ids(&ids), Number(lease)];
-        DB::change(connection, DB::OUTBOX.wake_after_published, &params).await?;
+        if outcomes.iter().any(|(attempt, _)| attempt.has_stream) {
+            DB::change(connection, DB::OUTBOX.wake_after_published, &params).await?;
+        }
         let deleted = DB::ids(connection, DB::OUTBOX.delete_published, &params).await?;
         recorded.extend(deleted.into_iter().map(|id| (id, lease)));
     }

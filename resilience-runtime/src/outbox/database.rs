@@ -35,6 +35,14 @@ pub struct Row {
     pub(super) last_error: Option<String>,
 }
 
+/// A message that a relay has just leased.
+#[doc(hidden)]
+pub enum Claimed {
+    Loaded(Row),
+    /// It was too large to come with the claim.
+    Id(Uuid),
+}
+
 /// A database that can hold an outbox: `sqlx::Sqlite` or `sqlx::Postgres`.
 ///
 /// ```
@@ -54,6 +62,9 @@ pub trait Database: Dialect {
 
     #[doc(hidden)]
     fn ids<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>>;
+
+    #[doc(hidden)]
+    fn claim<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Claimed>>;
 
     #[doc(hidden)]
     fn numbers<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<i64>>;
@@ -117,6 +128,10 @@ macro_rules! database {
                     Box::pin(fetch(on, sql, bind(params), true, |(id,)| uuid(id)))
                 }
 
+                fn claim<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Claimed>> {
+                    Box::pin(fetch(on, sql, bind(params), true, claimed))
+                }
+
                 fn numbers<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<i64>> {
                     Box::pin(fetch(on, sql, bind(params), true, |(number,)| Ok(number)))
                 }
@@ -171,4 +186,15 @@ type Columns = (Vec<u8>, i64, String, Option<String>, Vec<u8>, i64, i64, Option<
 
 fn row((id, format, topic, stream, payload, enqueued_at, attempts, last_error): Columns) -> sqlx::Result<Row> {
     Ok(Row { id: uuid(id)?, format, topic, stream, payload, enqueued_at, attempts, last_error })
+}
+
+type ClaimedColumns = (Vec<u8>, i64, Option<String>, Option<String>, Option<Vec<u8>>, i64, i64);
+
+fn claimed((id, format, topic, stream, payload, enqueued_at, attempts): ClaimedColumns) -> sqlx::Result<Claimed> {
+    match topic.zip(payload) {
+        Some((topic, payload)) => {
+            row((id, format, topic, stream, payload, enqueued_at, attempts, None)).map(Claimed::Loaded)
+        }
+        None => uuid(id).map(Claimed::Id),
+    }
 }

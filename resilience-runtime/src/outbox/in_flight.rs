@@ -111,7 +111,7 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
         let cooldown = std::mem::take(&mut self.cooldown);
         let (mut cooled, mut paused) = (pin!(sleep(cooldown)), pin!(sleep(pause)));
         let mut is_due = pause.is_zero();
-        poll_fn(|context| {
+        let has_stopped = poll_fn(|context| {
             while let Poll::Ready(Some(ended)) = self.tasks.poll_join_next_with_id(context) {
                 self.note(ended);
                 is_due = true;
@@ -125,7 +125,17 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
             }
             Poll::Pending
         })
-        .await
+        .await;
+        // Publishes that end together would otherwise take two cycles: one for the first, and one for the others.
+        let mut running = usize::MAX;
+        while !self.outcomes.is_empty() && (1..running).contains(&self.tasks.len()) {
+            running = self.tasks.len();
+            task::yield_now().await;
+            while let Some(ended) = self.tasks.try_join_next_with_id() {
+                self.note(ended);
+            }
+        }
+        has_stopped
     }
 
     fn note(&mut self, ended: Result<(task::Id, Result<(), PublishError>), task::JoinError>) {

@@ -30,6 +30,7 @@ pub(super) struct BatchLease {
 pub(super) struct PublishAttempt {
     pub(super) id: Uuid,
     pub(super) topic: String,
+    pub(super) has_stream: bool,
     pub(super) number: u32,
     pub(super) lease: i64,
 }
@@ -80,7 +81,13 @@ impl<E: fmt::Display + 'static> Publisher<E> {
         let (settings, format) = (self.settings, row.format);
         let delivery = Delivery::from(row);
         let number = delivery.attempt;
-        let attempt = PublishAttempt { id: delivery.id, topic: delivery.topic.clone(), number, lease: lease.token };
+        let attempt = PublishAttempt {
+            id: delivery.id,
+            topic: delivery.topic.clone(),
+            has_stream: delivery.stream.is_some(),
+            number,
+            lease: lease.token,
+        };
         let publishing = async move {
             let failure = move |cause, signal, text: &str| settings.failure(number, cause, signal, text);
             if format != FORMAT {

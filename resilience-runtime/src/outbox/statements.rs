@@ -21,6 +21,8 @@ pub struct Statements {
     /// id, format, topic, stream, payload, place
     pub(super) enqueue: &'static str,
     /// As `queues`, with a zero if there are rows for `sort` or `unqueued`.
+    pub(super) survey: &'static str,
+    /// As `survey`, outside a relay's transaction.
     pub(super) peek: &'static str,
     /// limit. Each pair is for the oldest rows, and for the newest.
     pub(super) sort: [&'static str; 2],
@@ -30,7 +32,7 @@ pub struct Statements {
     pub(super) queue: &'static str,
     /// The queues that hold messages, in turn: the queue to start after, limit
     pub(super) queues: &'static str,
-    /// limit, lease, its length, first place, last place
+    /// limit, lease, its length, first place, last place, the size up to which a message comes with its id
     pub(super) claim: [&'static str; 2],
     /// ids, lease
     pub(super) load: &'static str,
@@ -102,10 +104,25 @@ macro_rules! statements {
                 SELECT queue FROM walk WHERE queue IS NOT NULL LIMIT $2"
             ) };
         }
+        macro_rules! survey {
+            () => { concat!(
+                "SELECT queue FROM (", queues!(), ") queues
+                UNION ALL SELECT 0 FROM (SELECT id FROM resilience_outbox WHERE state = 'new' ORDER BY seq LIMIT 1) unsorted
+                UNION ALL SELECT 0 FROM (", unqueued!("ASC", "1"), ") unqueued"
+            ) };
+        }
+        macro_rules! if_small {
+            ($column:literal) => { concat!(
+                "CASE WHEN octet_length(payload) + octet_length(topic) + coalesce(octet_length(stream), 0) <= $6
+                THEN ", $column, " END"
+            ) };
+        }
         macro_rules! claim {
             ($order:literal) => { concat!(
                 "UPDATE resilience_outbox SET lease = $2, due_at = ", $now, " + $3, attempts = attempts + 1
-                WHERE id ", $among, ready!("id", "BETWEEN $4 AND $5", $order, "$1"), ")) RETURNING id"
+                WHERE id ", $among, ready!("id", "BETWEEN $4 AND $5", $order, "$1"), "))
+                RETURNING id, format, ", if_small!("topic"), ", ", if_small!("stream"), ", ", if_small!("payload"), ",
+                    enqueued_at, attempts"
             ) };
         }
         Statements {
@@ -117,12 +134,8 @@ macro_rules! statements {
                 SELECT $1, $2, $3, $4, $5, CASE WHEN $4 IS NULL THEN 'ready' ELSE 'new' END, ", $now, ", $6",
                 $lock_stream
             ),
-            peek: concat!(
-                $use_indexes,
-                "SELECT queue FROM (", queues!(), ") queues
-                UNION ALL SELECT 0 FROM (SELECT id FROM resilience_outbox WHERE state = 'new' ORDER BY seq LIMIT 1) unsorted
-                UNION ALL SELECT 0 FROM (", unqueued!("ASC", "1"), ") unqueued"
-            ),
+            survey: survey!(),
+            peek: concat!($use_indexes, survey!()),
             sort: [sort!("ASC"), sort!("DESC")],
             unqueued: [unqueued!("ASC", "$1"), unqueued!("DESC", "$1")],
             queue: concat!(

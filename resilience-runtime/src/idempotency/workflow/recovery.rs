@@ -5,9 +5,11 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -28,8 +30,10 @@ const AT_ONCE: usize = 16;
 
 const LONGEST_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
+const UNDECODABLE: &str = "kept input does not decode as the type that the recovery takes";
+
 type Finishing = Pin<Box<dyn Future<Output = ()> + Send>>;
-type Finish = Box<dyn Fn(&[u8]) -> Option<Finishing> + Send + Sync>;
+type Finish = Arc<dyn Fn(&[u8]) -> Option<Finishing> + Send + Sync>;
 
 /// A worker that calls an idempotent function again, with the input that `keep_input` stored, for
 /// operations that were left unknown or part done.
@@ -65,7 +69,7 @@ impl Recovery {
         I: DeserializeOwned,
         F: Future + Send + 'static,
     {
-        let finish: Finish = Box::new(move |input| {
+        let finish: Finish = Arc::new(move |input| {
             let call = finish(decode_input(input).ok()?);
             Some(Box::pin(async move { drop(call.await) }))
         });
@@ -113,34 +117,57 @@ impl Recovery {
         started
     }
 
+    /// Each call takes its own operation up, so that those writes can share a commit. This waits only for them.
     async fn start_all(&self, calls: &mut JoinSet<()>) -> Result<usize, Error> {
         let (mut started, mut after) = (0, None);
+        let (report, mut reports) = unbounded_channel::<Result<bool, Error>>();
         loop {
             let (page, next) = Unfinished::page(&self.policy, after).await?;
             for operation in page {
                 if calls.len() >= AT_ONCE {
                     calls.join_next().await;
                 }
-                if let Some(call) = self.take_up(operation).await? {
-                    calls.spawn(Registry::current().scope(call).in_current_span());
-                    started += 1;
+                while let Ok(has_started) = reports.try_recv() {
+                    started += usize::from(has_started?);
                 }
+                calls.spawn(Registry::current().scope(self.recover(operation, report.clone())).in_current_span());
             }
             if next.is_none() {
-                return Ok(started);
+                break;
             }
             after = next;
         }
+        drop(report);
+        while let Some(has_started) = reports.recv().await {
+            started += usize::from(has_started?);
+        }
+        Ok(started)
     }
 
-    async fn take_up(&self, operation: Unfinished) -> Result<Option<Finishing>, Error> {
-        let Some((attempt, input)) = operation.take_up(self.after, self.max_attempts).await? else { return Ok(None) };
-        let call = (self.finish)(input);
-        self.policy.reporter().emit(match call {
-            Some(_) => Event::Recovering { attempt },
-            None => Event::RecordTrouble { reason: "kept input does not decode as the type that the recovery takes" },
-        });
-        Ok(call.map(|call| Box::pin(only_for(self.policy.reporter().name(), operation.id, call)) as Finishing))
+    /// Tells `report` whether the operation is tried, before it is.
+    fn recover(
+        &self,
+        operation: Unfinished,
+        report: UnboundedSender<Result<bool, Error>>,
+    ) -> impl Future<Output = ()> + Send + use<> {
+        let (finish, after, max_attempts) = (Arc::clone(&self.finish), self.after, self.max_attempts);
+        async move {
+            let reporter = operation.policy.reporter();
+            let call = operation.take_up(after, max_attempts).await.map(|taken| {
+                let (attempt, input) = taken?;
+                let call = finish(input);
+                reporter.emit(match call {
+                    Some(_) => Event::Recovering { attempt },
+                    None => Event::RecordTrouble { reason: UNDECODABLE },
+                });
+                call
+            });
+            let _ = report.send(call.as_ref().map(Option::is_some).map_err(Error::clone));
+            drop(report);
+            if let Ok(Some(call)) = call {
+                only_for(reporter.name(), operation.id, call).await;
+            }
+        }
     }
 }
 

@@ -139,14 +139,15 @@ impl<T> Batcher<T> {
         removed
     }
 
-    pub(super) fn has_free_worker(&self) -> bool {
-        self.busy < self.workers
+    /// Whether one new write waits, and no other is queued or in flight.
+    pub(super) fn has_lone_write(&self) -> bool {
+        self.new.len() == 1 && self.retries.is_empty() && self.busy == 0
     }
 
     /// Counts another worker, if writes wait, none is free and there may be more.
     pub(super) fn add_worker(&mut self) -> bool {
         let has_waiting = !self.new.is_empty() || !self.retries.is_empty();
-        let is_needed = has_waiting && !self.has_free_worker() && self.workers < self.limits.workers;
+        let is_needed = has_waiting && self.busy == self.workers && self.workers < self.limits.workers;
         self.workers += u32::from(is_needed);
         is_needed
     }

@@ -4,20 +4,22 @@
 //! stay. No write is acknowledged before its commit.
 
 mod batcher;
+mod shared_task;
 #[cfg(test)]
 mod tests;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 pub(super) use self::batcher::Limits;
 use self::batcher::{Batcher, MAX_QUEUED, Queued, Ticket};
+use self::shared_task::SharedTask;
 use self::worker::Worker;
 use super::pools::LOCK_WAIT;
 use crate::backend::key_store::{OwnedWrite, RecordId, StoreError, Swap, Version, Write};
@@ -98,13 +100,14 @@ pub(super) struct GroupCommit<W> {
     writer: W,
     runtime: Handle,
     batcher: Mutex<Batcher<Pending>>,
-    has_work: Notify,
+    /// The workers that wait for work. The last is called first, so that those that are not needed end.
+    resting: Mutex<Vec<Weak<SharedTask>>>,
 }
 
 impl<W: BatchWriter> GroupCommit<W> {
     pub(super) fn new(writer: W, runtime: Handle) -> Arc<Self> {
         let batcher = Mutex::new(Batcher::new(writer.limits()));
-        Arc::new(Self { writer, runtime, batcher, has_work: Notify::new() })
+        Arc::new(Self { writer, runtime, batcher, resting: Mutex::default() })
     }
 
     /// If this is dropped while the write waits, the write is never sent.
@@ -136,13 +139,14 @@ impl<W: BatchWriter> GroupCommit<W> {
 
     /// Wakes or starts a worker, unless all are busy.
     fn call_worker(self: &Arc<Self>, mut batcher: MutexGuard<'_, Batcher<Pending>>) {
-        let (has_free_worker, needs_another) = (batcher.has_free_worker(), batcher.add_worker());
+        let (resting, is_lone, needs_another) =
+            (self.resting.lock().pop(), batcher.has_lone_write(), batcher.add_worker());
         drop(batcher);
-        if has_free_worker {
-            // The last to rest, so that workers that are not needed end.
-            self.has_work.notify_last();
-        } else if needs_another {
-            self.runtime.spawn(Worker::new(Arc::clone(self)).run());
+        match resting.as_ref().and_then(Weak::upgrade) {
+            Some(worker) if is_lone => worker.poll_here(),
+            Some(worker) => worker.wake(),
+            None if needs_another => SharedTask::spawn(&self.runtime, |task| Worker::new(Arc::clone(self), task).run()),
+            None => {}
         }
     }
 }

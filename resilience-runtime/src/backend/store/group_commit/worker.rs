@@ -1,10 +1,12 @@
 //! A task that sends one batch after another, and ends when there are none.
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::Duration;
 
 use super::batcher::{Queued, Work};
+use super::shared_task::SharedTask;
 use super::{Answers, BatchWriter, FailureKind, GroupCommit, Pending, now};
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
@@ -17,6 +19,7 @@ const MAX_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) struct Worker<W: BatchWriter> {
     group: Arc<GroupCommit<W>>,
+    task: Weak<SharedTask>,
     /// The one in flight.
     batch: Vec<Queued<Pending>>,
     /// With the time at which it was opened.
@@ -26,48 +29,47 @@ pub(super) struct Worker<W: BatchWriter> {
 
 impl<W: BatchWriter> Worker<W> {
     /// The batcher has counted it already.
-    pub(super) fn new(group: Arc<GroupCommit<W>>) -> Self {
-        Self { group, batch: Vec::new(), session: None, is_counted: true }
+    pub(super) fn new(group: Arc<GroupCommit<W>>, task: Weak<SharedTask>) -> Self {
+        Self { group, task, batch: Vec::new(), session: None, is_counted: true }
     }
 
     pub(super) async fn run(mut self) {
         while self.wait_for_work().await {
-            self.check_session();
+            self.session.take_if(|(session, _)| !self.group.writer.may_keep(session));
             if self.session.is_none() {
                 self.open().await;
             }
             if let Some((session, opened)) = self.session.take() {
-                self.session = self.send(session).await.map(|session| (session, opened));
-                self.check_session();
+                let kept = self.send(session).await.filter(|session| self.group.writer.may_keep(session));
+                self.session = kept.filter(|_| now().since(opened) < MAX_HOLD).map(|session| (session, opened));
             }
         }
     }
 
     /// False once the worker has been taken off the count.
     async fn wait_for_work(&mut self) -> bool {
+        let lingers_until = now() + LINGER;
         loop {
+            self.session.take_if(|_| now() >= lingers_until);
             let pause = {
                 let (mut batcher, now) = (self.group.batcher.lock(), now());
-                match batcher.work(now) {
-                    Work::Ready => return true,
-                    Work::At(due) => due.since(now),
-                    Work::None if self.session.is_some() => LINGER,
-                    Work::None => {
+                let until = match (batcher.work(now), &self.session) {
+                    (Work::Ready, _) => return true,
+                    (Work::At(due), Some(_)) => due.min(lingers_until),
+                    (Work::At(due), None) => due,
+                    (Work::None, Some(_)) => lingers_until,
+                    (Work::None, None) => {
                         batcher.remove_worker();
                         self.is_counted = false;
                         return false;
                     }
-                }
+                };
+                self.group.resting.lock().push(self.task.clone());
+                until.since(now)
             };
-            if within(pause, pin!(self.group.has_work.notified())).await.is_none() && pause >= LINGER {
-                self.session = None;
-            }
+            within(pause, next_poll()).await;
+            self.group.resting.lock().retain(|task| !task.ptr_eq(&self.task));
         }
-    }
-
-    fn check_session(&mut self) {
-        self.session
-            .take_if(|(session, opened)| now().since(*opened) > MAX_HOLD || !self.group.writer.may_keep(session));
     }
 
     /// A failure is the answer for the writes that have waited all the while.
@@ -123,6 +125,12 @@ impl<W: BatchWriter> Worker<W> {
             let _ = reply.send(answer.map_err(Into::into));
         }
     }
+}
+
+/// Ready when the task is next polled, for whatever reason.
+fn next_poll() -> impl Future<Output = ()> + Unpin {
+    let mut was_polled = false;
+    poll_fn(move |_| if std::mem::replace(&mut was_polled, true) { Poll::Ready(()) } else { Poll::Pending })
 }
 
 /// A hook of the application's pool can panic.

@@ -24,8 +24,10 @@ use crate::util::timer::within;
 /// Leaves a request some of its `LOCK_WAIT`.
 const QUEUE_WAIT: Duration = Duration::from_secs(3);
 
-/// The wait for a lock ends within `LOCK_WAIT`, even after `QUEUE_WAIT`.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'";
+/// The wait for a lock ends within `LOCK_WAIT`, even after `QUEUE_WAIT`. With statistics from when the table was
+/// small, the planner would read all of it.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s';
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off";
 
 const PING_AFTER: Duration = Duration::from_secs(1);
 
@@ -35,9 +37,6 @@ const GET: &str = "SELECT version, value, written_at, now FROM resilience_record
 /// The subtraction keeps the planner off the index of expiry times, which has the finished records too.
 const LIST: &str = "SELECT id, version, value, written_at, now FROM resilience_records, resilience_now() now
     WHERE listed AND id > $1 AND expires_at - now > 0 ORDER BY id LIMIT $2";
-
-/// With statistics from when the table was small, the planner would read all of it.
-const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off";
 
 /// Keeps records in PostgreSQL, for any number of processes and machines. Clones share their connections.
 ///
@@ -212,7 +211,6 @@ impl KeyStore for PostgresStore {
         let rows = self.read(move |on| {
             Box::pin(async move {
                 let (after, limit) = page(after.as_ref(), limit);
-                Postgres::run(on, BY_INDEX).await?;
                 query_as(LIST).bind(after).bind(limit).fetch_all(on).await
             })
         });

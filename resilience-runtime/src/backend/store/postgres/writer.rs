@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use sqlx::Postgres;
+use tokio::time::timeout;
 
-use super::BEGIN;
 use super::batch::Statement;
 use crate::backend::key_store::{STORE_WAIT, Swap};
 use crate::backend::sql::{Adapter, Pooled, is_stale, silence};
 use crate::backend::store::group_commit::{Answers, Batch, BatchWriter, Failure, FailureKind, Limits};
 use crate::backend::store::pools::{LOCK_WAIT, Pools};
-use crate::util::timer::within;
+
+/// Its statement limits its own waits for locks.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// Fewer make larger batches, and more let a write go sooner.
 const MAX_CONNECTIONS: u32 = 4;
@@ -98,7 +100,8 @@ impl BatchWriter for Writer {
 
     async fn write(&self, mut session: Pooled<Postgres>, batch: &Batch) -> (Answers, Option<Pooled<Postgres>>) {
         let statement = Statement { batch, has_function: self.has_function.load(Relaxed) };
-        match within(STORE_WAIT, Box::pin(self.commit(&mut session, &statement))).await {
+        // Not `within`: this can start on a caller's thread, whose shared timer belongs to another runtime.
+        match timeout(STORE_WAIT, self.commit(&mut session, &statement)).await.ok() {
             Some(Ok(answers)) => (Ok(answers), Some(session)),
             // The connection is checked on its way back to the pool.
             Some(Err(error)) => (Err(self.failure(error, &statement)), None),
