@@ -9,6 +9,7 @@ use crate::bench::{Backend, Bench, message};
 on_both!(
     a_message_shares_the_fate_of_its_transaction,
     a_message_at_every_limit_arrives_exactly_as_it_was_enqueued,
+    small_and_large_messages_of_one_batch_each_arrive_once,
     a_message_over_a_limit_is_refused_and_the_transaction_goes_on,
 );
 
@@ -36,6 +37,17 @@ async fn a_message_at_every_limit_arrives_exactly_as_it_was_enqueued<DB: Backend
         assert_eq!((got.id, &got.topic, got.stream.as_ref(), got.attempt), (id, &name, Some(&name), 1));
         assert!(got.payload == payload, "a payload of {} bytes changed", payload.len());
     }
+}
+
+async fn small_and_large_messages_of_one_batch_each_arrive_once<DB: Backend>(bench: Bench<DB>) {
+    let sizes = [0, 1, 1000, 2000, 2100, 5000, 40_000];
+    for size in sizes {
+        bench.outbox.enqueue(&mut bench.pool.acquire().await.unwrap(), Message::new("t", vec![7; size])).await.unwrap();
+    }
+    bench.drain().await;
+    let mut arrived: Vec<_> = bench.accepted.lock().iter().map(|got| (got.payload.len(), got.attempt)).collect();
+    arrived.sort_unstable();
+    assert_eq!(arrived, sizes.map(|size| (size, 1)));
 }
 
 async fn a_message_over_a_limit_is_refused_and_the_transaction_goes_on<DB: Backend>(bench: Bench<DB>) {

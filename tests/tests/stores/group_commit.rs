@@ -1,12 +1,14 @@
 //! Writes share a commit, and each still gets its own answer.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use resilience::store::{KeyStore, PostgresStore, Swap, conformance};
 use resilience::{Error, Registry, idempotent};
 use resilience_tests::cutting_proxy::{Cut, Proxy};
 use resilience_tests::servers::{fresh_postgres, set_default, through_pgbouncer};
+use sqlx::postgres::PgPoolOptions;
 use sqlx::{Database, Postgres, Sqlite};
 
 use crate::batches::{Operator, assert_waits, claim_and_finish, store_of_one, swap, write};
@@ -264,4 +266,40 @@ async fn a_plan_from_when_the_table_was_empty_reads_only_the_batchs_rows() {
     assert_eq!(operator.number(replace).await, 2);
     let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'resilience_records'";
     assert!(operator.number(read).await < 10);
+}
+
+/// The second write is sent from its caller's thread, on the connection that the first has just used.
+#[test]
+#[ignore = "needs scripts/with-servers"]
+fn a_write_that_was_sent_finishes_after_its_callers_runtime_has_ended() {
+    let [ending, lasting] =
+        [(); 2].map(|()| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+    let url = lasting.block_on(fresh_postgres());
+    let (store, mut operator) = (lasting.block_on(Postgres::open(&url)).unwrap(), lasting.block_on(Operator::at(&url)));
+    lasting.block_on(operator.add_gate());
+    let mut sent = pin!(put(&store, 1000, HOUR));
+    ending.block_on(async {
+        put(&store, 1, HOUR).await.unwrap();
+        assert_waits(&mut sent).await;
+    });
+    drop(ending);
+    lasting.block_on(async {
+        operator.let_pass(1000).await;
+        assert_eq!(swap(&store, 1000, None).await.unwrap(), None);
+    });
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn writes_go_on_after_a_hook_of_the_pool_has_panicked() {
+    static PANICS: AtomicBool = AtomicBool::new(false);
+    let options = PgPoolOptions::new().max_connections(1).after_connect(|_, _| {
+        assert!(!PANICS.swap(false, Relaxed), "the hook fails");
+        Box::pin(async { Ok(()) })
+    });
+    let store = Postgres::on_pool(&options.connect(&fresh_postgres().await).await.unwrap()).await.unwrap();
+    PANICS.store(true, Relaxed);
+    let mut keys = 0..;
+    eventually("a write succeeds", async || put(&store, keys.next().unwrap(), HOUR).await.is_ok()).await;
+    assert!(!PANICS.load(Relaxed));
 }

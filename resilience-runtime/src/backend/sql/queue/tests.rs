@@ -2,6 +2,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
+use crate::backend::key_store::STORE_WAIT;
 
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

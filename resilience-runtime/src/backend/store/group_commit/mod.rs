@@ -17,8 +17,8 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-pub(super) use self::batcher::Limits;
-use self::batcher::{Batcher, MAX_QUEUED, Queued, Ticket};
+use self::batcher::{Batcher, MAX_QUEUED, Ticket};
+pub(super) use self::batcher::{Limits, Queued};
 use self::shared_task::SharedTask;
 use self::worker::Worker;
 use super::pools::LOCK_WAIT;

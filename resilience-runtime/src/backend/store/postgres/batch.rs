@@ -9,7 +9,7 @@ use sqlx::{PgConnection, PgPool, Postgres, Row, query, query_as};
 
 use crate::backend::key_store::{Entry, STORE_WAIT, Swap, Version};
 use crate::backend::sql::{Adapter, LockWait, Session, bounded, locked, millis, span, stayed_busy};
-use crate::backend::store::group_commit::{Batch, Failure, FailureKind, Pending};
+use crate::backend::store::group_commit::{Batch, Failure, FailureKind, Pending, Queued};
 
 /// How long a locked record can hold up the rest of its batch. It is far below `deadlock_timeout`.
 const LOCK_WAIT: Duration = Duration::from_millis(2);
@@ -72,7 +72,7 @@ impl Statement<'_> {
                 swap => Ok(vec![Ok(swap?)]),
             };
         }
-        let together = self.has_function && !batch.iter().any(|queued| queued.was_locked());
+        let together = self.has_function && !batch.iter().any(Queued::was_locked);
         let rows = query(if together { TOGETHER } else { ONE_BY_ONE })
             .bind(batch.iter().map(|queued| &queued.id.0[..]).collect::<Vec<_>>())
             .bind(column(batch, |pending| pending.expected.as_ref().map(|version| &version.0[..])))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use sqlx::Postgres;
+use sqlx::error::DatabaseError;
 use tokio::time::timeout;
 
 use super::batch::Statement;
@@ -68,7 +69,7 @@ impl Writer {
     }
 
     fn failure(&self, error: sqlx::Error, statement: &Statement<'_>) -> Failure {
-        let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned();
+        let code = error.as_database_error().and_then(DatabaseError::code).unwrap_or_default().into_owned();
         let kind = if !Postgres::is_refusal(&error) {
             FailureKind::InDoubt
         } else if TRANSIENT.contains(&&*code) {
