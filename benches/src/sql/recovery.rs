@@ -72,11 +72,11 @@ async fn finish_by_hand(pool: PgPool, id: i64, recoveries: i32, input: Vec<u8>) 
 }
 
 async fn finish_all_by_hand(pool: PgPool) -> anyhow::Result<u64> {
-    let list = "SELECT id, recoveries, input FROM own_operations
+    let due = "SELECT id, recoveries, input FROM own_operations
         WHERE outcome IS NULL AND id > $1 AND leased_until <= now() AND recoveries < 5 ORDER BY id LIMIT 100";
     let (mut calls, mut finished, mut after) = (JoinSet::new(), 0, -1);
     loop {
-        let page: Vec<(i64, i32, Vec<u8>)> = query_as(list).bind(after).fetch_all(&pool).await?;
+        let page: Vec<(i64, i32, Vec<u8>)> = query_as(due).bind(after).fetch_all(&pool).await?;
         let Some(last) = page.last() else { break };
         after = last.0;
         for (id, recoveries, input) in page {

@@ -2,10 +2,10 @@
 //!
 //! Both publish 16 messages at once, to a broker that takes no time.
 
+use std::future::{Ready, ready};
 use std::hint::black_box;
 use std::time::Instant;
 
-use anyhow::ensure;
 use resilience::outbox::{Message, Outbox};
 use sqlx::{PgPool, Postgres, query, query_as};
 use tokio::task::JoinSet;
@@ -28,9 +28,9 @@ const LEASE: &str = "UPDATE own_outbox SET due_at = now() + interval '20 s' WHER
     SELECT id FROM own_outbox WHERE due_at <= now() ORDER BY due_at LIMIT 16 FOR UPDATE SKIP LOCKED))
     RETURNING id, topic, payload";
 
-async fn publish(topic: String, payload: Vec<u8>, bytes: usize) -> anyhow::Result<()> {
-    ensure!(black_box(topic) == "orders" && black_box(payload).len() == bytes, "a message has changed");
-    Ok(())
+fn publish(topic: String, payload: Vec<u8>, bytes: usize) -> Ready<anyhow::Result<()>> {
+    assert!(black_box(topic) == "orders" && black_box(payload).len() == bytes, "a message has changed");
+    ready(Ok(()))
 }
 
 async fn drain_by_hand(pool: PgPool, bytes: usize) -> anyhow::Result<u64> {

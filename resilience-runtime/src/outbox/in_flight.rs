@@ -86,7 +86,8 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
         // A stream moves by one message a cycle, so sorting a burst gets only half the time of a relay that publishes.
         let is_bulk = self.is_empty() || Timestamp::now() >= self.next_bulk_sort;
         let sort_batch = if is_bulk { BULK_SORT } else { plan.capacity.clamp(1, BULK_SORT) };
-        let cycle = cycle::run(pool, &mut self.outcomes, &mut plan, sort_batch, publisher.settings.lease()).await?;
+        let cycle =
+            Box::pin(cycle::run(pool, &mut self.outcomes, &mut plan, sort_batch, publisher.settings.lease())).await?;
         self.scheduler.last_served = plan.last_served;
 
         let now = Timestamp::now();

@@ -52,7 +52,7 @@ async fn a_rejected_value_or_a_damaged_row_fails_only_its_own_write<DB: Backend>
         ALTER TABLE resilience_records ADD CONSTRAINT veto CHECK (length(value) <> 3)"
     };
     DB::execute(DB::lent(&store), veto).await;
-    let (_, rejected, damaged, _) = tokio::join!(
+    let ((), rejected, damaged, ()) = tokio::join!(
         claim_and_finish(&store, 0..19),
         store.swap(id(19), None, write(b"bad")),
         swap(&store, 20, None),

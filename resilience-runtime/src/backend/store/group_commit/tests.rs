@@ -65,19 +65,19 @@ fn a_worker_is_added_only_when_all_are_busy_and_up_to_the_limit() {
 
 #[test]
 fn halving_finds_a_rejected_write_in_few_batches() {
-    let (mut batcher, mut batches, mut written, mut failed) = (holding(0..64), 0, 0, Vec::new());
+    let (mut batcher, mut sent, mut written, mut failed) = (holding(0..64), 0, 0, Vec::new());
     while batcher.work(at(0)) == Work::Ready {
         let batch = batcher.take(at(0));
         let rows = batch.len();
         batcher.finish(&batch, None);
-        batches += 1;
+        sent += 1;
         if keys(&batch).contains(&37) {
             failed.extend(batch.into_iter().filter_map(|queued| batcher.retry_in_half(queued, rows, at(0))));
         } else {
             written += rows;
         }
     }
-    assert_eq!((written, failed, batches), (63, vec![37], 13));
+    assert_eq!((written, failed, sent), (63, vec![37], 13));
 }
 
 #[test]
