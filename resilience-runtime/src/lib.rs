@@ -35,7 +35,7 @@
 //! | `serde` | `Serialize` for snapshots |
 //! | `sqlite` | `store::SqliteStore`, and transactions and the `outbox` on SQLite, which is compiled in |
 //! | `postgres` | `store::PostgresStore`, and transactions and the `outbox` on PostgreSQL |
-//! | `redis` | `store::RedisStore` |
+//! | `redis` | `store::RedisStore`, and `fleet::RedisFleet` for policies with `shared` |
 //! | `config` | settings from a TOML file or the environment, and reloading |
 //! | `metrics` | counters, gauges and a histogram, through the `metrics` facade |
 //! | `http` | classes for statuses and responses, and the `http` module, which reads `Retry-After` |
@@ -51,6 +51,7 @@
 mod backend;
 mod context;
 mod error;
+pub mod fleet;
 #[cfg(feature = "idempotent")]
 mod idempotency;
 mod integration;
@@ -101,6 +102,7 @@ pub use crate::integration::tonic;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
 pub use crate::pipeline::{BulkheadPermit, ByCause, ByClass, Classifier, Displayed, Pipeline, Unclassified};
+pub use crate::policy::rate_limit::{correct_cost, correct_cost_of};
 #[cfg(feature = "config")]
 pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};

@@ -25,6 +25,21 @@ pub(crate) struct Attribute {
     pub(crate) given: Vec<Given>,
 }
 
+impl Attribute {
+    pub(crate) fn shared(&self) -> Option<&Given<Setting>> {
+        match &self.options {
+            Options::CircuitBreaker(it) => it.shared.as_ref(),
+            Options::RateLimit(it) => it.shared.as_ref(),
+            Options::Bulkhead(it) => it.shared.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn cost(&self) -> Option<&Expr> {
+        if let Options::RateLimit(limit) = &self.options { limit.cost.as_deref() } else { None }
+    }
+}
+
 /// An option as the user gave it. It dereferences to its value.
 pub(crate) struct Given<V = Value> {
     pub(crate) name: &'static str,

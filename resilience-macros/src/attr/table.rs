@@ -69,7 +69,7 @@ macro_rules! policies {
                     cooldown: Setting(Duration), jitter: Setting(Number),
                     probes: Setting(Count), probe_timeout: Setting(Duration),
                     slow_call: Setting(Duration), slow_rate: Setting(Number),
-                    when: Hook, when_ok: Hook,
+                    when: Hook, when_ok: Hook, shared: Setting(Switch),
                 }
             }
 
@@ -77,7 +77,10 @@ macro_rules! policies {
                 options_type: RateLimitOptions, unnamed_first: false, takes_per: true,
                 raises: [rate_limited],
                 usage: "write `#[rate_limit(rate = \"100/s\")]`",
-                options: { rate: Setting(Rate), burst: Setting(Count), max_wait: Setting(Duration) }
+                options: {
+                    rate: Setting(Rate), burst: Setting(Count), max_wait: Setting(Duration),
+                    cost: Input, shared: Setting(Switch),
+                }
             }
 
             bulkhead => Bulkhead {
@@ -87,7 +90,7 @@ macro_rules! policies {
                 options: {
                     limit: Setting(Count), queue: Setting(Count), max_wait: Setting(Duration),
                     priority: Input, reserve: Setting(Number),
-                    adaptive: Setting(Switch), min_limit: Setting(Count),
+                    adaptive: Setting(Switch), min_limit: Setting(Count), shared: Setting(Switch),
                 }
             }
         }

@@ -7,7 +7,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use super::{Expansion, hygienic};
-use crate::attr::{Attribute, Given, Options, Setting, Syntax, Unit, Value};
+use crate::attr::{Attribute, Given, Options, Policy, Setting, Syntax, Unit, Value};
 use crate::tokens::generated_at;
 use crate::tokens::scan::names_self_type;
 
@@ -25,16 +25,29 @@ impl Expansion<'_> {
                 __RESILIENCE_SITE.bind(#owner)
             };
         };
-        let runtime = self.runtime;
-        let values = self.attributes.0.iter().filter_map(|it| Some((it.policy, it.common.per.as_deref()?)));
-        let mut values: Vec<_> = values.collect();
-        if values.is_empty() {
+        // One limit that counts calls is narrowed as the other policies are.
+        let limits: Vec<_> = self.attributes.0.iter().filter(|it| it.policy == Policy::RateLimit).collect();
+        let is_joint = limits.len() > 1 || limits.iter().any(|limit| limit.cost().is_some());
+        let others = self.attributes.0.iter().filter(|it| !is_joint || it.policy != Policy::RateLimit);
+        let mut values: Vec<_> = others.filter_map(|it| Some((it.policy, self.per_value(it)?))).collect();
+        if values.is_empty() && !is_joint {
             return bind;
         }
         values.sort_by_key(|(policy, _)| *policy);
-        let kinds = values.iter().map(|(policy, _)| policy.kind());
-        let keys = values.iter().map(|(_, value)| self.call_on(value, "PerValue::per_key", &quote!()));
-        hygienic!(#bind let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]);)
+        let (runtime, kinds) = (self.runtime, values.iter().map(|(policy, _)| policy.kind()));
+        let keys = values.iter().map(|(_, key)| key);
+        let given = limits.iter().map(|limit| {
+            let cost = limit.cost().map(|cost| self.call_on(cost, "Cost::units", &quote!()));
+            let (value, cost) = (optional(self.per_value(limit)), optional(cost));
+            hygienic!((#value, #cost))
+        });
+        let limits = is_joint.then(|| hygienic!(.rate_limits(&[#(#given),*])));
+        hygienic!(#bind let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits;)
+    }
+
+    fn per_value(&self, attribute: &Attribute) -> Option<TokenStream> {
+        let path = if attribute.shared().is_some() { "SharedValue::per_key" } else { "PerValue::per_key" };
+        Some(self.call_on(attribute.common.per.as_deref()?, path, &quote!()))
     }
 
     /// What tells the methods of two types apart, but not the uses of one generic function.
@@ -58,8 +71,7 @@ impl Expansion<'_> {
 
     fn declaration(&self, attribute: &Attribute) -> TokenStream {
         let (runtime, private) = (self.runtime, self.private());
-        let name = attribute.common.name.as_deref().map(|name| hygienic!(::core::option::Option::Some(#name)));
-        let name = name.unwrap_or_else(|| hygienic!(::core::option::Option::None));
+        let name = optional(attribute.common.name.as_deref());
         let per = attribute.common.per.is_some();
         let store = match &attribute.options {
             Options::Idempotent(idempotent) if idempotent.transaction.is_none() => {
@@ -69,14 +81,15 @@ impl Expansion<'_> {
         };
         let options = format_ident!("{}", attribute.policy.row().options_type);
         let settings = attribute.given.iter().filter_map(|given| self.setting(given));
-        let min_calls = match &attribute.options {
+        let conflicting = match &attribute.options {
             // Another function with this name may be the one that sets the window.
             Options::CircuitBreaker(it) if it.window.is_some() || attribute.common.name.is_none() => {
                 it.min_calls.as_ref()
             }
+            Options::Bulkhead(it) => it.adaptive.as_ref().and(it.shared.as_ref()),
             _ => None,
         };
-        let conflict = min_calls.map(|given| panic_on(&hygienic!(options.conflict()), given.tokens.span()));
+        let conflict = conflicting.map(|given| panic_on(&hygienic!(options.conflict()), given.tokens.span()));
         hygienic!(#private::Declaration {
             name: #name,
             per: #per,
@@ -114,6 +127,10 @@ impl Expansion<'_> {
         let check = panic_on(&hygienic!(options.out_of_range()), given.tokens.span());
         Some(hygienic!(let options = options.#setter(#value); #check))
     }
+}
+
+fn optional(value: Option<impl ToTokens>) -> TokenStream {
+    value.map_or_else(|| hygienic!(::core::option::Option::None), |it| hygienic!(::core::option::Option::Some(#it)))
 }
 
 /// Const evaluation reports the panic at `span`, even for a named constant's value.

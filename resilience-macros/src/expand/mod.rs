@@ -97,7 +97,14 @@ impl Expansion<'_> {
         let last_good = self.attributes.fallback().and_then(|it| it.last_good.as_ref()).map(|it| {
             ("with_last_good", "`last_good` needs the `last_good` feature of `resilience`: turn it on", it.span)
         });
-        idempotent.into_iter().chain(last_good)
+        let key = self.attributes.0.iter().find_map(|it| it.shared().and(it.common.per.as_ref())).map(|it| {
+            (
+                "with_idempotent",
+                "a shared `per` value is a `Key`, which needs the `idempotent` feature: turn it on",
+                it.span,
+            )
+        });
+        idempotent.into_iter().chain(last_good).chain(key)
     }
 
     /// The statements that make `call`, and `outcome` from all its attempts.

@@ -6,7 +6,7 @@ use proc_macro2::Group;
 use quote::ToTokens;
 use syn::{Expr, Ident, Result, Type};
 
-use crate::attr::{Attribute, Attributes, Common, Fallback, Given, Options, PRIORITIES, Value};
+use crate::attr::{Attribute, Attributes, Common, Fallback, Given, Options, PRIORITIES, Policy, Value};
 use crate::diagnose::{Errors, list, suggest};
 use crate::expr::{literal, lowercase_word, ungrouped};
 use crate::function::{Argument, Function, written_name};
@@ -16,7 +16,13 @@ use crate::tokens::scan::{find_word, mentions};
 pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) -> Result<()> {
     let mut errors = Errors::default();
     for (index, attribute) in attributes.0.iter().enumerate() {
-        if attributes.0[..index].iter().any(|earlier| earlier.policy == attribute.policy) {
+        let mut twins = attributes.0[..index].iter().filter(|earlier| earlier.policy == attribute.policy);
+        if attribute.policy == Policy::RateLimit {
+            let name_of = |it: &Attribute| it.common.name.as_ref().map(|name| name.tokens.to_string());
+            let is_repeated = twins.any(|earlier| name_of(earlier) == name_of(attribute));
+            let message = "this function has this rate limit twice: remove one, or give it another `name`";
+            errors.refuse(attribute.common.name.as_ref().filter(|_| is_repeated), message);
+        } else if twins.next().is_some() {
             let name = attribute.policy.row().name;
             errors.at(attribute.span, format!("this function has `#[{name}]` twice: put all its options in one"));
         }
@@ -98,6 +104,9 @@ fn check_options(attribute: &Attribute, errors: &mut Errors) {
     let Common { name, per, per_limit, .. } = &attribute.common;
     if per.is_none() {
         errors.refuse(per_limit.as_ref(), "`per_limit` caps the values of `per`: add `per = expr`");
+    }
+    if name.is_none() {
+        errors.refuse(attribute.shared(), "other processes know a shared policy by its name: add `name = \"..\"`");
     }
     // Where a policy has a name, another function or the configuration can give it the missing setting.
     match &attribute.options {

@@ -12,7 +12,6 @@
 mod attempt;
 mod encoding;
 pub(crate) mod inspect;
-mod key;
 pub(crate) mod macro_support;
 mod options;
 mod plain;
@@ -29,7 +28,6 @@ pub(crate) mod workflow;
 pub use self::encoding::{ByDebug, Comparable, Lossy};
 #[cfg(feature = "axum")]
 pub(crate) use self::encoding::{Codec, MAX_BYTES, Payload, RecordedType, decode};
-pub use self::key::Key;
 pub use self::options::IdempotentOptions;
 pub use self::plain::{IdempotentCall, OnUnknown};
 pub use self::policy::Idempotent;
@@ -38,3 +36,4 @@ pub(crate) use self::protocol::identity::MAX_KEY_BYTES;
 pub use self::status::IdempotentStatus;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use self::transaction::StepConnection;
+pub use crate::util::key::Key;

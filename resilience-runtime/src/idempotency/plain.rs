@@ -10,7 +10,6 @@ use serde::de::DeserializeOwned;
 use super::attempt::Keyed;
 use super::encoding::fingerprint::Fingerprint;
 use super::encoding::{Codec, Comparable, ErrorCodec, RecordErr};
-use super::key::Key;
 use super::policy::Idempotent;
 use super::protocol::machine::Mode;
 use super::protocol::request::Request;
@@ -20,6 +19,7 @@ use super::workflow::step_errors::StepErrors;
 use crate::error::{Error, ErrorKind, Failure, On, Reason};
 use crate::pipeline::{Call, Classifier, Finality, Pipeline, Policies, Unclassified, no_hook};
 use crate::policy::Policy;
+use crate::util::key::Key;
 use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
 
 const ALREADY_RECONCILED: Reason = &"an earlier attempt's outcome is unknown, and this call has asked about it once";

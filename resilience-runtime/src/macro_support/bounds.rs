@@ -1,4 +1,4 @@
-//! What the attributes need of a function's error type, and of a `per` value.
+//! What the attributes need of a function's error type, of a `per` value and of a cost.
 
 use std::hash::Hash;
 use std::time::Duration;
@@ -41,6 +41,45 @@ pub trait PerValue {
 impl<T: Hash + ?Sized> PerValue for T {
     fn per_key(&self) -> Digest {
         Digest::of(self)
+    }
+}
+
+/// `Key`.
+#[cfg(feature = "idempotent")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must be a `resilience::Key`, because all processes must know a shared `per` value by one name",
+    label = "must be a string, an integer, a UUID, or a newtype or tuple of those",
+    note = "on a newtype, write `#[derive(resilience::Key)]`"
+)]
+pub trait SharedValue {
+    /// `per = expr`, beside `shared`.
+    fn per_key(&self) -> Digest;
+}
+
+#[cfg(feature = "idempotent")]
+#[diagnostic::do_not_recommend]
+impl<T: crate::util::key::Key + ?Sized> SharedValue for T {
+    fn per_key(&self) -> Digest {
+        Digest::of_key(self)
+    }
+}
+
+/// An integer.
+#[diagnostic::on_unimplemented(
+    message = "`cost` must be a whole number, and this is a `{Self}`",
+    label = "the units that the call uses",
+    note = "round a fraction up, as in `cost = (weight.ceil() as u64)`"
+)]
+pub trait Cost {
+    /// `cost = expr`. A negative one fits no limit.
+    fn units(&self) -> u64;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Copy + TryInto<u64>> Cost for T {
+    #[inline]
+    fn units(&self) -> u64 {
+        (*self).try_into().unwrap_or(u64::MAX)
     }
 }
 

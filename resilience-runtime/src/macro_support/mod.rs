@@ -18,7 +18,9 @@ pub use inventory;
 pub use resilience_macros::__resilience_policies;
 pub use typeid::of as type_id;
 
-pub use self::bounds::{CarriesPolicyError, Hint, PerValue};
+#[cfg(feature = "idempotent")]
+pub use self::bounds::SharedValue;
+pub use self::bounds::{CarriesPolicyError, Cost, Hint, PerValue};
 pub use self::features::*;
 #[cfg(feature = "last_good")]
 pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};

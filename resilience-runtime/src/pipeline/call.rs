@@ -12,7 +12,7 @@ use super::policies::{Policies, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
 use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
 use crate::policy::fallback::{Fallback, Memory};
-use crate::policy::rate_limit::PAUSED;
+use crate::policy::rate_limit::{NEVER_FITS, PAUSED};
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
 use crate::telemetry::AttemptSpan;
@@ -128,6 +128,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let class = self.latest.class;
         let (cause, hint) = match outcome {
             _ if self.latest.finality == Finality::Final => return None,
+            Err(Failure::Policy(error)) if error.reason() == *NEVER_FITS => return None,
             Ok(value) => {
                 let by_class = class.is_retried() && on.has_body();
                 let failed = when_ok.map_or(by_class, |when_ok| self.latest.is_false_ok(value, when_ok));

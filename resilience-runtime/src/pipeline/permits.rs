@@ -10,6 +10,7 @@ use super::policies::{Policies, if_in};
 use crate::error::Error;
 use crate::policy::bulkhead::Holding;
 use crate::policy::circuit_breaker::Probing;
+use crate::policy::rate_limit::Correcting;
 use crate::policy::{Admission, Completion, Demand, Limiter, Wait};
 use crate::table::{PolicyKind, policies};
 use crate::util::clock::{LazyNow, Timestamp};
@@ -102,17 +103,19 @@ impl Permits {
         self.waiting.is_some()
     }
 
-    /// For one poll of a body: calls inside it are a part of its probe, and can borrow its bulkhead's permit.
+    /// For one poll of a body: calls inside it are a part of its probe, and can borrow its bulkhead's permit and correct
+    /// its cost.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn enter<'a, const HAS: u16>(
         &'a mut self,
         policies: &Policies,
-    ) -> (Option<Probing>, Option<Holding<'a>>) {
+    ) -> (Option<Probing>, Option<Holding<'a>>, Option<Correcting>) {
         let probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, policies.circuit_breaker.as_ref())
             .and_then(|breaker| breaker.probing(self.circuit_breaker?));
         let holding = if_in::<HAS, _>(PolicyKind::Bulkhead, policies.bulkhead.as_ref())
             .and_then(|bulkhead| Some(bulkhead.holding(self.bulkhead.as_mut()?)));
-        (probing, holding)
+        let correcting = if_in::<HAS, _>(PolicyKind::RateLimit, self.rate_limit.as_ref()).and_then(Correcting::enter);
+        (probing, holding, correcting)
     }
 
     pub(super) fn stop_waiting(&mut self) {
@@ -126,11 +129,11 @@ fn poll_until<P>(
     mut timer: Pin<&mut Timer>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<Option<P>, Error>> {
-    // The permit goes first, so that one that is here is never passed over for the timer.
-    if let Poll::Ready(permit) = wait.poll_permit(cx) {
-        return Poll::Ready(permit.map(Some));
-    }
     loop {
+        // The permit goes first, so that one that is here is never passed over for the timer.
+        if let Poll::Ready(permit) = wait.poll_permit(cx) {
+            return Poll::Ready(permit.map(Some));
+        }
         ready!(timer.as_mut().poll_until(wait.until().min(deadline), cx));
         if wait.until() >= deadline {
             return Poll::Ready(Ok(None));

@@ -54,7 +54,7 @@ macro_rules! per {
     ($($Kind:ident $name:ident)*) => {
         fn narrow(&mut self, values: &[(PolicyKind, Digest)]) -> Result<(), Error> {
             $(if let (Some(limiter), Some((_, key))) = (&mut self.$name, values.iter().find(|(kind, _)| *kind == PolicyKind::$Kind)) {
-                *limiter = limiter.per_key(*key)?;
+                *limiter = limiter.instance_for(*key)?;
             })*
             Ok(())
         }
@@ -88,10 +88,27 @@ impl Policies {
     #[must_use]
     pub fn per(&self, values: &[(PolicyKind, Digest)]) -> Self {
         let mut policies = self.clone();
-        if let (Err(error), None) = (policies.narrow(values), policies.fault()) {
-            policies.fault = Some(Misconfiguration { error, lasts: None });
-        }
+        policies.unless_faulty(|policies| policies.narrow(values));
         policies
+    }
+
+    /// These policies, with the `per` value and the cost that one call has in each of its rate limits.
+    #[must_use]
+    pub fn rate_limits(mut self, given: &[(Option<Digest>, Option<u64>)]) -> Self {
+        self.unless_faulty(|policies| {
+            policies.rate_limit = policies.rate_limit.as_ref().map(|limits| limits.for_call(given)).transpose()?;
+            Ok(())
+        });
+        self
+    }
+
+    fn unless_faulty(&mut self, change: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        if self.fault().is_some() {
+            // For this call it lasts, since its instances were not looked up.
+            self.fault.iter_mut().for_each(|fault| fault.lasts = None);
+        } else if let Err(error) = change(self) {
+            self.fault = Some(Misconfiguration { error, lasts: None });
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Policy;
 use crate::context::Priority;
-use crate::error::{Class, Error};
+use crate::error::{Class, Error, ErrorKind};
 use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
@@ -16,7 +16,7 @@ pub(crate) trait Limiter: Policy {
     type Permit;
 
     /// The separate instance for one `per` value.
-    fn per_key(&self, key: Digest) -> Result<Self, Error>;
+    fn instance_for(&self, value: Digest) -> Result<Self, Error>;
 
     /// Answers at once where it can, and then allocates nothing.
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Self::Permit>, Error>;
@@ -35,6 +35,41 @@ pub(crate) trait Limiter: Policy {
     fn hold(&self, _permit: &Self::Permit, _now: &mut LazyNow) {}
 
     fn release(&self, _permit: Self::Permit, _completion: &mut Completion<'_>) {}
+}
+
+/// A limiter's public `per` and `per_key`.
+macro_rules! per_methods {
+    ($noun:literal) => {
+        #[doc = concat!("The separate ", $noun, " for `value`, with the same settings.")]
+        ///
+        /// # Errors
+        /// `Overloaded`, if `per_limit` other values are in use. `Config` if it is `shared`, which takes `per_key`.
+        pub fn per(&self, value: &(impl std::hash::Hash + ?Sized)) -> Result<Self, Error> {
+            self.instance_for(Digest::of(value))
+        }
+
+        /// As [`per`](Self::per), for a value that is the same in every process. It gives the instance that an
+        /// attribute with `shared` has for `value`.
+        ///
+        /// # Errors
+        /// `Overloaded`, if `per_limit` other values are in use.
+        #[cfg(feature = "idempotent")]
+        pub fn per_key(&self, value: &(impl $crate::util::key::Key + ?Sized)) -> Result<Self, Error> {
+            self.instance_for(Digest::of_key(value))
+        }
+    };
+}
+pub(super) use per_methods;
+
+/// Passes `shared` on, unless that is there and other processes would know `value` by another digest.
+#[inline]
+pub(super) fn shared_value<S>(shared: Option<S>, value: Digest, reporter: &Reporter) -> Result<Option<S>, Error> {
+    if shared.is_some() && !value.is_of_key() {
+        return Err(
+            reporter.refuse(ErrorKind::Config, &"the `per` value of a shared policy must be a `Key`: use `per_key`")
+        );
+    }
+    Ok(shared)
 }
 
 pub(crate) struct Demand<'a> {

@@ -11,11 +11,14 @@ pub(crate) mod retry;
 pub(crate) mod timeout;
 
 use std::any::Any;
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 
 pub(crate) use self::limiter::{Admission, Completion, Demand, Limiter, Wait};
+use self::limiter::{per_methods, shared_value};
 use crate::error::ConfigError;
+use crate::fleet::Member;
 use crate::settings::{Declared, Options};
 use crate::telemetry::{Reporter, Subscribers};
 
@@ -38,13 +41,26 @@ pub(crate) trait Policy: Clone + Send + Sync + 'static {
     /// Offers the store that a registry has for this instance.
     fn attach(&self, _store: &dyn Any) {}
 
+    /// Moves the instance's state into the fleet of `member`, once and for good. Only a policy with `shared` is asked to.
+    fn share(&self, _member: &Arc<Member>) {}
+
+    /// What a function has that declares this after `earlier`.
+    #[must_use]
+    fn join(self, _earlier: Option<Self>) -> Self {
+        self
+    }
+
     /// An instance that belongs to no registry.
     fn standalone(
         name: &'static str,
         configure: impl FnOnce(Self::Options) -> Self::Options,
     ) -> Result<Self, ConfigError> {
         let layer = configure(Self::Options::default()).layer();
-        ConfigError::check(layer.problems(name))?;
+        let no_fleet = layer.is_on("shared").then(|| {
+            let kind = layer.kind();
+            format!("{kind} `{name}`: only a registry has a fleet for `shared`: get this from `Registry::{kind}`")
+        });
+        ConfigError::check(layer.problems(name).into_iter().chain(no_fleet).collect())?;
         let reporter = Reporter::new(name, Some(layer.kind()), &Subscribers::default());
         Ok(Self::with_settings(reporter, Self::Options::from_layer(&layer).settings()))
     }

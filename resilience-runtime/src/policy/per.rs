@@ -78,6 +78,11 @@ impl<I: Instance> PerValue<I> {
         table.iter().flat_map(|table| table.slots.values()).inspect(|slot| look(&slot.instance)).count()
     }
 
+    /// Calls that hold an instance keep it.
+    pub(crate) fn clear(&self) {
+        let _outside_the_lock = self.0.lock().take();
+    }
+
     pub(crate) fn instances(&self) -> Vec<Arc<I>> {
         let table = self.0.lock();
         table.iter().flat_map(|table| table.slots.values()).map(|slot| Arc::clone(&slot.instance)).collect()

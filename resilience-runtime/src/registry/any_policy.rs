@@ -1,10 +1,12 @@
 //! An instance of any policy, and the methods that the registry has for each.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use super::stores::StoreOffer;
 use super::{Registry, RegistryBuilder};
 use crate::error::ConfigError;
+use crate::fleet::Member;
 use crate::pipeline::Policies;
 use crate::policy::Policy;
 use crate::settings::{Declared, Layer, Options};
@@ -35,6 +37,12 @@ macro_rules! any_policy {
                 })*}
             }
 
+            pub(super) fn share(&self, member: &Arc<Member>) {
+                match self {
+                    $($(#[$cfg])* Self::$Kind(policy) => Policy::share(policy, member),)*
+                }
+            }
+
             pub(super) fn reporter(&self) -> &Reporter {
                 match self {
                     $($(#[$cfg])* Self::$Kind(policy) => policy.reporter(),)*
@@ -49,7 +57,7 @@ macro_rules! any_policy {
 
             pub(super) fn join(self, policies: &mut Policies) {
                 match self {
-                    $($(#[$cfg])* Self::$Kind(policy) => policies.$name = Some(policy),)*
+                    $($(#[$cfg])* Self::$Kind(policy) => policies.$name = Some(Policy::join(policy, policies.$name.take())),)*
                 }
             }
         }

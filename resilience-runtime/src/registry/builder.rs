@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::setup::Plan;
 use super::{GLOBAL, Registry, validate};
 use crate::error::ConfigError;
+use crate::fleet::Fleet;
 use crate::settings::{Assignment, Declared, Source};
 use crate::table::PolicyKind;
 
@@ -35,6 +36,12 @@ impl RegistryBuilder {
         self
     }
 
+    /// Makes this process a member of `fleet`, in which the policies that have `shared` keep their state.
+    pub fn fleet(mut self, fleet: impl Into<Fleet>) -> Self {
+        self.plan.fleet = Some(fleet.into());
+        self
+    }
+
     /// Makes a named policy that no attribute has, for a tower layer or for use as a plain type.
     pub fn declare(mut self, kind: PolicyKind, name: &str) -> Self {
         self.plan.declared.insert((kind, name.to_owned()));
@@ -61,7 +68,7 @@ impl RegistryBuilder {
     /// # Errors
     /// All that is wrong, with nothing changed: a value out of range, a name that nothing uses, two
     /// functions that disagree about a name or share an idempotent one, an idempotent function with
-    /// no store, or an earlier `install`.
+    /// no store, a `shared` policy with no fleet, or an earlier `install`.
     pub fn install(self) -> Result<Registry, ConfigError> {
         let (setup, mut problems) = self.plan.read();
         problems.extend(validate::settings(&setup, true));
@@ -81,7 +88,8 @@ impl RegistryBuilder {
     ///
     /// # Errors
     /// If a value is out of range, or a file or a variable is wrong.
-    pub fn build(self) -> Result<Registry, ConfigError> {
+    pub fn build(mut self) -> Result<Registry, ConfigError> {
+        self.plan.is_isolated = true;
         let (setup, mut problems) = self.plan.read();
         problems.extend(validate::settings(&setup, false));
         ConfigError::check(problems)?;

@@ -67,6 +67,11 @@ impl MergedDeclarations {
         lacks.into_iter().flatten()
     }
 
+    /// Whether its `per` values are only `Hash`. A middleware, which is named as its policies are, has hosts for keys.
+    pub(super) fn has_local_values(&self) -> bool {
+        self.first.is_some_and(|(site, it)| it.per && !has_keys(it) && Some(site.function()) != it.name)
+    }
+
     pub(super) fn join(&mut self, name: &str, (site, declaration): Mention) -> Result<(), String> {
         let (kind, layer) = (self.layer.kind(), declaration.options.layer());
         let both = |other: &CallSite| format!("{kind} `{name}`: `{}` and `{}`", other.function(), site.function());
@@ -76,6 +81,9 @@ impl MergedDeclarations {
         }
         if declaration.per != first_declaration.per {
             return Err(format!("{} disagree: only one has `per`", both(first)));
+        }
+        if declaration.per && has_keys(declaration) != has_keys(first_declaration) {
+            return Err(format!("{} disagree: they have `per`, and only one has `shared`", both(first)));
         }
         for (other, theirs) in &self.distinct {
             let differences = theirs.disagreements(&layer);
@@ -89,4 +97,9 @@ impl MergedDeclarations {
         }
         Ok(())
     }
+}
+
+/// An attribute that has `shared` reads its `per` value as a `Key`.
+fn has_keys(declaration: &Declaration) -> bool {
+    declaration.options.layer().sets("shared")
 }

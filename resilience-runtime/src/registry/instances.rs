@@ -13,6 +13,7 @@ use super::snapshot::Setting;
 use super::stores::StoreOffer;
 use super::validate;
 use crate::error::{Error, ErrorKind};
+use crate::fleet::{Member, MemoryFleet};
 use crate::pipeline::{Misconfiguration, Policies};
 use crate::settings::Layer;
 use crate::table::PolicyKind;
@@ -27,6 +28,8 @@ pub(super) struct Instances {
     /// Replaced with `setup`, which was checked against every instance, and so ends their misconfigurations.
     generation: Arc<()>,
     pub(super) subscribers: Subscribers,
+    /// From the set-up on if there is a fleet, or in an isolated registry from its first shared policy on.
+    pub(super) member: Option<Arc<Member>>,
     named: HashMap<(PolicyKind, &'static str), NamedInstance>,
     /// Each with its attribute's values, which are all that it has.
     unnamed: Vec<(AnyPolicy, Layer)>,
@@ -37,6 +40,7 @@ struct NamedInstance {
     policy: AnyPolicy,
     merged: MergedDeclarations,
     store: StoreChoice,
+    is_shared: bool,
 }
 
 impl Instances {
@@ -46,7 +50,13 @@ impl Instances {
 
     /// Reaches the instances that exist already, too.
     pub(super) fn set_up(&mut self, setup: Setup) {
-        self.named.values().for_each(|named| named.refresh(&setup, self.is_global));
+        if let (Some(fleet), None) = (&setup.plan.fleet, &self.member) {
+            self.member = Some(Member::join(fleet, &self.subscribers));
+        }
+        for named in self.named.values_mut() {
+            named.refresh(&setup, self.is_global);
+            named.share(&setup, &mut self.member, &self.subscribers);
+        }
         self.setup = Arc::new(setup);
         (self.is_set_up, self.generation) = (true, Arc::default());
     }
@@ -54,7 +64,12 @@ impl Instances {
     /// What `setup` would make wrong with the instances that exist.
     #[cfg(feature = "config")]
     pub(super) fn problems_with(&self, setup: &Setup) -> Vec<String> {
-        self.named.values().flat_map(|named| named.problems(setup)).collect()
+        let changed = self.named.values().filter(|named| named.layer(setup).is_on("shared") != named.is_shared);
+        let changed = changed.map(|named| {
+            let (kind, name) = (named.merged.layer.kind(), named.policy.reporter().name());
+            format!("{kind} `{name}`: `shared` cannot change while the process runs")
+        });
+        self.named.values().flat_map(|named| named.problems(setup)).chain(changed).collect()
     }
 
     /// So that a policy can be seen and steered before its first call.
@@ -141,11 +156,12 @@ impl Instances {
             let store = first.map_or(StoreChoice::Default, |(_, declaration)| declaration.store);
             changed = true;
             let reporter = Reporter::new(name, Some(kind), &self.subscribers);
-            NamedInstance { policy: AnyPolicy::new(reporter, &merged.layer), merged, store }
+            NamedInstance { policy: AnyPolicy::new(reporter, &merged.layer), merged, store, is_shared: false }
         });
         let conflict = mention.and_then(|mention| named.merged.join(name, mention).err());
         if changed || mention.is_some() {
             named.refresh(&self.setup, self.is_global);
+            named.share(&self.setup, &mut self.member, &self.subscribers);
         }
         let problems = named.problems(&self.setup);
         (named.policy.clone(), conflict, (!problems.is_empty()).then(|| problems.join("; ")))
@@ -153,16 +169,25 @@ impl Instances {
 }
 
 impl NamedInstance {
-    fn refresh(&self, setup: &Setup, is_global: bool) {
+    fn layer(&self, setup: &Setup) -> Layer {
         let declared = &self.merged.layer;
-        let assignments = setup.assignments(declared.kind(), self.policy.reporter().name());
+        combine(declared, setup.assignments(declared.kind(), self.policy.reporter().name()))
+    }
+
+    fn refresh(&self, setup: &Setup, is_global: bool) {
         let all = (self.store == StoreChoice::Unneeded).then(|| setup.plan.stores.values().cloned().collect());
         let stores = StoreOffer { chosen: setup.plan.store(self.store).cloned(), all, is_global };
-        self.policy.apply(&combine(declared, assignments), &stores);
+        self.policy.apply(&self.layer(setup), &stores);
+    }
+
+    fn share(&mut self, setup: &Setup, member: &mut Option<Arc<Member>>, subscribers: &Subscribers) {
+        if !self.is_shared && self.layer(setup).is_on("shared") && self.problems(setup).is_empty() {
+            self.policy.share(member.get_or_insert_with(|| Member::join(&MemoryFleet::new().into(), subscribers)));
+            self.is_shared = true;
+        }
     }
 
     fn problems(&self, setup: &Setup) -> Vec<String> {
-        let name = self.policy.reporter().name();
-        validate::policy(name, &self.merged, setup.assignments(self.merged.layer.kind(), name))
+        validate::policy(self.policy.reporter().name(), &self.merged, setup)
     }
 }

@@ -6,6 +6,7 @@ use super::catalog::{CATALOG, mentions};
 use super::site::StoreChoice;
 use super::snapshot::Setting;
 use super::stores::AnyStore;
+use crate::fleet::Fleet;
 use crate::settings::{Assignment, Layer, Source};
 use crate::table::PolicyKind;
 
@@ -19,6 +20,9 @@ pub(super) struct Plan {
     pub(super) declared: BTreeSet<(PolicyKind, String)>,
     /// By name, with `None` for the default one.
     pub(super) stores: HashMap<Option<String>, AnyStore>,
+    pub(super) fleet: Option<Fleet>,
+    /// An isolated registry that was given no fleet has one in memory.
+    pub(super) is_isolated: bool,
     pub(super) allow_unused_names: bool,
     pub(super) allow_missing_stores: bool,
 }

@@ -1,6 +1,7 @@
 //! What a snapshot says of each policy. It holds no arguments, keys or `per` values.
 
 use super::Status;
+use crate::fleet::FleetStatus;
 use crate::settings::Source;
 use crate::table::PolicyKind;
 use crate::telemetry::Counts;
@@ -19,6 +20,9 @@ use crate::telemetry::Counts;
 pub struct Snapshot {
     /// By kind, and then by name.
     pub policies: Vec<PolicySnapshot>,
+    /// `None` if the registry has no fleet.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub fleet: Option<FleetStatus>,
 }
 
 impl Snapshot {

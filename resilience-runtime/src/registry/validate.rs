@@ -14,7 +14,7 @@ pub(super) fn settings(setup: &Setup, is_global: bool) -> Vec<String> {
     for ((kind, name), assignments) in &setup.configured {
         let (merged, conflicts) = MergedDeclarations::of_program(*kind, name);
         if conflicts.is_empty() && !mentions(*kind, name).is_empty() {
-            problems.extend(policy(name, &merged, assignments));
+            problems.extend(policy(name, &merged, setup));
         } else {
             problems.extend(assignments.iter().flat_map(|assignment| assignment.layer.range_problems(name)));
         }
@@ -26,7 +26,7 @@ pub(super) fn settings(setup: &Setup, is_global: bool) -> Vec<String> {
         }
     }
     for (kind, name) in setup.plan.declared.iter().filter(|(kind, name)| mentions(*kind, name).is_empty()) {
-        problems.extend(policy(name, &MergedDeclarations::empty(*kind), setup.assignments(*kind, name)));
+        problems.extend(policy(name, &MergedDeclarations::empty(*kind), setup));
     }
     problems
 }
@@ -38,7 +38,7 @@ pub(super) fn program(setup: &Setup) -> Vec<String> {
     for (&(kind, name), mentions) in CATALOG.iter() {
         let (merged, conflicts) = MergedDeclarations::of_program(kind, name);
         problems.extend(conflicts);
-        problems.extend(policy(name, &merged, setup.assignments(kind, name)));
+        problems.extend(policy(name, &merged, setup));
         for (site, declaration) in mentions {
             let remedy = match declaration.store {
                 StoreChoice::Unneeded => continue,
@@ -63,13 +63,22 @@ pub(super) fn program(setup: &Setup) -> Vec<String> {
 }
 
 /// Of one policy's settings, with every layer in place.
-pub(super) fn policy(name: &str, merged: &MergedDeclarations, assignments: &[Assignment]) -> Vec<String> {
+pub(super) fn policy(name: &str, merged: &MergedDeclarations, setup: &Setup) -> Vec<String> {
+    let assignments = setup.assignments(merged.layer.kind(), name);
     let layer = combine(&merged.layer, assignments);
     let (kind, mut problems) = (layer.kind(), layer.problems(name));
     for (option, code) in merged.options_without_code() {
         if layer.sets(option) {
             problems.push(format!("{kind} `{name}`: `{option}` has no effect, because the attribute has no `{code}`"));
         }
+    }
+    if layer.is_on("shared") && setup.plan.fleet.is_none() && !setup.plan.is_isolated {
+        problems.push(format!("{kind} `{name}` is shared, and there is no fleet: call `fleet(..)` before `install()`"));
+    }
+    if layer.is_on("shared") && merged.has_local_values() {
+        problems.push(format!(
+            "{kind} `{name}`: with `per`, write `shared` in the attribute, so that its value is a `Key`"
+        ));
     }
     problems.iter().map(|problem| located(assignments, problem)).collect()
 }

@@ -12,7 +12,7 @@ macro_rules! options {
                     $(, |$value:ident| $valid:expr => $range:literal)?;
             )*
         }
-        $(unless $conflict:expr => $conflict_text:literal;)?
+        $(unless $conflict:expr => $conflict_text:literal;)*
         $(needs $enough:expr => $needs_text:literal;)?
     ) => {
         $(#[$doc])*
@@ -55,7 +55,7 @@ macro_rules! options {
                     if $conflict {
                         return Some($conflict_text);
                     }
-                )?
+                )*
                 None
             }
 

@@ -42,6 +42,11 @@ impl Layer {
         self.table.rows.iter().zip(&self.values).any(|(row, value)| row.name == option && value.is_some())
     }
 
+    pub(crate) fn is_on(&self, option: &str) -> bool {
+        let mut pairs = self.table.rows.iter().zip(&self.values);
+        pairs.any(|(row, value)| row.name == option && *value == Some(Value::Switch(true)))
+    }
+
     /// Takes every value that `upper` sets.
     pub(crate) fn overlay(&mut self, upper: &Self) {
         for (value, upper) in self.values.iter_mut().zip(&upper.values) {

@@ -44,6 +44,10 @@ const LIMITS: Metric = ("resilience_bulkhead_limit", "The adaptive limits of a b
 const UNFINISHED: Metric = ("resilience_unfinished_operations", "Operations in the store that have no outcome yet.");
 const OLDEST: Metric = ("resilience_oldest_unfinished_operation_seconds", "The age of the oldest such operation.");
 const COUNTED: Metric = ("resilience_unfinished_operations_counted", "1 if the latest count saw them all, or else 0.");
+const FLEET_LOSSES: Metric =
+    ("resilience_fleet_losses_total", "Times that this process had to go on without its fleet.");
+const MEMBERS: Metric = ("resilience_fleet_members", "The processes in the fleet, as this one last saw it.");
+const CONNECTED: Metric = ("resilience_fleet_connected", "1 if all shared policies go by the fleet, or else 0.");
 const BODIES: Metric = ("resilience_attempt_duration_seconds", "How long bodies ran, by how they ended.");
 
 const STATES: [BreakerState; 3] = [BreakerState::Closed, BreakerState::Open, BreakerState::HalfOpen];
@@ -103,8 +107,9 @@ impl Meter {
             Event::HedgeWon => (HEDGES_WON, None),
             Event::Undoing => (UNDONE, None),
             Event::UndoFailed => (FAILED_UNDOS, None),
-            // The gauge has it.
-            Event::UnfinishedFound { .. } => return,
+            Event::FleetLost => (FLEET_LOSSES, None),
+            // The gauges have these.
+            Event::UnfinishedFound { .. } | Event::FleetRejoined { .. } | Event::FleetChanged { .. } => return,
             Event::Forgotten => (FORGOTTEN, None),
             Event::Replay => (REPLAYS, None),
             Event::OutcomeUnknown => (UNKNOWN, None),
@@ -130,6 +135,11 @@ impl Meter {
     pub(super) fn limit_moved(&self, from: usize, to: usize) {
         let [from, to] = [from, to].map(|limit| i64::try_from(limit).unwrap_or_default());
         add_to_sum(&self.gauge(LIMITS, None), &self.limits, to - from);
+    }
+
+    pub(super) fn show_fleet(&self, members: u64, is_connected: bool) {
+        self.gauge(MEMBERS, None).set(u32::try_from(members).unwrap_or(u32::MAX));
+        self.gauge(CONNECTED, None).set(u8::from(is_connected));
     }
 
     #[cfg(feature = "idempotent")]
@@ -178,7 +188,7 @@ impl Meter {
     fn key(&self, metric: Metric, extra: Extra) -> Key {
         with_recorder(|recorder| describe(recorder, metric));
         // Not for the gauges that `install` makes, as the recorder and the log may both come after that.
-        if ![BREAKERS, LIMITS].contains(&metric) && with_recorder(is_missing) {
+        if ![BREAKERS, LIMITS, MEMBERS, CONNECTED].contains(&metric) && with_recorder(is_missing) {
             warn_of_missing_recorder();
         }
         let subject = (if metric == BODIES { "function" } else { "policy" }, self.name);
@@ -204,7 +214,9 @@ fn describe(recorder: &dyn Recorder, metric: Metric) {
     let (name, help) = (metric.0.into(), metric.1.into());
     match metric {
         BODIES => recorder.describe_histogram(name, Some(Unit::Seconds), help),
-        BREAKERS | OCCUPANCY | LIMITS | UNFINISHED | OLDEST | COUNTED => recorder.describe_gauge(name, None, help),
+        BREAKERS | OCCUPANCY | LIMITS | UNFINISHED | OLDEST | COUNTED | MEMBERS | CONNECTED => {
+            recorder.describe_gauge(name, None, help);
+        }
         _ => recorder.describe_counter(name, None, help),
     }
 }

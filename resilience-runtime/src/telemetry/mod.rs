@@ -128,6 +128,18 @@ pub enum Event {
         /// The limit now.
         to: usize,
     },
+    /// The fleet did not answer, so this process goes on alone, with its share of each limit. The policy is `fleet`.
+    FleetLost,
+    /// All of this process's shared policies go by the fleet again.
+    FleetRejoined {
+        /// For how long some did not.
+        after: Duration,
+    },
+    /// Processes have joined the fleet, or left it.
+    FleetChanged {
+        /// How many it has now.
+        members: usize,
+    },
     /// A slow attempt got another copy.
     Hedge {
         /// Its number: 2 for the first extra copy.

@@ -28,6 +28,8 @@ impl Meter {
 
     pub(super) fn limit_moved(&self, _: usize, _: usize) {}
 
+    pub(super) fn show_fleet(&self, _: u64, _: bool) {}
+
     #[cfg(feature = "idempotent")]
     pub(super) fn show_unfinished(&self, _: &'static str, _: usize, _: Duration) {}
 

@@ -79,6 +79,10 @@ impl Reporter {
         self.0.meter.limit_moved(from, to);
     }
 
+    pub(crate) fn show_fleet(&self, members: u64, is_connected: bool) {
+        self.0.meter.show_fleet(members, is_connected);
+    }
+
     /// Shows how many of a function's operations are unfinished in `state`, and the age of the oldest.
     #[cfg(feature = "idempotent")]
     pub(crate) fn show_unfinished(&self, state: &'static str, count: usize, oldest: Duration) {
@@ -129,6 +133,9 @@ fn log(policy: &str, event: Event, error: Option<&str>) {
         }
         Event::Paused { pause } => log!(warn, "paused", ?pause, "the dependency asked for a pause"),
         Event::LimitChanged { from, to } => log!(debug, "limit_changed", from, to, "the limit is now {to}"),
+        Event::FleetLost => log!(warn, "fleet_lost", "the fleet does not answer, so this process keeps to its share"),
+        Event::FleetRejoined { after } => log!(info, "fleet_rejoined", ?after, "this process is back in its fleet"),
+        Event::FleetChanged { members } => log!(info, "fleet_changed", members, "the fleet's members have changed"),
         Event::Hedge { copy } => log!(debug, "hedge", copy, "starting another copy of a slow attempt"),
         Event::HedgeWon => log!(debug, "hedge_won", "an extra copy answered first"),
         Event::Undoing => log!(info, "undoing", "undoing a saga's steps"),

@@ -1,9 +1,9 @@
-//! Stands in for a value that is `Hash`, within one process.
+//! Stands in for a `per` value: one that is `Hash` within one process, or a `Key` in all.
 
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-/// 128 keyed bits, so that a table of values holds no user data and no entry is large.
+/// 128 bits, so that a table of values holds no user data and no entry is large. The last tells a key's from the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest([u64; 2]);
 
@@ -12,7 +12,32 @@ impl Digest {
         static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
         let mut hashers = Hashers(KEYS.each_ref().map(RandomState::build_hasher));
         value.hash(&mut hashers);
-        Self(hashers.0.map(|hasher| hasher.finish()))
+        let [high, low] = hashers.0.map(|hasher| hasher.finish());
+        Self([high, low & !1])
+    }
+
+    /// A fleet's keys have this in their names, so it must never change.
+    #[cfg(feature = "idempotent")]
+    pub(crate) fn of_key(value: &(impl super::key::Key + ?Sized)) -> Self {
+        use sha2::Digest as _;
+        let (mut parts, mut hasher) = (Vec::new(), sha2::Sha256::new());
+        value.add_parts(&mut parts);
+        for part in parts {
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        let hash = hasher.finalize();
+        let words = hash.as_chunks().0;
+        Self([u64::from_be_bytes(words[0]), u64::from_be_bytes(words[1]) | 1])
+    }
+
+    #[inline]
+    pub(crate) fn is_of_key(self) -> bool {
+        self.0[1] & 1 == 1
+    }
+
+    pub(crate) fn bits(self) -> u128 {
+        u128::from(self.0[0]) << 64 | u128::from(self.0[1])
     }
 }
 

@@ -6,6 +6,8 @@ pub(crate) mod backoff;
 pub(crate) mod canonical;
 pub(crate) mod clock;
 pub(crate) mod digest;
+#[cfg(feature = "idempotent")]
+pub(crate) mod key;
 pub(crate) mod spelling;
 pub(crate) mod stripe;
 pub(crate) mod sync;

@@ -117,10 +117,20 @@ async fn every_real_option_can_be_set_in_its_attribute() {
         probe_timeout = "1s",
         slow_call = "1s",
         slow_rate = 1,
+        name = "every option",
+        shared = false,
         per = 1,
         per_limit = 1
     )]
-    #[resilience::rate_limit(rate = "1/s", burst = 1, max_wait = "1s", per = 1, per_limit = 1)]
+    #[resilience::rate_limit(
+        rate = "1/s",
+        burst = 1,
+        max_wait = "1s",
+        per = 1,
+        per_limit = 1,
+        name = "every option",
+        shared
+    )]
     #[resilience::bulkhead(
         limit = 1,
         queue = 1,
@@ -128,6 +138,8 @@ async fn every_real_option_can_be_set_in_its_attribute() {
         reserve = 1,
         adaptive,
         min_limit = 1,
+        name = "every option",
+        shared = false,
         per = 1,
         per_limit = 1
     )]

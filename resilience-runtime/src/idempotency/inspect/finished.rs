@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 use crate::backend::key_store::{RecordId, Store, Swap, Version, Write};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::{Payload, decode};
-use crate::idempotency::key::Key;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::machine;
 use crate::idempotency::protocol::record::Record;
 use crate::policy::Policy;
 use crate::telemetry::Event;
+use crate::util::key::Key;
 
 impl Idempotent {
     /// The record for this scope and key, if it has an outcome that is still replayed.

@@ -7,11 +7,11 @@ use crate::backend::key_store::{Entry, RecordId, Store};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use crate::backend::store::open_tables;
 use crate::error::{Error, ErrorKind};
-use crate::idempotency::key::Key;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::identity::Identity;
 use crate::idempotency::protocol::record::Record;
 use crate::policy::Policy;
+use crate::util::key::Key;
 
 /// Where to look for the records of a function with `transaction`.
 #[derive(Debug, Default)]

@@ -13,7 +13,6 @@ use super::unfinished::Unfinished;
 use crate::backend::key_store::{RecordId, Version};
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
-use crate::idempotency::key::Key;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::identity::derived_key;
 use crate::idempotency::protocol::machine::{self, Ending};
@@ -21,6 +20,7 @@ use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::idempotency::workflow::UnknownCause;
 use crate::policy::Policy;
 use crate::telemetry::Event;
+use crate::util::key::Key;
 
 const UNDOING: Reason = &"this saga is being undone: use `release`, `undo_done` or `undone`";
 const NOT_UNDOING: Reason = &"this operation is not being undone";

@@ -6,11 +6,11 @@ use crate::error::{Error, ErrorKind};
 use crate::idempotency::attempt::Keyed;
 use crate::idempotency::encoding::Codec;
 use crate::idempotency::encoding::fingerprint::Fingerprint;
-use crate::idempotency::key::Key;
 use crate::idempotency::protocol::machine::Mode;
 use crate::idempotency::protocol::request::Request;
 use crate::pipeline::Policies;
 use crate::policy::Policy;
+use crate::util::key::Key;
 
 /// `Serialize`, for an argument.
 #[diagnostic::on_unimplemented(

@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 use crate::backend::key_store::RecordId;
 use crate::error::Reason;
-use crate::idempotency::key::Key;
 use crate::util::canonical::hash_lists;
+use crate::util::key::Key;
 
 pub(crate) const MAX_KEY_BYTES: usize = 255;
 const MAX_SCOPE_BYTES: usize = 1024;

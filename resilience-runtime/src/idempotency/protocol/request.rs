@@ -10,10 +10,10 @@ use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::encoding::fingerprint::{Fingerprint, InputDigest, StoredDigest};
 use crate::idempotency::encoding::outcome_types::OutcomeTypes;
-use crate::idempotency::key::Key;
 use crate::idempotency::workflow::recovering;
 use crate::telemetry::{Event, Reporter};
 use crate::util::canonical::{Hash, Unencodable};
+use crate::util::key::Key;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {

@@ -36,7 +36,11 @@ impl<'a> Host<'a> {
         Self(url.scheme(), url.host_str().unwrap_or_default(), url.port())
     }
 
+    /// A key where the build has those, so that a host's policies can be shared.
     pub(super) fn digest(self) -> Digest {
+        #[cfg(feature = "idempotent")]
+        return Digest::of_key(&(self.0, self.1, self.2.unwrap_or(0)));
+        #[cfg(not(feature = "idempotent"))]
         Digest::of(&self)
     }
 

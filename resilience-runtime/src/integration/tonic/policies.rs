@@ -58,6 +58,16 @@ macro_rules! setters {
             self.0.per = Some(std::sync::Arc::new(move |parts| crate::util::digest::Digest::of(&per(parts))));
             self
         }
+
+        /// As [`per`](Self::per), for policies that are `shared`.
+        #[cfg(feature = "idempotent")]
+        pub fn per_key<V: crate::util::key::Key>(
+            mut self,
+            per: impl Fn(&http::request::Parts) -> V + Send + Sync + 'static,
+        ) -> Self {
+            self.0.per = Some(std::sync::Arc::new(move |parts| crate::util::digest::Digest::of_key(&per(parts))));
+            self
+        }
     };
     ($($(#[$doc:meta])* $name:ident: $Kind:ident,)+) => {$(
         $(#[$doc])*

@@ -126,6 +126,12 @@ impl<When, WhenOk, Refuse, Per, Copier, Until> PolicyLayer<When, WhenOk, Refuse,
         PolicyLayer::of(self.pipeline, per, self.copier)
     }
 
+    /// As [`per`](Self::per), for policies that are `shared`. `per` is a `Fn(&Request) -> impl Key`.
+    #[cfg(feature = "idempotent")]
+    pub fn per_key<P>(self, per: P) -> PolicyLayer<When, WhenOk, Refuse, super::ByKey<P>, Copier, Until> {
+        self.per(super::ByKey(per))
+    }
+
     /// For `http::Response`s: keeps the permit until the body ends or is dropped, and counts a body that breaks against
     /// the breaker. A response whose head is a failure already gives its permit back at once.
     pub fn until_body_ends(self) -> PolicyLayer<When, WhenOk, Refuse, Per, Copier, BodyEnds> {

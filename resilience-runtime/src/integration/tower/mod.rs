@@ -13,5 +13,7 @@ pub use self::body::{BodyEnds, HeadReturns, HeldBody};
 pub use self::hooks::AsResponse;
 pub use self::hooks::{AsError, Fixed, Predicate, Refusals, ServerErrors};
 pub use self::layer::PolicyLayer;
+#[cfg(feature = "idempotent")]
+pub use self::request::ByKey;
 pub use self::request::{AllRequests, IdempotentRequests, NoCopy};
 pub use self::service::PolicyService;

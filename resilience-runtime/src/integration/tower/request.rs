@@ -17,6 +17,26 @@ impl<Request, Value: Hash, F: Fn(&Request) -> Value> PerRequest<Request> for F {
     }
 }
 
+/// A layer reads a [`per_key`](super::PolicyLayer::per_key) from each request, with an `F`.
+///
+/// ```
+/// use resilience::tower::{AsError, ByKey, Fixed, PolicyLayer};
+///
+/// fn by_tenant(tenant_of: fn(&String) -> u64) -> PolicyLayer<Fixed, Fixed, AsError, ByKey<fn(&String) -> u64>> {
+///     PolicyLayer::new().per_key(tenant_of)
+/// }
+/// ```
+#[cfg(feature = "idempotent")]
+#[derive(Clone, Copy, Debug)]
+pub struct ByKey<F>(pub(super) F);
+
+#[cfg(feature = "idempotent")]
+impl<Request, Value: crate::util::key::Key, F: Fn(&Request) -> Value> PerRequest<Request> for ByKey<F> {
+    fn digest(&self, request: &Request) -> Option<Digest> {
+        Some(Digest::of_key(&self.0(request)))
+    }
+}
+
 /// A layer has no [`per`](super::PolicyLayer::per), so all requests share its policies.
 ///
 /// ```

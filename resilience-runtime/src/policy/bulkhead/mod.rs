@@ -5,7 +5,7 @@
 //! that it could take, and a new call never passes a waiter of its own priority or a higher one.
 //!
 //! A call inside a body that holds a permit borrows that one, and leaves the count alone. `holding` finds the body, and
-//! `loans` keeps track of who has its permit. `adaptive` moves the limit, as a reload would.
+//! `loans` keeps track of who has its permit. `adaptive` moves the limit, as a reload would, and so does `shared`.
 
 mod adaptive;
 mod estimate;
@@ -17,12 +17,12 @@ mod models;
 mod options;
 mod permits;
 mod queue;
+mod shared;
 mod status;
 mod timing;
 mod waiter;
 
-use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use self::adaptive::Adaptive;
@@ -33,13 +33,18 @@ pub use self::options::BulkheadOptions;
 use self::options::BulkheadSettings;
 use self::permits::Permits;
 use self::queue::{Arrival, DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
+use self::shared::SharedPermits;
 pub use self::status::BulkheadStatus;
 use self::timing::Timing;
 use self::waiter::{Answer, PermitGuard, Waiter};
 use crate::context::Priority;
 use crate::error::{Error, ErrorKind, Reason};
+use crate::fleet::{Member, Membership};
 use crate::policy::per::{Instance, PerValue};
-use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
+use crate::policy::{
+    Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor, per_methods, shared_value,
+};
+use crate::table::PolicyKind;
 use crate::telemetry::Reporter;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
@@ -72,6 +77,7 @@ struct Semaphore {
     queue: Mutex<Queue<oneshot::Sender<Answer>>>,
     values: PerValue<Self>,
     adaptive: Adaptive,
+    shared: OnceLock<Box<SharedPermits>>,
 }
 
 impl Bulkhead {
@@ -83,10 +89,10 @@ impl Bulkhead {
         self.0.permits.taken()
     }
 
-    /// The most calls that may hold a permit now. With `adaptive`, this moves.
+    /// The most calls that may hold a permit now. With `adaptive`, this moves. With `shared`, it is the whole fleet's.
     #[must_use]
     pub fn limit(&self) -> usize {
-        self.0.limit.load(Relaxed)
+        self.0.whole_limit()
     }
 
     /// The calls in the queue.
@@ -95,21 +101,15 @@ impl Bulkhead {
         self.0.queue.lock().len()
     }
 
-    /// The separate bulkhead for `value`, with the same settings.
-    ///
-    /// # Errors
-    /// `Overloaded`, if `per_limit` other values are in use.
-    pub fn per(&self, value: &(impl Hash + ?Sized)) -> Result<Self, Error> {
-        self.per_key(Digest::of(value))
-    }
+    per_methods!("bulkhead");
 
     pub(crate) fn status(&self) -> BulkheadStatus {
         let mut status = BulkheadStatus { running: 0, waiting: 0, limit: 0, full: false, values: 0 };
         let mut add = |semaphore: &Semaphore| {
-            let (running, limit) = (semaphore.permits.taken(), semaphore.limit.load(Relaxed));
+            let (running, limit) = (semaphore.permits.taken(), semaphore.whole_limit());
             status.running += running;
             status.waiting += semaphore.queue.lock().len();
-            status.full |= running >= limit;
+            status.full |= semaphore.shared.get().map_or(running >= limit, |shared| shared.is_full(running));
             limit
         };
         let (own, mut highest) = (add(&self.0), None);
@@ -218,7 +218,9 @@ impl Bulkhead {
 
     #[inline]
     fn give_back(&self) {
-        if self.0.permits.give_back() {
+        if self.0.shared.get().is_some() {
+            self.give_back_shared();
+        } else if self.0.permits.give_back() {
             self.serve_queue();
         }
     }
@@ -292,6 +294,7 @@ impl Semaphore {
             queue: Mutex::new(Queue::new()),
             values: PerValue::new(),
             adaptive: Adaptive::default(),
+            shared: OnceLock::new(),
         };
         semaphore.configure(&semaphore.named.settings());
         semaphore
@@ -299,7 +302,18 @@ impl Semaphore {
 
     /// With the limit that is in force.
     fn settings(&self) -> BulkheadSettings {
-        BulkheadSettings { limit: self.limit.load(Relaxed), ..self.named.settings() }
+        BulkheadSettings { limit: self.limit.load(Relaxed).max(1), ..self.named.settings() }
+    }
+
+    fn whole_limit(&self) -> usize {
+        self.shared.get().map_or(self.limit.load(Relaxed), |shared| shared.limit().try_into().unwrap_or(usize::MAX))
+    }
+
+    /// From now on it has only the permits that it leases.
+    fn share(&self, membership: Arc<Membership>, value: Option<Digest>) {
+        let _ = self.shared.set(SharedPermits::new(membership, value));
+        self.limit.store(0, Relaxed);
+        self.optional_limit.store(0, Relaxed);
     }
 
     fn set_limit(&self, limit: usize, reserve: f64) {
@@ -318,10 +332,15 @@ impl Instance for Semaphore {
 impl Limiter for Bulkhead {
     type Permit = Permit;
 
-    fn per_key(&self, key: Digest) -> Result<Self, Error> {
+    fn instance_for(&self, value: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
-        let create = || Semaphore::new(Arc::clone(named));
-        self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
+        let membership = shared_value(self.0.shared.get().map(|shared| &shared.membership), value, &named.reporter)?;
+        let create = || {
+            let semaphore = Semaphore::new(Arc::clone(named));
+            membership.inspect(|it| semaphore.share(Arc::clone(it), Some(value)));
+            semaphore
+        };
+        self.0.values.get(value, || named.settings().per_limit, &named.reporter, create).map(Self)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -329,6 +348,9 @@ impl Limiter for Bulkhead {
         let lender = Holding::loan_of(Arc::as_ptr(&self.0).addr(), || self.open_loan());
         if let Some(from) = lender.filter(|&from| self.borrow(from)) {
             return Ok(Admission::Granted(Permit::Borrowed { from, loan: None }));
+        }
+        if self.0.shared.get().is_some() {
+            return self.acquire_shared(Arrival::of(demand, lender), demand.may_wait, false, demand.now);
         }
         if !self.enter_if_free(demand.priority) {
             if !demand.may_wait {
@@ -386,9 +408,18 @@ impl Policy for Bulkhead {
 
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
+        if let Some(shared) = self.0.shared.get() {
+            return shared.membership.propose([settings.limit as u64, 0, 0]);
+        }
         for semaphore in self.0.values.instances().into_iter().chain([Arc::clone(&self.0)]) {
             semaphore.configure(&settings);
             Self(semaphore).serve_queue();
         }
+    }
+
+    fn share(&self, member: &Arc<Member>) {
+        self.0.share(Membership::new(member, PolicyKind::Bulkhead, self.reporter().name()), None);
+        self.0.values.clear();
+        self.apply(self.0.named.settings());
     }
 }

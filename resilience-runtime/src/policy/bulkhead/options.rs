@@ -30,6 +30,8 @@ options! {
         max_wait: Duration = Duration::from_secs(1);
         /// The share of the permits that optional calls cannot take. Default: 0.2.
         reserve: f64 = 0.2, |v| v >= 0.0 && v <= 1.0 => "a share from 0.0 to 1.0";
+        /// Whether `limit` holds for all processes of the registry's [fleet](crate::fleet) together. Default: false.
+        shared: bool = false;
         /// The most `per` values that have an instance at once. Default: 10,000.
         per_limit: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
     }
@@ -38,4 +40,6 @@ options! {
         (Some(true), Some(min_limit), None) => min_limit > ADAPTIVE_LIMIT,
         _ => false,
     } => "`min_limit` is more than `limit`, which is 1000 unless set: raise `limit`";
+    unless matches!((o.adaptive, o.shared), (Some(true), Some(true)))
+        => "an `adaptive` limit is found by each process, so it cannot be `shared`: remove one of them";
 }

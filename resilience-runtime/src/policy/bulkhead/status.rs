@@ -17,7 +17,8 @@ pub struct BulkheadStatus {
     pub running: usize,
     /// The calls in the queue.
     pub waiting: usize,
-    /// The permits of one instance now. With `adaptive` and `per`, of the one that has most.
+    /// The permits of one instance now. With `adaptive` and `per`, of the one that has most. With `shared`, the
+    /// whole fleet's, of which `running` are this process's.
     pub limit: usize,
     /// Whether any instance has no permit left.
     pub full: bool,

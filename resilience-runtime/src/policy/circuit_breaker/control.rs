@@ -1,6 +1,7 @@
 //! What an operator can see of a breaker, and do to it.
 
 use super::CircuitBreaker;
+use super::instance::Breaker;
 use super::machine::Forced;
 use super::status::BreakerStatus;
 use crate::telemetry::BreakerState;
@@ -8,6 +9,8 @@ use crate::util::clock::Timestamp;
 
 impl CircuitBreaker {
     /// Refuses every call until [`reset`](Self::reset), for every `per` value. Running calls go on.
+    ///
+    /// On a `shared` breaker, this and the other orders reach every process of the fleet within a second.
     pub fn force_open(&self) {
         self.force(Some(Forced::Open));
     }
@@ -31,16 +34,9 @@ impl CircuitBreaker {
         // An order that changes no state would otherwise leave no trace.
         let policy = self.0.named.reporter.name();
         tracing::warn!(target: "resilience", event = "steered", policy, order, "the breaker was given an order");
-        // First, so that an instance that is made meanwhile gets it.
-        *self.0.forced.lock() = state;
-        let now = Timestamp::now();
-        for breaker in self.0.values.instances().iter().chain([&self.0]) {
-            // Read again under the machine's lock, so that of two orders at once, one holds everywhere.
-            breaker.update(now, |machine| machine.force(*self.0.forced.lock(), &self.0.named.settings()));
-            if !std::sync::Arc::ptr_eq(breaker, &self.0) {
-                *breaker.forced.lock() = None;
-            }
-        }
+        self.share_order(state);
+        self.0.force_values(state);
+        self.0.obey(&self.0);
     }
 
     pub(crate) fn status(&self) -> BreakerStatus {
@@ -62,5 +58,21 @@ impl CircuitBreaker {
                 tripped_values,
             }
         })
+    }
+}
+
+impl Breaker {
+    pub(super) fn force_values(&self, state: Option<Forced>) {
+        // First, so that an instance that is made meanwhile gets it.
+        *self.forced.lock() = state;
+        for value in self.values.instances() {
+            value.obey(self);
+            *value.forced.lock() = None;
+        }
+    }
+
+    /// Reads the order under the machine's lock, so that of two orders at once, one holds everywhere.
+    fn obey(&self, whose: &Self) {
+        self.update(Timestamp::now(), |machine| machine.force(*whose.forced.lock(), &self.named.settings()));
     }
 }

@@ -3,11 +3,12 @@
 //! One atomic word publishes the state and the epoch, and counts the successes that cannot open the breaker. Whoever
 //! takes the lock first moves that count into the window. So no success counts twice, or in a later epoch.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::machine::{BreakerPermit, EPOCH_MASK, Forced, Machine, Role};
 use super::options::BreakerSettings;
+use super::shared::SharedState;
 use super::window::Tally;
 use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
@@ -45,6 +46,7 @@ pub(super) struct Breaker {
     pub(super) values: PerValue<Self>,
     /// What was forced on this breaker itself, and so on each of its `values`, present or future.
     pub(super) forced: Mutex<Option<Forced>>,
+    pub(super) shared: OnceLock<Box<SharedState>>,
 }
 
 impl Breaker {
@@ -61,6 +63,7 @@ impl Breaker {
             machine: Mutex::new(machine),
             values: PerValue::new(),
             forced: Mutex::new(None),
+            shared: OnceLock::new(),
         };
         breaker.publish(&mut breaker.machine.lock());
         breaker

@@ -2,6 +2,8 @@
 //!
 //! Every change of state starts a new epoch, and a result counts only in the epoch that admitted its call.
 
+pub(super) mod record;
+
 use std::time::Duration;
 
 use super::lasting::Lasting;
@@ -68,6 +70,8 @@ pub(super) struct Machine {
     held_at: Timestamp,
     /// An operator holds the breaker in its state.
     forced: bool,
+    /// What a fleet has yet to hear of.
+    own_trip: Option<u64>,
     jitter: fastrand::Rng,
 }
 
@@ -79,6 +83,7 @@ impl Machine {
             outage_since: Timestamp::MIN,
             held_at: Timestamp::MIN,
             forced: false,
+            own_trip: None,
             jitter: fastrand::Rng::new(),
         }
     }
@@ -267,9 +272,11 @@ impl Machine {
         let cooldown = settings.cooldown_after(at.since(self.outage_since));
         let until = at + cooldown + scale(cooldown, settings.jitter * self.jitter.f64());
         self.enter(Phase::Open { until });
+        self.own_trip = Some(self.epoch);
     }
 
     fn enter(&mut self, phase: Phase) {
+        self.own_trip = self.own_trip.filter(|_| matches!(phase, Phase::HalfOpen { .. }));
         self.phase = phase;
         self.epoch = (self.epoch + 1) & EPOCH_MASK;
     }

@@ -8,21 +8,27 @@ mod machine;
 mod models;
 mod options;
 mod probing;
+mod shared;
 mod status;
 mod window;
 
-use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::instance::Breaker;
 use self::machine::{BreakerPermit, Role};
 pub use self::options::BreakerOptions;
 pub(crate) use self::probing::Probing;
+use self::shared::SharedState;
 pub use self::status::BreakerStatus;
 use self::window::Tally;
 use crate::context::Hedging;
 use crate::error::{Error, ErrorKind};
-use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
+use crate::fleet::{Member, Membership};
+use crate::policy::{
+    Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor, per_methods, shared_value,
+};
+use crate::table::PolicyKind;
 use crate::telemetry::{BreakerState, Reporter};
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
@@ -54,13 +60,7 @@ impl CircuitBreaker {
         self.0.update(Timestamp::now(), |machine| machine.state())
     }
 
-    /// The separate breaker for `value`, with the same settings.
-    ///
-    /// # Errors
-    /// `Overloaded`, if `per_limit` other values are in use.
-    pub fn per(&self, value: &(impl Hash + ?Sized)) -> Result<Self, Error> {
-        self.per_key(Digest::of(value))
-    }
+    per_methods!("breaker");
 
     #[cold]
     fn admit(&self, now: Timestamp) -> Result<BreakerPermit, Error> {
@@ -69,9 +69,11 @@ impl CircuitBreaker {
             let inside_probe = Probing::is_inside((self.address(), machine.epoch()));
             machine.admit(now, &named.settings(), inside_probe)
         });
-        admitted.map_err(|wait| {
-            named.reporter.refuse(ErrorKind::CircuitOpen, &"the circuit breaker is open").with_retry_after(wait)
-        })
+        admitted.map_err(|wait| self.refusal(wait))
+    }
+
+    fn refusal(&self, wait: Option<Duration>) -> Error {
+        self.reporter().refuse(ErrorKind::CircuitOpen, &"the circuit breaker is open").with_retry_after(wait)
     }
 
     /// Marks one poll of a probe's body, so that the calls inside it pass too.
@@ -101,14 +103,22 @@ impl CircuitBreaker {
 impl Limiter for CircuitBreaker {
     type Permit = BreakerPermit;
 
-    fn per_key(&self, key: Digest) -> Result<Self, Error> {
+    fn instance_for(&self, value: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
-        let create = || Breaker::new(Arc::clone(named), *self.0.forced.lock());
-        self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
+        let shared = shared_value(self.0.shared.get(), value, &named.reporter)?;
+        let create = || {
+            let breaker = Breaker::new(Arc::clone(named), *self.0.forced.lock());
+            shared.map(|shared| breaker.shared.set(shared.for_value(value)));
+            breaker
+        };
+        self.0.values.get(value, || named.settings().per_limit, &named.reporter, create).map(Self)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<BreakerPermit>, Error> {
+        if self.0.shared.get().is_some() {
+            return self.acquire_shared(demand.may_wait, false, demand.now.get());
+        }
         self.0.permit_if_closed().map_or_else(|| self.admit(demand.now.get()), Ok).map(Admission::Granted)
     }
 
@@ -120,6 +130,7 @@ impl Limiter for CircuitBreaker {
     fn hold(&self, permit: &BreakerPermit, now: &mut LazyNow) {
         let now = now.get();
         self.0.update(now, |machine| machine.hold(*permit, now, &self.0.named.settings()));
+        self.share_stream(*permit);
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -133,6 +144,7 @@ impl Limiter for CircuitBreaker {
             && result.is_none_or(|result| result.is_clean() && self.0.tally_good(permit.epoch, now));
         if !settled {
             self.0.record(permit, result, now);
+            self.share_result(permit, result);
         }
     }
 }
@@ -154,5 +166,12 @@ impl Policy for CircuitBreaker {
         for breaker in self.0.values.instances().iter().chain([&self.0]) {
             breaker.update(now, |_| ());
         }
+    }
+
+    fn share(&self, member: &Arc<Member>) {
+        let membership = Membership::new(member, PolicyKind::CircuitBreaker, self.reporter().name());
+        let _ = self.0.shared.set(SharedState::new(Arc::clone(&membership)));
+        self.0.values.clear();
+        membership.wake(&self.0);
     }
 }

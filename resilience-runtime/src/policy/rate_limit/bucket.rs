@@ -7,14 +7,17 @@
 //! the window is still full because earlier waiters woke late or the rate has changed. So none of these can let a call
 //! through that should wait.
 
+mod weighted;
+
 use std::ops::DerefMut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::allowance::Allowance;
 use super::gcra::{Gcra, LONG_AGO, Pace};
 use super::options::RateLimitSettings;
 use super::reservations::Reservations;
+use super::shared::SharedLimit;
 use super::window::Window;
 use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
@@ -48,6 +51,10 @@ pub(super) struct Bucket {
     paused_until: AtomicU64,
     state: Mutex<State>,
     pub(super) values: PerValue<Self>,
+    /// Whether it is one of another bucket's `values`.
+    pub(super) is_value: bool,
+    /// If a fleet has the count. The algorithm here is then unused.
+    pub(super) shared: OnceLock<Arc<SharedLimit>>,
 }
 
 #[derive(Debug)]
@@ -56,10 +63,12 @@ struct State {
     /// The size of the allowance that is out.
     granted: u64,
     reserved: Reservations,
+    /// The units of the weighted calls that wait.
+    queued: u64,
 }
 
 impl Bucket {
-    pub(super) fn new(named: Arc<Named<RateLimitSettings>>) -> Self {
+    pub(super) fn new(named: Arc<Named<RateLimitSettings>>, is_value: bool) -> Self {
         let (gcra, (rate, pace)) = (Gcra::stopped(), limit_of(&named.settings()));
         if let Some(pace) = pace {
             gcra.start(pace, LONG_AGO);
@@ -70,8 +79,10 @@ impl Bucket {
             gcra,
             allowance: Allowance::default(),
             paused_until: AtomicU64::new(0),
-            state: Mutex::new(State { window, granted: 0, reserved: Reservations::default() }),
+            state: Mutex::new(State { window, granted: 0, reserved: Reservations::default(), queued: 0 }),
             values: PerValue::new(),
+            is_value,
+            shared: OnceLock::new(),
         }
     }
 
@@ -83,13 +94,13 @@ impl Bucket {
     /// Takes no lock. If it fails, `reserve` may still let the call pass.
     #[inline]
     pub(super) fn try_pass(&self, now: Timestamp) -> bool {
-        self.paused_until() <= now && (self.allowance.take(now) || self.gcra.take(now, now).is_ok())
+        self.paused_until() <= now && (self.allowance.take(now) || self.gcra.take(1, now, now).is_ok())
     }
 
     /// The state, brought up to `now`.
     fn lock(&self, now: Timestamp) -> impl DerefMut<Target = State> {
         let mut state = self.state.lock();
-        let State { window, granted, reserved } = &mut *state;
+        let State { window, granted, reserved, .. } = &mut *state;
         reserved.expire_abandoned(now);
         if let Some(window) = window {
             if *granted > 0 {
@@ -113,11 +124,11 @@ impl Bucket {
     }
 
     fn next_turn(&self, state: &mut State, now: Timestamp, latest: impl FnOnce() -> Timestamp) -> Turn {
-        let State { window, granted, reserved } = state;
+        let State { window, granted, reserved, .. } = state;
         let earliest = now.max(self.paused_until());
         let next = match window {
-            Some(window) => window.next_slot(reserved).max(earliest),
-            None => self.gcra.take(earliest, now).unwrap_or_else(|next| next),
+            Some(window) => window.next_slot(reserved, 1).max(earliest),
+            None => self.gcra.take(1, earliest, now).unwrap_or_else(|next| next),
         };
         if next <= now {
             if let Some(window) = window {
@@ -136,9 +147,9 @@ impl Bucket {
         let slot = match window {
             Some(_) if next <= latest => Ok(next),
             Some(_) => Err(next),
-            None => self.gcra.take(earliest, latest),
+            None => self.gcra.take(1, earliest, latest),
         };
-        slot.inspect(|&slot| reserved.insert(slot)).map_or_else(Turn::NotBefore, Turn::At)
+        slot.inspect(|&slot| reserved.insert(slot, 1)).map_or_else(Turn::NotBefore, Turn::At)
     }
 
     /// For a waiter whose `slot` has come. A pause may move it up to `latest`, and late waiters `grace` further.
@@ -150,18 +161,18 @@ impl Bucket {
             return self.next_turn(&mut state, now, || latest);
         }
         let State { window, reserved, .. } = &mut *state;
-        reserved.remove(slot);
+        reserved.remove(slot, 1);
         let Some(window) = window else { return Turn::Now };
         // It stays ahead of the other waiters.
-        let next = window.next_slot(&Reservations::default());
+        let next = window.next_slot(&Reservations::default(), 1);
         if next <= now {
             window.add(if window.rate().period < SHORT_PERIOD { slot.max(now - TIMER_RESOLUTION) } else { now }, 1);
             Turn::Now
         } else if next <= latest + grace {
-            reserved.insert(next);
+            reserved.insert(next, 1);
             Turn::At(next)
         } else {
-            Turn::NotBefore(window.next_slot(reserved))
+            Turn::NotBefore(window.next_slot(reserved, 1))
         }
     }
 
@@ -171,8 +182,10 @@ impl Bucket {
 
     /// Lets no call start before `until`. True if that begins a pause, and does not just prolong one.
     pub(super) fn pause(&self, now: Timestamp, until: Timestamp) -> bool {
+        let before = self.pause_end();
+        self.shared.get().inspect(|shared| shared.pause(until, now));
         let mut state = self.lock(now);
-        let before = self.paused_until();
+        let before = before.max(self.paused_until());
         self.paused_until.store(before.max(until).0, Release);
         state.reserved.cancel_before(until);
         before <= now
@@ -180,10 +193,13 @@ impl Bucket {
 
     pub(super) fn available(&self, now: Timestamp) -> u32 {
         let state = self.lock(now);
-        let available = match &state.window {
-            _ if self.paused_until() > now => 0,
-            Some(window) => window.unused().saturating_sub(state.reserved.len()),
-            None => u64::from(self.gcra.pace().burst).saturating_sub(self.gcra.pace().owed(self.gcra.tat(), now)),
+        let available = match (self.shared.get(), &state.window) {
+            _ if self.pause_end() > now => 0,
+            (Some(shared), _) => shared.available(now),
+            (None, Some(window)) => window.unused().saturating_sub(state.reserved.len()),
+            (None, None) => {
+                u64::from(self.gcra.pace().burst).saturating_sub(self.gcra.pace().owed(self.gcra.tat(), now))
+            }
         };
         available.try_into().unwrap_or(u32::MAX)
     }
@@ -227,15 +243,18 @@ impl Bucket {
     }
 }
 
-/// The rate, and the pace if there is a `burst`. No call reaches a limit whose settings lack a rate.
+/// The rate, and the pace if there is a `burst`.
 fn limit_of(settings: &RateLimitSettings) -> (Rate, Option<Pace>) {
-    let rate = settings.rate.filter(|rate| rate.is_valid()).unwrap_or(Rate::per_second(u32::MAX));
+    let rate = settings.valid_rate();
     let interval = nanos(rate.period).div_ceil(rate.calls.into());
     (rate, settings.burst.map(|burst| Pace { interval, burst: burst.max(1) }))
 }
 
 impl Instance for Bucket {
     fn is_idle(&self, now: Timestamp) -> bool {
+        if let Some(shared) = self.shared.get() {
+            return shared.is_idle(now);
+        }
         let state = self.lock(now);
         self.paused_until() <= now && state.window.as_ref().map_or(self.gcra.tat() <= now, |window| window.used() == 0)
     }

@@ -16,6 +16,9 @@ const STOPPED: u64 = 0;
 /// Before any reading of the clock, and far from `STOPPED`.
 pub(super) const LONG_AGO: Timestamp = Timestamp(1 << 60);
 
+/// A year, in nanoseconds.
+const LONGEST_DEBT: i64 = 365 * 24 * 3600 * 1_000_000_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Pace {
     /// The nanoseconds between two calls.
@@ -77,18 +80,32 @@ impl Gcra {
         Pace { interval: self.interval.load(Acquire), burst: self.burst.load(Acquire) }
     }
 
-    /// Takes the first slot from `earliest` on, if it is no later than `latest`, and either way tells when it is.
-    /// The time in a refusal holds only under the bucket's lock.
+    /// The first time from `earliest` on at which `units` have been earned, were they taken one after another.
+    pub(super) fn slot_for(&self, units: u64, earliest: Timestamp) -> Timestamp {
+        let Pace { interval, burst } = self.pace();
+        let paid_off = self.tat().max(earliest).after_nanos(interval.saturating_mul(units));
+        Timestamp(paid_off.0.saturating_sub(interval.saturating_mul(burst.into()))).max(earliest)
+    }
+
+    /// Counts more units as owed, or fewer. No more than the whole burst comes back.
+    pub(super) fn shift(&self, units: i64, now: Timestamp) {
+        let nanos = i64::try_from(self.pace().interval).unwrap_or(i64::MAX).saturating_mul(units).min(LONGEST_DEBT);
+        let _ =
+            self.tat.fetch_update(AcqRel, Acquire, |tat| Some(tat.max(now.0).saturating_add_signed(nanos).max(now.0)));
+    }
+
+    /// Takes `cost`, which is at most the burst, in the first slot from `earliest` on, if that is no later than `latest`.
+    /// Either way it tells when the slot is. The time in a refusal holds only under the bucket's lock.
     #[inline]
-    pub(super) fn take(&self, earliest: Timestamp, latest: Timestamp) -> Result<Timestamp, Timestamp> {
+    pub(super) fn take(&self, cost: u64, earliest: Timestamp, latest: Timestamp) -> Result<Timestamp, Timestamp> {
         let mut tat = self.tat.load(Acquire);
         while tat != STOPPED {
             let Pace { interval, burst } = self.pace();
-            let slot = Timestamp(tat.saturating_sub(interval.saturating_mul(u64::from(burst - 1)))).max(earliest);
+            let slot = Timestamp(tat.saturating_sub(interval.saturating_mul(u64::from(burst) - cost))).max(earliest);
             if slot > latest {
                 return Err(slot);
             }
-            let next = Timestamp(tat).max(earliest).after_nanos(interval);
+            let next = Timestamp(tat).max(earliest).after_nanos(interval.saturating_mul(cost));
             match self.tat.compare_exchange_weak(tat, next.0, AcqRel, Acquire) {
                 Ok(_) => return Ok(slot),
                 Err(changed) => tat = changed,

@@ -2,25 +2,38 @@
 
 mod allowance;
 mod bucket;
+mod correction;
 mod gcra;
+mod joint;
 #[cfg(all(test, resilience_model))]
 mod models;
 mod options;
+mod part;
 mod reservations;
+mod shared;
 mod status;
 mod waiter;
 mod window;
 
-use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::bucket::{Bucket, Turn};
+pub(crate) use self::correction::Correcting;
+use self::correction::Permit;
+pub use self::correction::{correct_cost, correct_cost_of};
+use self::joint::Joint;
 pub use self::options::RateLimitOptions;
+use self::part::Part;
+use self::shared::{SharedLimit, proposal};
 pub use self::status::RateLimitStatus;
 use self::waiter::Waiter;
-use crate::error::{Error, ErrorKind, Reason};
-use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor};
+use crate::error::{Error, Reason};
+use crate::fleet::{Member, Membership};
+use crate::policy::{
+    Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor, per_methods, shared_value,
+};
+use crate::table::PolicyKind;
 use crate::telemetry::{Event, Reporter};
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::digest::Digest;
@@ -29,6 +42,7 @@ use crate::util::digest::Digest;
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) const PAUSED: Reason = &"the dependency asked for a pause";
+pub(crate) const NEVER_FITS: Reason = &"the call costs more than the rate limit ever allows at once";
 
 /// Bounds how often calls start: `#[rate_limit]` as a plain type. Clones share one limit.
 ///
@@ -43,85 +57,142 @@ pub(crate) const PAUSED: Reason = &"the dependency asked for a pause";
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct RateLimit(Arc<Bucket>);
+pub struct RateLimit {
+    /// With `parts`, the first of those.
+    bucket: Arc<Bucket>,
+    /// `None` for one limit that counts calls.
+    parts: Option<Arc<Vec<Part>>>,
+}
 
 impl RateLimit {
     constructor!(RateLimitOptions, "If `rate` is not set, or an option is out of range.");
+    per_methods!("limit");
 
-    /// The separate limit for `value`, with the same settings.
+    /// The same limit, for calls that cost so many units each. Their work can [correct](correct_cost) that.
     ///
-    /// # Errors
-    /// `Overloaded`, if `per_limit` other values are in use.
-    pub fn per(&self, value: &(impl Hash + ?Sized)) -> Result<Self, Error> {
-        self.per_key(Digest::of(value))
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use resilience::{RateLimit, options::Rate};
+    ///
+    /// let requests = RateLimit::new("requests", |r| r.rate(Rate::per_second(10)))?;
+    /// let tokens = RateLimit::new("tokens", |r| r.rate(Rate::per_second(1000)))?;
+    /// requests.and(&tokens.cost(600)).call(async {}).await?;
+    /// assert!(requests.and(&tokens.cost(600)).call(async {}).await.is_err());
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn cost(&self, cost: u64) -> Self {
+        Self::of(self.parts().map(|part| Part { cost: Some(cost), ..part }).collect())
+    }
+
+    /// Both limits. A call spends in both, or in neither.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        Self::of(self.parts().chain(other.parts()).collect())
+    }
+
+    /// For one call of a function: each attribute's `per` value and cost, in the order in which they were joined.
+    pub(crate) fn for_call(&self, given: &[(Option<Digest>, Option<u64>)]) -> Result<Self, Error> {
+        let parts = self.buckets().zip(given).map(|(bucket, &(value, cost))| {
+            Ok(Part { bucket: value.map_or_else(|| Ok(Arc::clone(bucket)), |value| bucket.instance_for(value))?, cost })
+        });
+        parts.collect::<Result<_, _>>().map(Self::of)
+    }
+
+    fn of(parts: Vec<Part>) -> Self {
+        Self { bucket: Arc::clone(&parts[0].bucket), parts: Some(Arc::new(parts)) }
+    }
+
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        let only = self.parts.is_none().then(|| Part { bucket: Arc::clone(&self.bucket), cost: None });
+        self.parts.iter().flat_map(|parts| parts.iter().cloned()).chain(only)
+    }
+
+    fn buckets(&self) -> impl Iterator<Item = &Arc<Bucket>> {
+        let others = self.parts.iter().flat_map(|parts| &parts[1..]);
+        [&self.bucket].into_iter().chain(others.map(|part| &part.bucket))
     }
 
     pub(crate) fn status(&self) -> RateLimitStatus {
         let now = Timestamp::now();
-        let (mut available, mut paused_until) = (self.0.available(now), self.0.paused_until());
-        let values = self.0.values.visit(|bucket| {
+        let (mut available, mut paused_until) = (self.bucket.available(now), self.bucket.pause_end());
+        let values = self.bucket.values.visit(|bucket| {
             available = available.min(bucket.available(now));
-            paused_until = paused_until.max(bucket.paused_until());
+            paused_until = paused_until.max(bucket.pause_end());
         });
         let paused_for = (paused_until > now).then(|| paused_until.since(now));
         RateLimitStatus { available, paused_for, values }
     }
 
-    fn reserve(&self, now: Timestamp, deadline: Timestamp) -> Result<Admission<()>, Error> {
-        let mut latest = now;
-        let turn = self.0.reserve(now, || {
+    /// For a call that has not passed at once.
+    fn reserve(&self, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
+        if self.parts.is_some() || self.bucket.shared.get().is_some() {
+            return Joint::acquire(self.parts.clone().unwrap_or_else(|| Arc::new(self.parts().collect())), demand);
+        }
+        let (bucket, now) = (&self.bucket, demand.now.get());
+        let (deadline, mut latest) = (if demand.may_wait { demand.deadline } else { now }, now);
+        let turn = bucket.reserve(now, || {
             // The body keeps at least half of the time that is left, or a backlog would doom every one.
-            latest = now + self.0.named.settings().max_wait.min(deadline.since(now) / 2);
+            latest = now + bucket.named.settings().max_wait.min(deadline.since(now) / 2);
             latest
         });
         match turn {
-            Turn::Now => Ok(Admission::Granted(())),
-            Turn::At(slot) => Ok(Admission::Waiting(Box::new(Waiter::new(self.clone(), slot, now, latest)))),
-            Turn::NotBefore(next) => Err(self.refusal(now, next)),
+            Turn::Now => Ok(Admission::Granted(Permit(None))),
+            Turn::At(slot) => Ok(Admission::Waiting(Box::new(Waiter::new(Arc::clone(bucket), slot, now, latest)))),
+            Turn::NotBefore(next) => Err(bucket.refusal(now, next)),
         }
     }
 
-    #[cold]
-    fn refusal(&self, now: Timestamp, next: Timestamp) -> Error {
-        let paused = self.0.paused_until() > now;
-        let reason: Reason = if paused { PAUSED } else { &"the rate limit is used up" };
-        self.reporter().refuse(ErrorKind::RateLimited, reason).with_retry_after(Some(next.since(now)))
-    }
-
+    /// Where some limits have a `per` value only those pause, so that one tenant's hint does not stop the others.
     #[cold]
     fn pause(&self, hint: Duration, now: Timestamp) {
-        let pause = hint.min(MAX_PAUSE);
-        if !pause.is_zero() && self.0.pause(now, now + pause) {
-            self.reporter().emit(Event::Paused { pause });
+        let (pause, has_value) = (hint.min(MAX_PAUSE), self.buckets().any(|bucket| bucket.is_value));
+        for bucket in self.buckets().filter(|bucket| bucket.is_value == has_value) {
+            if !pause.is_zero() && bucket.pause(now, now + pause) {
+                bucket.named.reporter.emit(Event::Paused { pause });
+            }
         }
     }
 }
 
-impl Limiter for RateLimit {
-    type Permit = ();
+impl Bucket {
+    fn instance_for(&self, value: Digest) -> Result<Arc<Self>, Error> {
+        let Self { named, shared, values, .. } = self;
+        let membership = shared_value(shared.get().map(|shared| &shared.membership), value, &named.reporter)?;
+        let create = || {
+            let bucket = Self::new(Arc::clone(named), true);
+            membership.map(|it| bucket.shared.set(SharedLimit::new(Arc::clone(it), Some(value))));
+            bucket
+        };
+        values.get(value, || named.settings().per_limit, &named.reporter, create)
+    }
+}
 
-    fn per_key(&self, key: Digest) -> Result<Self, Error> {
-        let named = &self.0.named;
-        let create = || Bucket::new(Arc::clone(named));
-        self.0.values.get(key, || named.settings().per_limit, &named.reporter, create).map(Self)
+impl Limiter for RateLimit {
+    type Permit = Permit;
+
+    fn instance_for(&self, value: Digest) -> Result<Self, Error> {
+        let Some(parts) = &self.parts else {
+            return Ok(Self { bucket: self.bucket.instance_for(value)?, parts: None });
+        };
+        self.for_call(&parts.iter().map(|part| (Some(value), part.cost)).collect::<Vec<_>>())
     }
 
     #[inline]
-    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<()>, Error> {
+    fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
         let now = demand.now.get();
-        if self.0.try_pass(now) {
-            Ok(Admission::Granted(()))
-        } else {
-            self.reserve(now, if demand.may_wait { demand.deadline } else { now })
-        }
+        let passes = self.parts.is_none()
+            && self.bucket.shared.get().map_or_else(|| self.bucket.try_pass(now), |shared| shared.try_pass(now));
+        if passes { Ok(Admission::Granted(Permit(None))) } else { self.reserve(demand) }
     }
 
     fn has_lapsed(&self, now: &mut LazyNow) -> bool {
-        self.0.paused_until() > now.get()
+        self.buckets().any(|bucket| bucket.pause_end() > now.get())
     }
 
     #[inline]
-    fn release(&self, (): (), completion: &mut Completion<'_>) {
+    fn release(&self, _: Permit, completion: &mut Completion<'_>) {
         if let Some(hint) = completion.class.throttled_for() {
             self.pause(hint, completion.now.get());
         }
@@ -132,17 +203,29 @@ impl Policy for RateLimit {
     type Options = RateLimitOptions;
 
     fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
-        Self(Arc::new(Bucket::new(Arc::new(Named::new(reporter, settings)))))
+        Self { bucket: Arc::new(Bucket::new(Arc::new(Named::new(reporter, settings)), false)), parts: None }
     }
 
     fn reporter(&self) -> &Reporter {
-        &self.0.named.reporter
+        &self.bucket.named.reporter
     }
 
     fn apply(&self, settings: SettingsOf<Self>) {
-        self.0.named.set(settings);
-        for bucket in self.0.values.instances().iter().chain([&self.0]) {
+        self.bucket.named.set(settings);
+        self.bucket.shared.get().inspect(|shared| shared.membership.propose(proposal(&settings)));
+        for bucket in self.bucket.values.instances().iter().chain([&self.bucket]) {
             bucket.update();
         }
+    }
+
+    fn share(&self, member: &Arc<Member>) {
+        let membership = Membership::new(member, PolicyKind::RateLimit, self.reporter().name());
+        membership.propose(proposal(&self.bucket.named.settings()));
+        let _ = self.bucket.shared.set(SharedLimit::new(membership, None));
+        self.bucket.values.clear();
+    }
+
+    fn join(self, earlier: Option<Self>) -> Self {
+        earlier.map_or_else(|| self.clone(), |earlier| earlier.and(&self))
     }
 }

@@ -30,7 +30,7 @@ fn call(limit: &RateLimit) -> Result<Duration, Duration> {
         now: &mut LazyNow::new(),
     };
     match limit.acquire(&mut demand).map_err(|refusal| refusal.retry_after().unwrap())? {
-        Admission::Granted(()) => Ok(Duration::ZERO),
+        Admission::Granted(_) => Ok(Duration::ZERO),
         // Kept, because a wait that is dropped gives its slot back.
         Admission::Waiting(wait) => {
             let slot = wait.until();
@@ -56,7 +56,7 @@ fn a_slot_that_is_given_back_goes_to_one_call() {
         let limit = limit(one_every(SECOND).burst(1).max_wait(HOUR));
         let [_, dropped] = [(); 2].map(|()| call(&limit).unwrap());
         let callers = [(); 2].map(|()| spawn(&limit, call));
-        limit.0.give_back(Timestamp::now() + dropped);
+        limit.bucket.give_back(Timestamp::now() + dropped);
         let [first, second] = join(callers);
         let mut waits = [first, second, call(&limit)];
         waits.sort_unstable();
@@ -100,7 +100,7 @@ fn nearly_used_up() -> (RateLimit, RateLimitOptions) {
     let limit = limit(options);
     call(&limit).unwrap();
     // As if 197 more had passed, which is too many steps for loom.
-    limit.0.allowance.grant(2, Timestamp::now());
+    limit.bucket.allowance.grant(2, Timestamp::now());
     (limit, options)
 }
 

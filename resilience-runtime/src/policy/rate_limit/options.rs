@@ -21,8 +21,22 @@ options! {
         burst: u32, |v| v >= 1 => "at least 1";
         /// How long a call may wait for its turn. Default: not at all.
         max_wait: Duration = Duration::ZERO;
+        /// Whether the limit holds for all processes of the registry's [fleet](crate::fleet) together. Default: false.
+        shared: bool = false;
         /// The most `per` values that have an instance at once. Default: 10,000.
         per_limit: usize = 10_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
     }
     needs o.rate.is_some() => "needs a `rate`";
+}
+
+impl RateLimitSettings {
+    /// No call reaches a limit whose settings lack a rate.
+    pub(super) fn valid_rate(&self) -> Rate {
+        self.rate.filter(|rate| rate.is_valid()).unwrap_or(Rate::per_second(u32::MAX))
+    }
+
+    /// The most that can be spent at once.
+    pub(super) fn capacity(&self) -> u64 {
+        self.burst.unwrap_or(self.valid_rate().calls).into()
+    }
 }

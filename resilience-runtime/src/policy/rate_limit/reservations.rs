@@ -22,7 +22,7 @@ impl Reservations {
         self.all.len > self.abandoned.len
     }
 
-    /// Each time, with the number of slots at it.
+    /// Each time, with the units that are reserved for it.
     pub(super) fn latest_first(&self) -> impl Iterator<Item = (Timestamp, u64)> {
         self.all.counts.iter().rev().map(|(&slot, &count)| (slot, count))
     }
@@ -31,17 +31,17 @@ impl Reservations {
         self.all.counts.contains_key(&slot)
     }
 
-    pub(super) fn insert(&mut self, slot: Timestamp) {
-        self.all.insert(slot);
+    pub(super) fn insert(&mut self, slot: Timestamp, units: u64) {
+        self.all.insert(slot, units);
     }
 
-    pub(super) fn remove(&mut self, slot: Timestamp) {
-        self.all.remove(slot);
+    pub(super) fn remove(&mut self, slot: Timestamp, units: u64) {
+        self.all.remove(slot, units);
     }
 
     pub(super) fn abandon(&mut self, slot: Timestamp) {
         if self.contains(slot) {
-            self.abandoned.insert(slot);
+            self.abandoned.insert(slot, 1);
         }
     }
 
@@ -51,13 +51,15 @@ impl Reservations {
 
     pub(super) fn expire_abandoned(&mut self, now: Timestamp) {
         while let Some(slot) = self.abandoned.pop_if(|slot| slot < now) {
-            self.all.remove(slot);
+            self.all.remove(slot, 1);
         }
     }
 
     pub(super) fn cancel_before(&mut self, end: Timestamp) {
         self.expire_abandoned(end);
-        while self.all.pop_if(|slot| slot < end).is_some() {}
+        while let Some((&slot, &units)) = self.all.counts.first_key_value().filter(|(slot, _)| **slot < end) {
+            self.all.remove(slot, units);
+        }
     }
 }
 
@@ -68,15 +70,16 @@ struct Multiset {
 }
 
 impl Multiset {
-    fn insert(&mut self, slot: Timestamp) {
-        *self.counts.entry(slot).or_default() += 1;
-        self.len += 1;
+    fn insert(&mut self, slot: Timestamp, units: u64) {
+        *self.counts.entry(slot).or_default() += units;
+        self.len += units;
     }
 
-    fn remove(&mut self, slot: Timestamp) {
+    fn remove(&mut self, slot: Timestamp, units: u64) {
         let Some(count) = self.counts.get_mut(&slot) else { return };
-        *count -= 1;
-        self.len -= 1;
+        let units = units.min(*count);
+        *count -= units;
+        self.len -= units;
         if *count == 0 {
             self.counts.remove(&slot);
         }
@@ -85,6 +88,6 @@ impl Multiset {
     /// Removes the earliest, if it is `wanted`.
     fn pop_if(&mut self, wanted: impl FnOnce(Timestamp) -> bool) -> Option<Timestamp> {
         let first = *self.counts.first_key_value()?.0;
-        wanted(first).then(|| self.remove(first)).map(|()| first)
+        wanted(first).then(|| self.remove(first, 1)).map(|()| first)
     }
 }

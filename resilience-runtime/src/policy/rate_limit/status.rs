@@ -15,7 +15,7 @@ use std::time::Duration;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct RateLimitStatus {
-    /// The calls that could pass at once. With `per`, for the value that has the fewest.
+    /// The units that could be spent at once, as far as this process knows. With `per`, for the value that has the fewest.
     pub available: u32,
     /// What is left of a pause that a throttled answer asked for. With `per`, of the longest.
     #[cfg_attr(feature = "serde", serde(rename = "paused_for_seconds", serialize_with = "seconds"))]

@@ -1,17 +1,18 @@
-//! A call that waits for its slot.
+//! A call that waits for its slot in one local limit, which counts calls.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::RateLimit;
-use super::bucket::Turn;
+use super::bucket::{Bucket, Turn};
+use super::correction::Permit;
 use crate::error::Error;
 use crate::policy::Wait;
 use crate::util::clock::Timestamp;
 
 /// If it is dropped before its time, the next call gets the slot.
 pub(super) struct Waiter {
-    limit: RateLimit,
+    bucket: Arc<Bucket>,
     /// `None` once it is claimed.
     slot: Option<Timestamp>,
     latest: Timestamp,
@@ -20,15 +21,15 @@ pub(super) struct Waiter {
 }
 
 impl Waiter {
-    pub(super) fn new(limit: RateLimit, slot: Timestamp, now: Timestamp, latest: Timestamp) -> Self {
-        Self { limit, slot: Some(slot), latest, grace: latest.since(now) / 10 }
+    pub(super) fn new(bucket: Arc<Bucket>, slot: Timestamp, now: Timestamp, latest: Timestamp) -> Self {
+        Self { bucket, slot: Some(slot), latest, grace: latest.since(now) / 10 }
     }
 }
 
 impl Wait for Waiter {
-    type Permit = ();
+    type Permit = Permit;
 
-    fn poll_permit(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_permit(&mut self, _: &mut Context<'_>) -> Poll<Result<Permit, Error>> {
         Poll::Pending
     }
 
@@ -36,15 +37,15 @@ impl Wait for Waiter {
         self.slot.unwrap_or(Timestamp::NEVER)
     }
 
-    fn expire(&mut self) -> Result<Option<()>, Error> {
-        let (Some(slot), now) = (self.slot.take(), Timestamp::now()) else { return Ok(Some(())) };
-        match self.limit.0.claim(slot, now, self.latest, self.grace) {
-            Turn::Now => Ok(Some(())),
+    fn expire(&mut self) -> Result<Option<Permit>, Error> {
+        let (Some(slot), now) = (self.slot.take(), Timestamp::now()) else { return Ok(Some(Permit(None))) };
+        match self.bucket.claim(slot, now, self.latest, self.grace) {
+            Turn::Now => Ok(Some(Permit(None))),
             Turn::At(later) => {
                 self.slot = Some(later);
                 Ok(None)
             }
-            Turn::NotBefore(next) => Err(self.limit.refusal(now, next)),
+            Turn::NotBefore(next) => Err(self.bucket.refusal(now, next)),
         }
     }
 }
@@ -52,7 +53,7 @@ impl Wait for Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         if let Some(slot) = self.slot {
-            self.limit.0.give_back(slot);
+            self.bucket.give_back(slot);
         }
     }
 }

@@ -89,7 +89,7 @@ impl Window {
             *newest = (newest.0.max(at), newest.1 + calls);
             return;
         }
-        // Only after a change of rate.
+        // Only after a change of rate, or corrections past it.
         if self.log.len() == MAX_ENTRIES
             && let Some((_, oldest)) = self.log.pop_front()
         {
@@ -99,9 +99,25 @@ impl Window {
         self.slice_end = at + if self.is_sliced() { self.rate.period / SLICES } else { Duration::ZERO };
     }
 
-    /// From when one more call fits, after the starts so far and those that are `reserved`. It may be in the past.
-    pub(super) fn next_slot(&self, reserved: &Reservations) -> Timestamp {
-        let count = u64::from(self.rate.calls);
+    /// Takes back units that were added `at` this time, unless they have come back already.
+    pub(super) fn remove(&mut self, at: Timestamp, units: u64, now: Timestamp) {
+        let place = self.log.partition_point(|entry| entry.0 < at);
+        let Some((_, count)) = self.log.get_mut(place).filter(|_| at + self.rate.period > now) else { return };
+        let units = units.min(*count);
+        *count -= units;
+        self.used -= units;
+        if *count == 0 {
+            self.log.remove(place);
+            if place == self.log.len() {
+                self.slice_end = Timestamp::MIN;
+            }
+        }
+    }
+
+    /// From when `cost` fits, which is at most the rate's count, after the starts so far and those that are `reserved`.
+    /// It may be in the past.
+    pub(super) fn next_slot(&self, reserved: &Reservations, cost: u64) -> Timestamp {
+        let count = u64::from(self.rate.calls) + 1 - cost;
         if self.used + reserved.len() < count {
             return Timestamp::MIN;
         }

@@ -3,6 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::reading::{Level, Reading, age_in_words, counted, labelled, level_of};
+use crate::fleet::FleetStatus;
 use crate::settings::Source;
 use crate::status::{PolicySnapshot, Setting, Snapshot, Status};
 use crate::table::PolicyKind;
@@ -15,6 +16,10 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
     let readings = policies.iter().filter_map(|policy| Some((policy, Reading::of(policy)?)));
     let mut troubles: Vec<_> = readings.filter(|(_, reading)| reading.level != Level::Fine).collect();
     troubles.sort_by_key(|(_, reading)| reading.level);
+    let fleet = snapshot.fleet.as_ref().map(|fleet| (fleet, Reading::of_fleet(fleet)));
+    let fleet_trouble = fleet.as_ref().map(|(_, reading)| reading).filter(|reading| reading.level != Level::Fine);
+    let troubles = troubles.iter().map(|(policy, reading)| (kind_in_words(policy.kind), policy.name, reading));
+    let troubles: Vec<_> = fleet_trouble.map(|reading| ("Fleet", "", reading)).into_iter().chain(troubles).collect();
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -35,6 +40,7 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
                 main {
                     // One element whatever it holds, so that a refresh finds the sections where they were.
                     div { (overview(policies.len(), &troubles)) (unfinished(policies)) }
+                    @if let Some((status, reading)) = &fleet { (members(status, reading)) }
                     @for group in policies.chunk_by(|a, b| a.kind == b.kind) {
                         section {
                             h2 { (kind_in_words(group[0].kind)) }
@@ -49,20 +55,47 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
     }
 }
 
-fn overview(policies: usize, troubles: &[(&PolicySnapshot, Reading)]) -> Markup {
+/// A trouble is the kind and the name of what has it, and its reading.
+fn overview(policies: usize, troubles: &[(&str, &str, &Reading)]) -> Markup {
     html! {
-        @if policies == 0 {
+        @if policies == 0 && troubles.is_empty() {
             p.calm { "No policies yet. One without a name appears with its first call." }
         } @else if troubles.is_empty() {
             p.calm.fine { (icon(Level::Fine)) "Nothing needs attention" }
         } @else {
             h2 { (counted(troubles.len(), "thing")) " to look at" }
             ul.troubles {
-                @for (policy, reading) in troubles {
+                @for (kind, name, reading) in troubles {
                     li.(class(reading.level)) {
                         strong { (icon(reading.level)) (reading.state) }
-                        span { (kind_in_words(policy.kind)) " " bdi.name { (policy.name) } }
+                        span { (kind) " " bdi.name { (name) } }
                         small { (reading.detail) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn members(fleet: &FleetStatus, reading: &Reading) -> Markup {
+    html! {
+        section {
+            h2 { "Fleet" }
+            div.rows {
+                details.(class(reading.level)) data-policy="fleet" open {
+                    summary {
+                        span { span.name { (counted(fleet.members.len(), "member")) } small { "as this process last saw them" } }
+                        span { span.badge { (icon(reading.level)) (reading.state) } small { (reading.detail) } }
+                        span.counts { span { b { (fleet.requests) } " requests" } span { b { (fleet.losses) } " lost" } }
+                    }
+                    table {
+                        tbody {
+                            @for member in &fleet.members {
+                                tr.chosen[member.is_this_process] {
+                                    td { bdi { (member.name) } @if member.is_this_process { " (this process)" } }
+                                }
+                            }
+                        }
                     }
                 }
             }

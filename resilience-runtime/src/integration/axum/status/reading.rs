@@ -1,5 +1,6 @@
 //! What a policy's state means to an operator, in words.
 
+use crate::fleet::FleetStatus;
 use crate::idempotency::inspect::{UnfinishedCount, UnfinishedState};
 use crate::status::{
     BreakerStatus, BulkheadStatus, HedgeStatus, IdempotentStatus, PolicySnapshot, RateLimitStatus, Status,
@@ -32,6 +33,19 @@ impl Reading {
             Status::Hedge(status) => hedge(status),
             Status::Idempotent(status) => idempotent(status),
         })
+    }
+
+    pub(super) fn of_fleet(fleet: &FleetStatus) -> Self {
+        if let Some(seconds) = fleet.lost_for_seconds {
+            let cause = fleet.last_error.as_deref().unwrap_or("no answer");
+            let detail = format!("keeping to its share of each limit for {seconds:.0} s now: {cause}");
+            Self::new(Level::Alarm, "Redis lost", detail)
+        } else if fleet.differing_settings.is_empty() {
+            Self::new(Level::Fine, "Connected", "shared policies go by the fleet")
+        } else {
+            let detail = format!("the strictest holds for {}", fleet.differing_settings.join(", "));
+            Self::new(Level::Warning, "Settings differ", detail)
+        }
     }
 
     fn new(level: Level, state: impl Into<String>, detail: impl Into<String>) -> Self {

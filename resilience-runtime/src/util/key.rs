@@ -1,4 +1,4 @@
-//! What can be an idempotency key or a scope.
+//! What can be an idempotency key, a scope, or the `per` value of a shared policy.
 
 use std::borrow::Cow;
 use std::num::NonZero;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-/// An idempotency key or a scope, as a list of text parts.
+/// An idempotency key, a scope or a shared `per` value, as a list of text parts.
 ///
 /// Strings, integers and UUIDs are one part each, so `42` and `"42"` are the same key. A tuple has the
 /// parts of its members, and `()` has none. `Serialize` is never asked, because it may redact a value,

@@ -1,0 +1,141 @@
+//! One key of a fleet as this process sees it: whether it is in contact, and whether its task runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::connection::Connection;
+use crate::util::clock::Timestamp;
+
+/// After an outage a key stays on its own for as long again, within these bounds. The other members come back at about the
+/// same time, and what they did meanwhile must be recorded before any of them takes what seems to be free.
+const REJOIN: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(1500)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Contact {
+    Connected,
+    /// The fleet answers again. Calls go on alone, and requests only record.
+    Rejoining,
+    /// Calls go on alone. A request may be lost or run late, so it must be one that is harmless then.
+    Lost,
+}
+
+#[derive(Debug)]
+pub(crate) struct SharedKey {
+    pub(super) connection: Arc<Connection>,
+    pub(super) name: String,
+    is_alone: AtomicBool,
+    state: Mutex<State>,
+    pub(super) woken: Notify,
+}
+
+#[derive(Debug)]
+struct State {
+    is_running: bool,
+    /// Whether there may be work that the task has not looked at.
+    is_woken: bool,
+    lost_at: Option<Timestamp>,
+    rejoin_at: Option<Timestamp>,
+    answered_at: Timestamp,
+}
+
+impl SharedKey {
+    pub(super) fn new(connection: Arc<Connection>, name: String) -> Self {
+        let state =
+            State { is_running: false, is_woken: false, lost_at: None, rejoin_at: None, answered_at: Timestamp::MIN };
+        Self { connection, name, is_alone: false.into(), state: Mutex::new(state), woken: Notify::new() }
+    }
+
+    /// Whether calls must decide without the fleet.
+    #[inline]
+    pub(crate) fn is_alone(&self) -> bool {
+        self.is_alone.load(Relaxed)
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.state.lock().is_running
+    }
+
+    /// True if the caller must start the task.
+    pub(super) fn wake(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_woken = true;
+        let was_running = std::mem::replace(&mut state.is_running, true);
+        drop(state);
+        if was_running {
+            self.woken.notify_one();
+        }
+        !was_running
+    }
+
+    /// The task is about to look for work.
+    pub(super) fn begin_round(&self) -> Contact {
+        let mut state = self.state.lock();
+        state.is_woken = false;
+        match (state.lost_at, state.rejoin_at) {
+            (None, _) => Contact::Connected,
+            (Some(_), Some(_)) => Contact::Rejoining,
+            (Some(_), None) => Contact::Lost,
+        }
+    }
+
+    /// False if the task must go on, as work has come since its round began.
+    pub(super) fn try_stop(&self) -> bool {
+        // With no task to find the fleet again, the next call must ask.
+        self.rejoin(Timestamp::now());
+        let mut state = self.state.lock();
+        state.is_running = state.is_woken;
+        !state.is_running
+    }
+
+    pub(super) fn stop(&self) {
+        self.state.lock().is_running = false;
+    }
+
+    pub(super) fn answered_at(&self) -> Timestamp {
+        self.state.lock().answered_at
+    }
+
+    pub(super) fn note_answer(&self, now: Timestamp) {
+        let mut state = self.state.lock();
+        state.answered_at = now;
+        let Some(lost_at) = state.lost_at else { return };
+        let rejoin_at = *state.rejoin_at.get_or_insert(now + now.since(lost_at).clamp(REJOIN[0], REJOIN[1]));
+        drop(state);
+        if now >= rejoin_at {
+            self.rejoin(now);
+        }
+    }
+
+    pub(super) fn lose(&self, now: Timestamp) {
+        let mut state = self.state.lock();
+        state.rejoin_at = None;
+        if state.lost_at.is_none() {
+            state.lost_at = Some(now);
+            self.is_alone.store(true, Relaxed);
+            drop(state);
+            self.connection.key_lost(now);
+        }
+    }
+
+    fn rejoin(&self, now: Timestamp) {
+        let mut state = self.state.lock();
+        state.rejoin_at = None;
+        if state.lost_at.take().is_some() {
+            self.is_alone.store(false, Relaxed);
+            drop(state);
+            self.connection.key_rejoined(now);
+        }
+    }
+}
+
+impl Drop for SharedKey {
+    fn drop(&mut self) {
+        if self.is_alone() {
+            self.rejoin(Timestamp::now());
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! How many of a shared bulkhead's permits this process leases. It is handed the time, and takes no lock.
+//!
+//! A process with few calls leases a permit for each, and gives it back when the call ends. A busy one keeps as many as it
+//! has lately needed at once. Each also tells the others what it wants, and keeps to its fair share when they want too many.
+
+use std::time::Duration;
+
+use crate::fleet::{FleetClock, Holding, LEASE, Micros};
+use crate::util::clock::Timestamp;
+
+/// Demand is measured over one or two of these, and a busy process hears of the others' demand this often.
+const SPAN: Duration = Duration::from_millis(100);
+
+/// From this many calls in a span on, permits are kept between calls.
+const BUSY: u64 = 10;
+
+/// After the fleet had no permit, it is not asked again for this long.
+const REFUSAL_MEMORY: Duration = Duration::from_millis(20);
+
+const RENEWAL: Duration = Duration::from_secs(1);
+
+/// Permits that cannot be divided evenly go to other members after this time.
+const ROTATION: Micros = 500_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Demand {
+    calls: u64,
+    /// The most permits that were wanted at once.
+    peak: u64,
+    was_refused: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Leasing {
+    holder: String,
+    span_began: Timestamp,
+    /// In the current span and the one before.
+    demand: [Demand; 2],
+    /// What the fleet has on record for this process, or may have.
+    held: u64,
+    wanted: u64,
+    others: Vec<Holding>,
+    clock: FleetClock,
+    refused_until: Timestamp,
+}
+
+impl Leasing {
+    pub(super) fn new(holder: String) -> Self {
+        let (demand, clock, others) = (Default::default(), FleetClock::unread(Timestamp::MIN), Vec::new());
+        Self { holder, span_began: clock.sent, demand, held: 0, wanted: 0, others, clock, refused_until: clock.sent }
+    }
+
+    pub(super) fn holder(&self) -> String {
+        self.holder.clone()
+    }
+
+    /// For a call that makes `in_use` permits wanted at once.
+    pub(super) fn note_call(&mut self, in_use: u64, is_refused: bool, now: Timestamp) {
+        self.catch_up(now);
+        let Demand { calls, peak, was_refused } = self.demand[0];
+        self.demand[0] = Demand { calls: calls + 1, peak: peak.max(in_use), was_refused: was_refused || is_refused };
+    }
+
+    fn catch_up(&mut self, now: Timestamp) {
+        if now >= self.span_began + SPAN {
+            let before = if now < self.span_began + 2 * SPAN { self.demand[0] } else { Demand::default() };
+            (self.span_began, self.demand) = (now, [Demand::default(), before]);
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.demand.iter().any(|demand| demand.calls >= BUSY)
+    }
+
+    /// The permits that it would like, while calls hold or wait for `in_use`.
+    pub(super) fn wants(&mut self, in_use: u64, now: Timestamp) -> u64 {
+        self.catch_up(now);
+        let counts = self.is_busy() || self.demand.iter().any(|demand| demand.was_refused);
+        self.demand.iter().filter(|_| counts).map(|demand| demand.peak).fold(in_use, u64::max)
+    }
+
+    /// Its part of `limit`, where those that want little get it all and the others get equal parts (max-min fairness).
+    pub(super) fn fair_share(&self, wants: u64, limit: u64) -> u64 {
+        let others = self.others.iter().map(|other| (other.wanted, other.holder.as_str()));
+        let mut all: Vec<_> = others.chain([(wants, self.holder.as_str())]).collect();
+        all.sort_unstable();
+        let (mut left, mut rest) = (limit, &mut all[..]);
+        while let [(least, holder), ..] = *rest
+            && least <= left / rest.len() as u64
+        {
+            if holder == self.holder {
+                return wants;
+            }
+            (left, rest) = (left - least, &mut rest[1..]);
+        }
+        let (count, rank) = (rest.len() as u64, rest.iter().filter(|it| it.1 < self.holder.as_str()).count() as u64);
+        left / count + u64::from((rank + self.clock.read / ROTATION) % count < left % count)
+    }
+
+    pub(super) fn held_by_others(&self) -> u64 {
+        self.others.iter().map(|other| other.units).sum()
+    }
+
+    pub(super) fn is_refused(&self, now: Timestamp) -> bool {
+        now < self.refused_until
+    }
+
+    /// Whether the fleet may have given this process's permits to others.
+    pub(super) fn has_expired(&self, now: Timestamp) -> bool {
+        now >= self.clock.sent + LEASE
+    }
+
+    /// When to send the next request, if the process would then hold `target` permits. `NEVER` if it has no part.
+    pub(super) fn due_at(&self, target: u64, wants: u64, has_waiters: bool, now: Timestamp) -> Timestamp {
+        let is_steady = wants == self.held && wants == self.wanted && !self.is_busy() && !has_waiters;
+        match () {
+            () if wants == 0 && self.held == 0 && self.wanted == 0 => Timestamp::NEVER,
+            () if target < self.held && !self.is_busy() => now,
+            () if has_waiters && wants > self.held => self.refused_until.max(self.clock.sent + REFUSAL_MEMORY / 4),
+            () => self.clock.sent + if is_steady { RENEWAL } else { SPAN },
+        }
+    }
+
+    /// Notes a request, which may run whether or not it is answered.
+    pub(super) fn sending(&mut self, most: u64, wanted: u64) {
+        (self.held, self.wanted) = (self.held.max(most), self.wanted.max(wanted));
+    }
+
+    /// Gives the permits that are leased now.
+    pub(super) fn answered(&mut self, holdings: Vec<Holding>, clock: FleetClock) -> u64 {
+        let (own, others): (Vec<_>, _) = holdings.into_iter().partition(|holding| holding.holder == self.holder);
+        (self.held, self.wanted) = own.first().map_or((0, 0), |own| (own.units, own.wanted));
+        (self.others, self.clock) = (others, clock);
+        self.held
+    }
+
+    pub(super) fn note_refusal(&mut self, is_refused: bool, now: Timestamp) {
+        self.refused_until = if is_refused { now + REFUSAL_MEMORY } else { Timestamp::MIN };
+    }
+
+    /// The fleet is lost, and will let the lease run out.
+    pub(super) fn forget(&mut self) {
+        *self = Self::new(self.holder());
+    }
+}

@@ -1,0 +1,233 @@
+//! What one process has seen of a shared breaker's record, and has yet to tell it. It is handed the time.
+
+use std::time::Duration;
+
+use crate::fleet::{FleetClock, Swap};
+use crate::policy::circuit_breaker::machine::record::{Order, Record};
+use crate::policy::circuit_breaker::machine::{BreakerPermit, Forced, Role};
+use crate::policy::circuit_breaker::options::BreakerSettings;
+use crate::policy::circuit_breaker::window::Tally;
+use crate::util::clock::Timestamp;
+
+/// A slot that no call has come for in this time goes back. A refusal of one is remembered as long.
+const SLOT_WAIT: Duration = Duration::from_millis(100);
+
+/// A member that is this new may be missing from the roster, and still be running its probe.
+const NEWCOMER: Duration = Duration::from_secs(2);
+
+const LONGEST_KEEP: Duration = Duration::from_secs(31 * 24 * 3600);
+
+/// One of the fleet's probe slots that this process has.
+#[derive(Debug)]
+struct Slot {
+    /// Of the record's machine.
+    permit: BreakerPermit,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Unused { until: Timestamp },
+    Running { has_opened_stream: bool },
+    Ended(Option<Tally>),
+}
+
+/// What a request tells the record, beyond the probes.
+#[derive(Debug, Default)]
+struct Told {
+    trip: Option<u64>,
+    order: u64,
+    ended: Vec<Role>,
+    slots: Vec<BreakerPermit>,
+    slots_wanted: usize,
+}
+
+/// The facts that the follower needs of its process.
+pub(super) struct Context<'a> {
+    pub(super) settings: &'a BreakerSettings,
+    /// For a `per` value: the latest order to the whole breaker.
+    pub(super) above: Option<Order>,
+    pub(super) member: u64,
+    pub(super) is_member: &'a dyn Fn(u64) -> bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Follower {
+    /// The record in the fleet, as of the latest reply.
+    stored: Vec<u8>,
+    /// The same, or the one before it if the fleet has lost that.
+    known: Vec<u8>,
+    clock: FleetClock,
+    /// The epoch and the order that the process's machine last followed.
+    followed: (u64, Timestamp),
+    /// An order that was given here and has no time yet, and how many have been.
+    order: Option<Order>,
+    orders: u64,
+    slots: Vec<Slot>,
+    pub(super) slots_wanted: usize,
+    pub(super) no_slots_until: Timestamp,
+    told: Told,
+}
+
+fn fleet_time(clock: FleetClock, now: Timestamp) -> Timestamp {
+    Timestamp(clock.at_least(now).saturating_mul(1000))
+}
+
+impl Follower {
+    pub(super) fn new() -> Self {
+        Self {
+            stored: Vec::new(),
+            known: Vec::new(),
+            clock: FleetClock::unread(Timestamp::MIN),
+            followed: (0, Timestamp::MIN),
+            order: None,
+            orders: 0,
+            slots: Vec::new(),
+            slots_wanted: 0,
+            no_slots_until: Timestamp::MIN,
+            told: Told::default(),
+        }
+    }
+
+    pub(super) fn give_order(&mut self, forced: Option<Forced>) {
+        (self.order, self.orders) = (Some(Order { forced, at: Timestamp::NEVER }), self.orders + 1);
+    }
+
+    pub(super) fn has_order(&self) -> bool {
+        self.order.is_some()
+    }
+
+    pub(super) fn take_slot(&mut self) -> Option<Role> {
+        let slot = self.slots.iter_mut().find(|slot| matches!(slot.stage, Stage::Unused { .. }))?;
+        slot.stage = Stage::Running { has_opened_stream: false };
+        Some(slot.permit.role)
+    }
+
+    pub(super) fn note_stream(&mut self, role: Role) {
+        self.set_stage(role, Stage::Running { has_opened_stream: true });
+    }
+
+    pub(super) fn note_end(&mut self, role: Role, result: Option<Tally>) {
+        self.set_stage(role, Stage::Ended(result));
+    }
+
+    fn set_stage(&mut self, role: Role, stage: Stage) {
+        self.slots.iter_mut().filter(|slot| slot.permit.role == role).for_each(|slot| slot.stage = stage);
+    }
+
+    /// When an unused slot must go back.
+    pub(super) fn wake_at(&self) -> Timestamp {
+        let unused =
+            self.slots.iter().filter_map(|it| if let Stage::Unused { until } = it.stage { Some(until) } else { None });
+        unused.min().unwrap_or(Timestamp::NEVER)
+    }
+
+    /// With the order from above, unless the record has changed since that.
+    fn record(&self, context: &Context<'_>) -> Record {
+        let mut record = Record::from_bytes(&self.known, context.settings);
+        if let Some(above) = context.above.filter(|above| above.at > record.changed_at) {
+            record.obey(above, context.settings);
+        }
+        record
+    }
+
+    /// A request that only reads.
+    pub(super) fn read(&mut self) -> Swap {
+        self.told = Told::default();
+        Swap { expected: Vec::new(), new: Vec::new(), keep_for: Duration::ZERO }
+    }
+
+    /// The request that changes the record, if there is anything to change. `trip` is the process's own.
+    pub(super) fn write(&mut self, trip: Option<u64>, context: &Context<'_>, now: Timestamp) -> Option<Swap> {
+        let has_news = trip.is_some() || self.order.is_some() || self.slots_wanted > 0 || !self.slots.is_empty();
+        if !has_news && self.known.is_empty() {
+            return None;
+        }
+        // An order from above has no time until the fleet has it.
+        if !self.clock.is_read() || context.above.is_some_and(|above| above.at == Timestamp::NEVER) {
+            return has_news.then(|| self.read());
+        }
+        let (settings, time, mut record) = (context.settings, fleet_time(self.clock, now), self.record(context));
+        let before = record.to_bytes();
+        let mut told = Told { trip, order: self.orders, slots_wanted: self.slots_wanted, ..Told::default() };
+
+        record.free_slots(|since, member| {
+            if member == context.member {
+                self.slots.iter().all(|slot| slot.permit.role != Role::Probe { since })
+            } else {
+                since + NEWCOMER < time && !(context.is_member)(member)
+            }
+        });
+        record.machine.catch_up(time, settings);
+        record.machine.catch_up(time, settings);
+        for Slot { permit, stage } in &mut self.slots {
+            match *stage {
+                Stage::Unused { until } if until <= now => *stage = Stage::Ended(None),
+                Stage::Running { has_opened_stream: true } => record.machine.hold(*permit, time, settings),
+                _ => {}
+            }
+            if let Stage::Ended(result) = *stage {
+                record.machine.record(*permit, result, time, settings);
+                told.ended.push(permit.role);
+            }
+        }
+        if trip.is_some() {
+            record.trip(self.followed.0, time, settings);
+        }
+        let time = time.max(record.changed_at.max(record.order().at).after_nanos(1));
+        if let Some(order) = self.order {
+            record.obey(Order { at: time, ..order }, settings);
+        }
+        told.slots = (0..self.slots_wanted).map_while(|_| record.admit(context.member, time, settings)).collect();
+
+        let is_changed = record.to_bytes() != before;
+        if is_changed {
+            record.changed_at = time;
+        }
+        let new = if is_changed { record.to_bytes() } else { self.known.clone() };
+        let must_confirm = trip.is_some() || told.slots_wanted > 0 || !told.ended.is_empty();
+        self.told = told;
+        let keep_for = record.keep_until(settings).since(time).min(LONGEST_KEEP);
+        (new != self.stored || must_confirm).then(|| Swap { expected: self.stored.clone(), new, keep_for })
+    }
+
+    /// Gives the record to follow, whether it is new, and the trip that it has heard of. `None` if the request must be
+    /// made again, as another member wrote first, or there is an order that the record lacks.
+    pub(super) fn answered(
+        &mut self,
+        swap: &Swap,
+        stored: Vec<u8>,
+        clock: FleetClock,
+        context: &Context<'_>,
+    ) -> Option<(Record, bool, Option<u64>)> {
+        let (told, now) = (std::mem::take(&mut self.told), clock.received);
+        let is_lost = stored.is_empty()
+            && Record::from_bytes(&self.known, context.settings).keep_until(context.settings) > fleet_time(clock, now);
+        if !is_lost {
+            self.known.clone_from(&stored);
+        }
+        (self.stored, self.clock) = (stored, clock);
+        let is_told = self.stored == swap.new;
+        if is_told {
+            self.slots.retain(|slot| !told.ended.contains(&slot.permit.role));
+            let stage = Stage::Unused { until: now + SLOT_WAIT };
+            self.slots.extend(told.slots.iter().map(|&permit| Slot { permit, stage }));
+            self.order = self.order.filter(|_| told.order != self.orders);
+            self.slots_wanted = self.slots_wanted.saturating_sub(told.slots_wanted);
+            if told.slots.len() < told.slots_wanted {
+                (self.no_slots_until, self.slots_wanted) = (now + SLOT_WAIT, 0);
+            }
+        }
+        if self.order.is_some() {
+            return None;
+        }
+        let record = self.record(context);
+        for slot in self.slots.iter_mut().filter(|slot| slot.permit.epoch != record.machine.epoch()) {
+            slot.stage = Stage::Ended(None);
+        }
+        let followed = (record.machine.epoch(), record.order().at);
+        // A record that has expired says nothing new.
+        let is_new = std::mem::replace(&mut self.followed, followed) != followed && followed != (0, Timestamp::MIN);
+        Some((record, is_new, told.trip.filter(|_| is_told)))
+    }
+}

@@ -1,0 +1,260 @@
+//! A shared breaker. Its own machine counts calls, and follows the fleet's record in all else.
+//!
+//! A call goes by what its process has lately read of the record, and has that read again in the background. Only after
+//! a quiet time, or for a probe's slot, does a call wait for the fleet.
+
+mod asking;
+mod follower;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use self::asking::Asking;
+use self::follower::{Context, Follower};
+use super::instance::Breaker;
+use super::machine::record::Order;
+use super::machine::{BreakerPermit, Forced, Role};
+use super::window::Tally;
+use super::{CircuitBreaker, Probing};
+use crate::error::Error;
+use crate::fleet::{Contact, FleetClock, MAX_ASKING, Membership, Next, Shared, SharedKey, Swap};
+use crate::policy::Admission;
+use crate::telemetry::BreakerState;
+use crate::util::clock::Timestamp;
+use crate::util::digest::Digest;
+
+/// The record is read this often: always for a breaker itself, and for a `per` value while it has calls.
+const REFRESH: Duration = Duration::from_millis(250);
+
+/// No call goes by a reading that is older.
+const STALE: Duration = Duration::from_millis(750);
+
+#[derive(Debug)]
+pub(super) struct SharedState {
+    pub(super) membership: Arc<Membership>,
+    key: Arc<SharedKey>,
+    is_value: bool,
+    /// The latest order to the whole breaker. All its instances have this one.
+    order: Arc<Mutex<Order>>,
+    /// When the latest request that was answered was sent.
+    read_at: AtomicU64,
+    /// A call from this time on has the record read again. `NEVER` once one has.
+    refresh_at: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    follower: Follower,
+    /// Dropped when there is an answer.
+    askers: Vec<oneshot::Sender<()>>,
+}
+
+impl SharedState {
+    pub(super) fn new(membership: Arc<Membership>) -> Box<Self> {
+        Self::of(membership, None, Arc::new(Mutex::new(Order { forced: None, at: Timestamp::MIN })))
+    }
+
+    pub(super) fn for_value(&self, value: Digest) -> Box<Self> {
+        Self::of(Arc::clone(&self.membership), Some(value), Arc::clone(&self.order))
+    }
+
+    fn of(membership: Arc<Membership>, value: Option<Digest>, order: Arc<Mutex<Order>>) -> Box<Self> {
+        let (key, state) = (membership.key(value), Mutex::new(State { follower: Follower::new(), askers: Vec::new() }));
+        Box::new(Self {
+            membership,
+            key,
+            is_value: value.is_some(),
+            order,
+            read_at: 0.into(),
+            refresh_at: 0.into(),
+            state,
+        })
+    }
+
+    fn with_context<R>(&self, breaker: &Breaker, work: impl FnOnce(&Context<'_>) -> R) -> R {
+        let (above, member) = (self.is_value.then(|| *self.order.lock()), self.membership.own_id());
+        work(&Context {
+            settings: &breaker.named.settings(),
+            above,
+            member,
+            is_member: &|id| self.membership.has_member(id),
+        })
+    }
+}
+
+impl CircuitBreaker {
+    /// A call that `has_asked` goes by the answer, however old that is.
+    pub(super) fn acquire_shared(
+        &self,
+        may_wait: bool,
+        has_asked: bool,
+        now: Timestamp,
+    ) -> Result<Admission<BreakerPermit>, Error> {
+        let shared = self.0.shared();
+        if now.0 >= shared.refresh_at.load(Relaxed) && shared.refresh_at.swap(Timestamp::NEVER.0, Relaxed) <= now.0 {
+            shared.membership.wake(&self.0);
+        }
+        let is_stale = now > Timestamp(shared.read_at.load(Relaxed)) + STALE;
+        if is_stale
+            && may_wait
+            && !has_asked
+            && let Some(asking) = self.ask(&mut shared.state.lock())
+        {
+            return Ok(self.wait_for(asking));
+        }
+        if let Some(permit) = self.0.permit_if_closed() {
+            return Ok(Admission::Granted(permit));
+        }
+        let settings = self.0.named.settings();
+        let own_decision = self.0.update(now, |machine| {
+            let inside_probe = Probing::is_inside((self.address(), machine.epoch()));
+            let needs_slot = machine.state() == BreakerState::HalfOpen && !inside_probe && !shared.key.is_alone();
+            if needs_slot { Err(machine.epoch()) } else { Ok(machine.admit(now, &settings, inside_probe)) }
+        });
+        let epoch = match own_decision {
+            Ok(admitted) => return admitted.map(Admission::Granted).map_err(|wait| self.refusal(wait)),
+            Err(epoch) => epoch,
+        };
+        let mut state = shared.state.lock();
+        if let Some(role) = state.follower.take_slot() {
+            return Ok(Admission::Granted(BreakerPermit { epoch, role }));
+        }
+        let asking = (may_wait && now >= state.follower.no_slots_until).then(|| self.ask(&mut state)).flatten();
+        // One that asks again is still counted, unless its slot went to another call.
+        state.follower.slots_wanted =
+            state.askers.len().min(state.follower.slots_wanted + usize::from(asking.is_some()));
+        drop(state);
+        match asking {
+            Some(asking) => Ok(self.wait_for(asking)),
+            None if shared.key.is_alone() => self.admit(now).map(Admission::Granted),
+            None => Err(self.refusal(None)),
+        }
+    }
+
+    fn ask(&self, state: &mut State) -> Option<oneshot::Receiver<()>> {
+        (!self.0.shared().key.is_alone() && state.askers.len() < MAX_ASKING).then(|| {
+            let (sender, answer) = oneshot::channel();
+            state.askers.push(sender);
+            answer
+        })
+    }
+
+    fn wait_for(&self, answer: oneshot::Receiver<()>) -> Admission<BreakerPermit> {
+        self.0.shared().membership.wake(&self.0);
+        Admission::Waiting(Box::new(Asking::new(self.clone(), answer)))
+    }
+
+    pub(super) fn share_stream(&self, permit: BreakerPermit) {
+        if let (Some(shared), Role::Probe { .. }) = (self.0.shared.get(), permit.role) {
+            shared.state.lock().follower.note_stream(permit.role);
+            shared.membership.wake(&self.0);
+        }
+    }
+
+    /// After the process's own machine has taken the result in.
+    #[cold]
+    pub(super) fn share_result(&self, permit: BreakerPermit, result: Option<Tally>) {
+        let Some(shared) = self.0.shared.get() else { return };
+        if permit.role != Role::Ordinary {
+            shared.state.lock().follower.note_end(permit.role, result);
+        }
+        if permit.role != Role::Ordinary || self.0.machine.lock().own_trip().is_some() {
+            shared.membership.wake(&self.0);
+        }
+    }
+
+    /// Before the order is carried out here, so that no reply can undo it.
+    pub(super) fn share_order(&self, forced: Option<Forced>) {
+        let Some(shared) = self.0.shared.get() else { return };
+        let mut state = shared.state.lock();
+        state.follower.give_order(forced);
+        if !shared.is_value {
+            *shared.order.lock() = Order { forced, at: Timestamp::NEVER };
+        }
+        drop(state);
+        shared.membership.wake(&self.0);
+    }
+}
+
+impl Breaker {
+    fn shared(&self) -> &SharedState {
+        self.shared.get().expect("only a shared breaker has a key")
+    }
+}
+
+impl Shared for Breaker {
+    type Request = Swap;
+
+    fn key(&self) -> &Arc<SharedKey> {
+        &self.shared().key
+    }
+
+    fn next(self: &Arc<Self>, contact: Contact, now: Timestamp) -> Next<Swap> {
+        let (shared, trip) = (self.shared(), self.machine.lock().own_trip());
+        let mut state = shared.state.lock();
+        let State { follower, askers } = &mut *state;
+        let refresh_at = Timestamp(shared.read_at.load(Relaxed)) + REFRESH;
+        let is_called = shared.refresh_at.load(Relaxed) == Timestamp::NEVER.0 || !askers.is_empty();
+        let must_read = match contact {
+            Contact::Connected => is_called || !shared.is_value && now >= refresh_at,
+            Contact::Rejoining => true,
+            Contact::Lost => is_called || !shared.is_value || follower.has_order(),
+        };
+        let write = (contact != Contact::Lost).then(|| shared.with_context(self, |it| follower.write(trip, it, now)));
+        let request = write.flatten().or_else(|| must_read.then(|| follower.read()));
+        if request.is_some() {
+            shared.refresh_at.store((now + REFRESH).0, Relaxed);
+        }
+        let wake_at = if contact == Contact::Lost { Timestamp::NEVER } else { follower.wake_at() };
+        request.map_or(Next::Sleep(if shared.is_value { wake_at } else { wake_at.min(refresh_at) }), Next::Send)
+    }
+
+    fn answered(self: &Arc<Self>, swap: Swap, stored: Vec<u8>, clock: FleetClock) {
+        let (shared, now, settings) = (self.shared(), clock.received, self.named.settings());
+        let to_local = |time: Timestamp| match time {
+            Timestamp::NEVER => time,
+            _ if time.0 / 1000 < clock.read => now - Duration::from_micros(clock.read - time.0 / 1000),
+            _ => clock.surely_after(time.0.div_ceil(1000)),
+        };
+        let mut new_order = None;
+        // The machine's lock comes first, so that no order or trip gets between the record and following it.
+        self.update(now, |machine| {
+            let mut state = shared.state.lock();
+            let answered = shared.with_context(self, |it| state.follower.answered(&swap, stored, clock, it));
+            let Some((record, is_new, trip)) = answered else { return };
+            if machine.own_trip().is_none_or(|own| Some(own) == trip) || record.machine.state() == BreakerState::Open {
+                machine.follow(&record, is_new, to_local, &settings);
+            }
+            let order = record.order();
+            if !shared.is_value {
+                let before = std::mem::replace(&mut *shared.order.lock(), order);
+                new_order = Some(order.forced).filter(|_| before.at != order.at && before.at != Timestamp::NEVER);
+            }
+        });
+        if let Some(forced) = new_order {
+            self.force_values(forced);
+        }
+        shared.read_at.store(clock.sent.0, Relaxed);
+        self.stop_waiting();
+    }
+
+    fn stop_waiting(self: &Arc<Self>) {
+        let shared = self.shared();
+        let mut state = shared.state.lock();
+        if shared.key.is_alone() {
+            state.follower.slots_wanted = 0;
+            if !state.askers.is_empty() {
+                // So that the task goes on, and the key is still alone when they look again.
+                shared.refresh_at.store(Timestamp::NEVER.0, Relaxed);
+            }
+        }
+        let askers = std::mem::take(&mut state.askers);
+        drop(state);
+        drop(askers);
+    }
+}

@@ -1,0 +1,109 @@
+//! How a body corrects what its call cost.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::part::{Counted, Part};
+use crate::util::clock::Timestamp;
+
+thread_local! {
+    /// Of the innermost body that is being polled and has a cost.
+    static CURRENT: Cell<Option<Arc<Charges>>> = const { Cell::new(None) };
+}
+
+/// Sets what the running call really cost, in each of its rate limits that has a `cost`.
+///
+/// Call it in the body, or in anything that the body awaits, or while a stream that the function returned is read. It does
+/// nothing elsewhere, such as in a spawned task, and then returns false. With calls inside each other, it corrects the
+/// innermost one that has a cost.
+///
+/// Units that were not needed are free again at once. More units are counted even past the limit, and later calls wait
+/// for them. A later correction replaces an earlier one.
+///
+/// ```
+/// #[resilience::rate_limit(rate = "90000/m", cost = prompt.len() / 4 + 1000)]
+/// async fn complete(prompt: &str) -> std::io::Result<String> {
+///     let (answer, tokens_used) = ("Hello".to_owned(), 12);
+///     resilience::correct_cost(tokens_used);
+///     Ok(answer)
+/// }
+/// ```
+#[expect(clippy::must_use_candidate, reason = "a body knows whether it has a cost")]
+pub fn correct_cost(cost: u64) -> bool {
+    correct(cost, |_| true)
+}
+
+/// As [`correct_cost`], for the one rate limit that has this `name`.
+///
+/// ```
+/// #[resilience::rate_limit(name = "input", rate = "90000/m", cost = prompt.len() / 4)]
+/// #[resilience::rate_limit(name = "output", rate = "16000/m", cost = 1000)]
+/// async fn complete(prompt: &str) -> std::io::Result<String> {
+///     resilience::correct_cost_of("output", 2);
+///     Ok("Hello".to_owned())
+/// }
+/// ```
+#[expect(clippy::must_use_candidate, reason = "a body knows whether it has a cost")]
+pub fn correct_cost_of(name: &str, cost: u64) -> bool {
+    correct(cost, |part| part.bucket.named.reporter.name() == name)
+}
+
+fn correct(cost: u64, is_meant: impl Fn(&Part) -> bool) -> bool {
+    let Some(charges) = CURRENT.take() else { return false };
+    CURRENT.set(Some(Arc::clone(&charges)));
+    let meant = charges.parts.iter().enumerate().filter(|(_, part)| part.cost.is_some() && is_meant(part));
+    meant.map(|(place, _)| charges.correct(place, cost, Timestamp::now())).count() > 0
+}
+
+/// Holds the charges of a call that has a cost.
+#[derive(Debug)]
+pub(crate) struct Permit(pub(super) Option<Arc<Charges>>);
+
+#[derive(Debug)]
+pub(super) struct Charges {
+    parts: Arc<Vec<Part>>,
+    /// The part's place, where its units were counted, and how many. The latest come last.
+    counted: Mutex<Vec<(usize, Counted, u64)>>,
+}
+
+impl Charges {
+    pub(super) fn new(parts: Arc<Vec<Part>>, counted: Vec<(usize, Counted, u64)>) -> Arc<Self> {
+        Arc::new(Self { parts, counted: Mutex::new(counted) })
+    }
+
+    fn correct(&self, place: usize, cost: u64, now: Timestamp) {
+        let (part, mut counted) = (&self.parts[place], self.counted.lock());
+        let so_far = counted.iter().filter(|entry| entry.0 == place).fold(0, |sum, entry| entry.2.saturating_add(sum));
+        if cost > so_far {
+            let (at, units) = part.charge(cost - so_far, now);
+            return counted.push((place, at, units));
+        }
+        let mut excess = so_far - cost;
+        for (_, at, units) in counted.iter_mut().rev().filter(|entry| entry.0 == place) {
+            let refund = excess.min(*units);
+            if refund > 0 {
+                part.refund(*at, refund, now);
+                (*units, excess) = (*units - refund, excess - refund);
+            }
+        }
+        counted.retain(|entry| entry.2 > 0);
+    }
+}
+
+/// Holds for one poll of a body that has a cost.
+pub(crate) struct Correcting(Option<Arc<Charges>>);
+
+impl Correcting {
+    #[inline]
+    pub(crate) fn enter(permit: &Permit) -> Option<Self> {
+        permit.0.as_ref().map(|charges| Self(CURRENT.replace(Some(Arc::clone(charges)))))
+    }
+}
+
+impl Drop for Correcting {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.take());
+    }
+}
