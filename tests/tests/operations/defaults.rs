@@ -129,7 +129,7 @@ async fn every_real_option_can_be_set_in_its_attribute() {
         per = 1,
         per_limit = 1,
         name = "every option",
-        shared
+        shared = false
     )]
     #[resilience::bulkhead(
         limit = 1,
