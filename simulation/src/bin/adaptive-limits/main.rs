@@ -1,4 +1,4 @@
-//! Prints the table of the manual's page on adaptive limits. An argument picks the rows whose name holds it, and shows
+//! Prints the adaptive limits of `docs/project/simulations.md`. An argument picks the rows whose name holds it, and shows
 //! each of their cases.
 
 #![allow(clippy::cast_precision_loss, reason = "the counts are small")]

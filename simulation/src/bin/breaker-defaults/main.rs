@@ -1,4 +1,4 @@
-//! Prints the table of the manual's page on defaults. The peers need the real clock, so it takes eleven minutes.
+//! Prints the breakers of `docs/project/simulations.md`. The peers need the real clock, so it takes eleven minutes.
 
 mod peers;
 

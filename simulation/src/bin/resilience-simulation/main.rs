@@ -1,4 +1,4 @@
-//! Prints the figures of the manual's page on overload, as Markdown tables, and draws its charts.
+//! Prints the overload figures of `docs/project/simulations.md`, as Markdown tables, and draws its charts.
 
 mod chart;
 
