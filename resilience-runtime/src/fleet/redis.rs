@@ -33,7 +33,13 @@ const ANSWER_WAIT: Duration = Duration::from_secs(3);
 
 /// A fleet whose members meet in Redis, Valkey or a cluster of either. The server needs no persistence.
 ///
-/// Its requests run on a thread of the library's own, so a busy runtime does not look like a lost server.
+/// Its requests run on a thread of the library's own, so a busy runtime does not look like a lost server. It needs
+/// tokio's real clock.
+///
+/// Its keys are `PREFIX:fleet:members` and `PREFIX:fleet:KIND:VALUE:NAME`, where `VALUE` is a digest of the `per` value, or
+/// `all`. Each script has one key, and uses `TIME`, `GET`, `SET`, `HGETALL`, `HSET`, `HDEL` and `PEXPIRE`. A process sends
+/// two requests a second as its heartbeat, and four for each shared breaker. At most 100,000 calls wait for an answer about
+/// one key, and further ones are decided at once.
 ///
 /// ```no_run
 /// # async fn start() -> Result<(), Box<dyn std::error::Error>> {
