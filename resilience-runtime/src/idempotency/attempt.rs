@@ -255,7 +255,9 @@ impl<T> ClaimedAttempt<T> {
     /// # Cancellation
     /// Recording goes on in the background, as it does once the wait is too long.
     pub async fn settle(self, attempt: &Attempt<&Policies>) {
-        self.claim.settle(attempt.deadline().at.since(Timestamp::now()).min(STORE_WAIT)).await;
+        let deadline = attempt.deadline();
+        let left = if deadline.is_set() { deadline.at.since(Timestamp::now()) } else { STORE_WAIT };
+        self.claim.settle(left.min(STORE_WAIT)).await;
     }
 
     /// Whether `effects = steps` proves that another attempt would repeat no effect.

@@ -167,8 +167,10 @@ impl Claim {
 
     /// Records the ending, and leaves that to the background after `max_wait`.
     pub(crate) async fn settle(mut self, max_wait: Duration) {
-        if let Some(recording) = self.recording() {
-            within(max_wait, self.lease.policy.0.background.job(recording)).await;
+        // Boxed before the await, so that this future has no room for the recording.
+        let job = self.recording().map(|recording| self.lease.policy.0.background.job(recording));
+        if let Some(job) = job {
+            within(max_wait, job).await;
         }
     }
 
