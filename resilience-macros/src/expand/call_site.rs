@@ -25,24 +25,37 @@ impl Expansion<'_> {
                 __RESILIENCE_SITE.bind(#owner)
             };
         };
-        // One limit that counts calls is narrowed as the other policies are.
-        let limits: Vec<_> = self.attributes.0.iter().filter(|it| it.policy == Policy::RateLimit).collect();
-        let is_joint = limits.len() > 1 || limits.iter().any(|limit| limit.cost().is_some());
-        let others = self.attributes.0.iter().filter(|it| !is_joint || it.policy != Policy::RateLimit);
-        let mut values: Vec<_> = others.filter_map(|it| Some((it.policy, self.per_value(it)?))).collect();
-        if values.is_empty() && !is_joint {
+        if !self.is_narrowed() {
             return bind;
         }
+        let (limits, is_joint) = (self.rate_limits(), self.has_joint_limits());
+        let others = self.attributes.0.iter().filter(|it| !is_joint || it.policy != Policy::RateLimit);
+        let mut values: Vec<_> = others.filter_map(|it| Some((it.policy, self.per_value(it)?))).collect();
         values.sort_by_key(|(policy, _)| *policy);
         let (runtime, kinds) = (self.runtime, values.iter().map(|(policy, _)| policy.kind()));
         let keys = values.iter().map(|(_, key)| key);
-        let given = limits.iter().map(|limit| {
+        let given = limits.map(|limit| {
             let cost = limit.cost().map(|cost| self.call_on(cost, "Cost::units", &quote!()));
             let (value, cost) = (optional(self.per_value(limit)), optional(cost));
             hygienic!((#value, #cost))
         });
         let limits = is_joint.then(|| hygienic!(.rate_limits(&[#(#given),*])));
-        hygienic!(#bind let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits;)
+        let owned = self.attributes.idempotent().map(|_| hygienic!(.into_policies()));
+        hygienic!(#bind let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #owned;)
+    }
+
+    /// Whether each call has instances or costs of its own.
+    pub(super) fn is_narrowed(&self) -> bool {
+        self.has_joint_limits() || self.attributes.0.iter().any(|it| it.common.per.is_some())
+    }
+
+    fn rate_limits(&self) -> impl Iterator<Item = &Attribute> {
+        self.attributes.0.iter().filter(|it| it.policy == Policy::RateLimit)
+    }
+
+    /// One limit that counts calls is narrowed as the other policies are.
+    fn has_joint_limits(&self) -> bool {
+        self.rate_limits().count() > 1 || self.rate_limits().any(|limit| limit.cost().is_some())
     }
 
     fn per_value(&self, attribute: &Attribute) -> Option<TokenStream> {

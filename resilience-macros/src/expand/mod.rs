@@ -115,7 +115,8 @@ impl Expansion<'_> {
             quote!(new)
         } else {
             let kinds = self.attributes.0.iter().map(|attribute| attribute.policy.kind());
-            hygienic!(with_only::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>)
+            let new = if self.is_narrowed() { quote!(narrowed) } else { quote!(with_only) };
+            hygienic!(#new::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>)
         };
         let opening = self.streams.as_ref().map(|_| hygienic!(call.opening(&opened);));
         let span = self.uses_span.then(|| hygienic!(call.keep_current_span();));

@@ -17,7 +17,7 @@ use super::workflow::error_reader::ErrorReader;
 use super::workflow::operation::Operation;
 use super::workflow::step_errors::StepErrors;
 use crate::error::{Error, ErrorKind, Failure, On, Reason};
-use crate::pipeline::{Call, Classifier, Finality, Pipeline, Policies, Unclassified, no_hook};
+use crate::pipeline::{Call, Classifier, Finality, Pipeline, Policies, PolicySet, Unclassified, no_hook};
 use crate::policy::Policy;
 use crate::util::key::Key;
 use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
@@ -200,7 +200,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
-        let policies = Policies::of(self.policy, |policies| &mut policies.idempotent);
+        let policies = self.policy.to_policies();
         let mut body = Some(body);
         self.run_through(&policies, (&Unclassified, &Unclassified), on_unknown, |operation| {
             body.take().expect("one attempt")(operation)

@@ -9,7 +9,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::permits::Permits;
-use super::policies::{Policies, if_in};
+use super::policies::{Misconfiguration, if_in};
+use super::policy_set::PolicySet;
 use crate::context::{Deadline, Priority};
 use crate::error::{Class, ClassKind, Error, ErrorKind, Failure, Outcome};
 use crate::policy::{Completion, Demand};
@@ -19,7 +20,7 @@ use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::timer::Timer;
 
 /// One try of a body. With an `S` that owns the policies, it can outlive its call.
-pub struct Attempt<S: Deref<Target = Policies>, const HAS: u16 = { u16::MAX }> {
+pub struct Attempt<S: Deref<Target: PolicySet>, const HAS: u16 = { u16::MAX }> {
     pub(super) policies: S,
     /// From this function's own `#[timeout]`.
     pub(super) own_deadline: Deadline,
@@ -87,7 +88,7 @@ impl Report {
     }
 }
 
-impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     #[inline]
     pub(super) fn new(
         policies: S,
@@ -144,11 +145,11 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn admitted(&mut self) {
-        let is_hedged = if_in::<HAS, _>(PolicyKind::Hedge, self.policies.hedge.as_ref()).is_some();
+        let is_hedged = if_in::<HAS, _>(PolicyKind::Hedge, self.policies.hedge()).is_some();
         if Reporter::TIMES_BODIES
             || is_hedged
             || self.deadline().is_set()
-            || Permits::wants_latency::<HAS>(&self.policies)
+            || Permits::wants_latency::<HAS>(&*self.policies)
         {
             self.began_at = self.now.get();
         }
@@ -158,20 +159,22 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn acquire(&mut self, may_wait: bool) -> Result<(), Error> {
         self.check_deadline()?;
-        if self.policies.fault.is_some() {
+        if self.policies.misconfiguration().is_some() {
             self.check_fault()?;
         }
-        let (function, deadline) = (&self.policies.function, self.deadline().at);
+        let (function, deadline) = (self.policies.function(), self.deadline().at);
         let mut demand = Demand { function, priority: self.priority, deadline, may_wait, now: &mut self.now };
-        self.permits.acquire::<HAS>(&self.policies, &mut demand)
+        self.permits.acquire::<HAS>(&*self.policies, &mut demand)
     }
 
     /// A full `per` table has reported its refusal already.
     #[cold]
     fn check_fault(&mut self) -> Result<(), Error> {
-        let Some(fault) = self.policies.fault().cloned() else { return Ok(()) };
+        let Some(fault) = self.policies.misconfiguration().and_then(Misconfiguration::current).cloned() else {
+            return Ok(());
+        };
         self.report.finality = Finality::Final;
-        Err(if fault.kind() == ErrorKind::Config { self.policies.function.refused(fault) } else { fault })
+        Err(if fault.kind() == ErrorKind::Config { self.policies.function().refused(fault) } else { fault })
     }
 
     #[cold]
@@ -182,7 +185,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
             if !ready!(self.permits.poll_wait(deadline, timer.as_mut(), cx))? {
                 return Poll::Ready(Err(self.timed_out()));
             }
-            self.permits.release_lapsed(&self.policies, &mut self.now);
+            self.permits.release_lapsed(&*self.policies, &mut self.now);
             self.acquire(true)?;
         }
         Poll::Ready(Ok(()))
@@ -236,13 +239,14 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end(&mut self, failed: Option<bool>) {
         self.now.forget();
-        if Reporter::TIMES_BODIES && self.body_began() && !self.policies.waits_for_detached {
+        if Reporter::TIMES_BODIES && self.body_began() && !self.policies.waits_for_detached() {
             let how = match self.stage {
                 Stage::Suspended => Ended::CutOff,
                 _ if failed == Some(false) => Ended::Success,
                 _ => Ended::Failure,
             };
-            self.policies.function.body_ended(how, self.now.get().since(self.began_at));
+            let now = self.now.get();
+            self.policies.function().body_ended(how, now.since(self.began_at), now);
         }
         if self.span.is_open() {
             self.close_span(failed);
@@ -287,10 +291,10 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn release(&mut self, failed: Option<bool>, cut_off: bool) {
         self.stage = Stage::Ended;
-        let (function, class, answered_at) = (&self.policies.function, self.report.class, Timestamp::NEVER);
+        let (function, class, answered_at) = (self.policies.function(), self.report.class, Timestamp::NEVER);
         let (began_at, deadline) = (self.began_at, self.deadline().at);
         self.permits.release::<HAS>(
-            &self.policies,
+            &*self.policies,
             &mut Completion { function, failed, class, cut_off, began_at, answered_at, deadline, now: &mut self.now },
         );
     }
@@ -301,7 +305,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     }
 }
 
-impl<S: Deref<Target = Policies>, const HAS: u16> Drop for Attempt<S, HAS> {
+impl<S: Deref<Target: PolicySet>, const HAS: u16> Drop for Attempt<S, HAS> {
     #[inline]
     fn drop(&mut self) {
         if self.stage != Stage::Ended {

@@ -9,6 +9,7 @@ use tokio::time::{Sleep, sleep_until};
 use super::attempt::{Attempt, Finality, Report};
 use super::held::Keeper;
 use super::policies::{Policies, if_in};
+use super::policy_set::{Narrowed, PolicySet};
 use crate::context::{self, Deadline, Expiries, Priority};
 use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
 use crate::policy::fallback::{Fallback, Memory};
@@ -57,14 +58,35 @@ impl<'a> Call<&'a Policies> {
     }
 }
 
-impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
+impl<'a> Call<&'a Narrowed<'a>> {
+    /// As [`Call::with_only`], for a function that has `per` or a cost.
+    #[inline]
+    #[must_use]
+    pub fn narrowed<const HAS: u16>(
+        policies: &'a Narrowed<'a>,
+        fallback: On,
+        priority: Option<Priority>,
+    ) -> Call<&'a Narrowed<'a>, HAS> {
+        Call::holding(policies, fallback, priority)
+    }
+}
+
+impl<'a, P: PolicySet> Call<&'a P> {
+    /// A call at the priority that it inherits.
+    #[inline]
+    pub(crate) fn through(policies: &'a P, fallback: On) -> Self {
+        Self::holding(policies, fallback, None)
+    }
+}
+
+impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
     #[inline]
     pub(super) fn holding(policies: S, fallback: On, priority: Option<Priority>) -> Self {
         let mut now = LazyNow::new();
-        if let Some(retry) = if_in::<HAS, _>(PolicyKind::Retry, policies.retry.as_ref()) {
+        if let Some(retry) = if_in::<HAS, _>(PolicyKind::Retry, policies.retry()) {
             retry.count_call(&mut now);
         }
-        let timeout = if_in::<HAS, _>(PolicyKind::Timeout, policies.timeout.as_ref());
+        let timeout = if_in::<HAS, _>(PolicyKind::Timeout, policies.timeout());
         let end = timeout.map_or(Timestamp::NEVER, |timeout| timeout.call_end(&mut now));
         let (priority, answers_timeouts) =
             (priority.unwrap_or_else(context::priority), fallback.has(ErrorKind::Timeout));
@@ -98,11 +120,11 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     #[inline]
     pub fn attempt(&mut self) -> Attempt<S, HAS> {
         let mut now = std::mem::replace(&mut self.now, LazyNow::new());
-        let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout.as_ref());
+        let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout());
         let deadline = timeout.map_or(Deadline::NONE, |timeout| timeout.attempt_deadline(self.end, &mut now));
         let deadline = if self.opens_stream { deadline.for_opening() } else { deadline };
         let report = Report { may_have_run: self.latest.may_have_run, ..Report::default() };
-        let span = AttemptSpan::new(&self.policies.function, self.attempts, self.enters_spans);
+        let span = AttemptSpan::new(self.policies.function(), self.attempts, self.enters_spans);
         Attempt::new(self.policies.clone(), deadline, now, self.priority, self.answers_timeouts, report, span)
     }
 
@@ -153,7 +175,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         self.attempts = self.attempts.saturating_add(1);
         let deadline = self.end.min(context::deadline().0.at);
         let failure = RetryableFailure { cause, hint, error: error.as_deref() };
-        let resume = self.policies.retry.as_ref()?.next_attempt(self.attempts, failure, deadline)?;
+        let resume = self.policies.retry()?.next_attempt(self.attempts, failure, deadline)?;
         if self.latest.may_have_run && !self.latest.class.no_effect() {
             context::note_repeat();
         }
@@ -204,7 +226,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         memory: &impl Memory<T>,
         text_of: impl FnOnce(&E) -> Option<String>,
     ) -> Result<Outcome<T, E>, Failure<E>> {
-        let Some(fallback) = &self.policies.fallback else { return Ok(outcome) };
+        let Some(fallback) = self.policies.fallback() else { return Ok(outcome) };
         match outcome {
             Ok(value) if self.latest.class.kind().is_none() => {
                 if self.latest.finality != Finality::FalseOk {
@@ -255,7 +277,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// Reports that the fallback's expression is about to run.
     pub fn fall_back<E>(&self, cause: Failure<E>, text_of: impl FnOnce(&E) -> Option<String>) -> Failure<E> {
-        if let Some(fallback) = &self.policies.fallback {
+        if let Some(fallback) = self.policies.fallback() {
             fallback.report(cause.kind(), false, || self.describe::<(), E>(Err(&cause), text_of));
         }
         cause

@@ -1,7 +1,7 @@
 //! Policies that are put together at run time.
 
 use std::hash::Hash;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use futures_core::Stream;
@@ -11,10 +11,11 @@ use super::call::Call;
 use super::classifier::{Classifier, Unclassified, no_hook};
 use super::held::Keeper;
 use super::policies::Policies;
+use super::policy_set::{PolicySet, WithFallback};
 use super::stream::Guarded;
 use crate::__resilience_attempts as attempts;
 use crate::error::{Class, Error, Failure, On, Outcome};
-use crate::policy::fallback::{Fallback, Memory, memory_of};
+use crate::policy::fallback::{Fallback, Memory};
 use crate::table::policies;
 use crate::telemetry::{Reporter, Subscribers};
 
@@ -122,9 +123,8 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Values: Classifier<T>,
         D: IntoFuture<Output = T>,
     {
-        let (policies, memory) =
-            (Policies { fallback: Some(fallback.clone()), ..Policies::clone(&self.policies) }, memory_of(input));
-        let mut call = Call::new(&policies, On::FALLBACK, None);
+        let (policies, memory) = (WithFallback(&self.policies, fallback), fallback.memory_of(input));
+        let mut call = Call::through(&policies, On::FALLBACK);
         let degraded = {
             let outcome = self.run(&mut call, work).await;
             match answer(&call, outcome, &memory, |error| self.errors.text_of(error)) {
@@ -170,7 +170,7 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Ok(Guarded::new(Ok(stream), held, true, class_of, Failure::flatten))
     }
 
-    async fn run<T, E, F>(&self, call: &mut Call<&Policies>, work: impl FnMut() -> F) -> Outcome<T, E>
+    async fn run<T, E, F>(&self, call: &mut Call<&impl PolicySet>, work: impl FnMut() -> F) -> Outcome<T, E>
     where
         F: IntoFuture<Output = Result<T, E>>,
         Errors: Classifier<E>,
@@ -195,17 +195,19 @@ impl Default for Pipeline {
 }
 
 /// One attempt. `split` tells a failure from a success in what `work` returns.
-pub(crate) async fn run_once<F: IntoFuture, T, E>(
-    call: &mut Call<&Policies>,
-    work: F,
-    split: fn(Result<F::Output, Error>) -> Outcome<T, E>,
+///
+/// `work` is pinned by the caller, as each `async fn` that took it by value would have room for it once more.
+pub(crate) async fn run_once<F: Future, T, E>(
+    call: &mut Call<&impl PolicySet>,
+    work: Pin<&mut F>,
+    split: impl FnOnce(Result<F::Output, Error>) -> Outcome<T, E>,
     of_error: impl FnOnce(&E) -> Class,
     of_value: impl FnOnce(&T) -> Class,
 ) -> Outcome<T, E> {
     attempts!(
         call,
         |attempt| {
-            let ran = attempt.run(pin!(work.into_future())).await;
+            let ran = attempt.run(work).await;
             split(ran)
         },
         classify(of_error, of_value, no_hook(), no_hook())
@@ -213,7 +215,7 @@ pub(crate) async fn run_once<F: IntoFuture, T, E>(
 }
 
 pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>(
-    call: &mut Call<&Policies>,
+    call: &mut Call<&impl PolicySet>,
     of_error: impl Fn(&E) -> Class,
     of_value: impl Fn(&T) -> Class,
     text_of: impl Fn(&E) -> Option<String>,
@@ -221,7 +223,7 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
     call.opening(keeper);
-    if call.policies.hedge.is_some() {
+    if call.policies.hedge().is_some() {
         // The copies share it, and each calls it only when it is admitted.
         let work = &Mutex::new(work);
         return attempts!(
@@ -253,7 +255,7 @@ fn start<F>(work: &Mutex<impl FnMut() -> F>) -> F {
 
 /// The value or the latest success, or else the cause to degrade with.
 pub(super) fn answer<T, E>(
-    call: &Call<&Policies>,
+    call: &Call<&impl PolicySet>,
     outcome: Outcome<T, E>,
     memory: &impl Memory<T>,
     text_of: impl Fn(&E) -> Option<String>,

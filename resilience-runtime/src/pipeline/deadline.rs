@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::attempt::Attempt;
-use super::policies::Policies;
+use super::policy_set::PolicySet;
 use crate::context::{self, Deadline, DeadlineGuard, Expiries};
 use crate::error::{Error, ErrorKind};
 use crate::policy::Policy;
@@ -14,7 +14,7 @@ use crate::telemetry::Event;
 use crate::util::clock::Timestamp;
 use crate::util::timer::Timer;
 
-impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     /// Goes first in every poll.
     #[inline]
     pub(super) fn inherit(&mut self) {
@@ -71,12 +71,12 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         if !self.answers_timeouts {
             Expiries::count_if_passed(self.inherited, self.now.get());
         }
-        if let Some(timeout) = self.policies.timeout.as_ref().filter(|_| self.own_deadline.at <= self.now.get()) {
+        if let Some(timeout) = self.policies.timeout().filter(|_| self.own_deadline.at <= self.now.get()) {
             timeout.reporter().emit(Event::TimedOut);
             return Error::new(ErrorKind::Timeout, timeout.reporter().name(), &"timed out");
         }
-        self.policies.function.emit(Event::TimedOut);
-        Error::new(ErrorKind::Timeout, self.policies.function.name(), &"the caller's deadline passed")
+        self.policies.function().emit(Event::TimedOut);
+        Error::new(ErrorKind::Timeout, self.policies.function().name(), &"the caller's deadline passed")
     }
 
     #[cold]
@@ -91,7 +91,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     pub(super) fn is_excused_by_limit(&mut self) -> bool {
         /// A dependency that has given no answer for so many timeouts is not just overloaded.
         const SILENT_TIMEOUTS: u32 = 5;
-        let (Some(bulkhead), Some(breaker)) = (&self.policies.bulkhead, &self.policies.circuit_breaker) else {
+        let (Some(bulkhead), Some(breaker)) = (self.policies.bulkhead(), self.policies.circuit_breaker()) else {
             return false;
         };
         let now = self.now.get();

@@ -8,6 +8,7 @@ use std::ops::Deref;
 use super::attempt::Attempt;
 use super::permits::Permits;
 use super::policies::Policies;
+use super::policy_set::PolicySet;
 use crate::error::{Class, Outcome};
 use crate::policy::Completion;
 use crate::util::clock::{LazyNow, Timestamp};
@@ -43,7 +44,7 @@ impl Keeper for Option<Held> {
     }
 }
 
-impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     /// As [`classify`](Self::classify), but the permits of an `Ok` that is a success go to `keeper`.
     #[inline]
     pub fn classify_or_hold<T, E, K: Keeper>(
@@ -66,10 +67,10 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         let (permits, has_answered) = (std::mem::take(&mut *self.permits), self.body_began());
         self.end(Some(false));
         if has_answered {
-            permits.hold(&self.policies, &mut self.now);
+            permits.hold(&*self.policies, &mut self.now);
         }
         let (began_at, answered_at) = (self.began_at, self.now.get());
-        Held { policies: self.policies.clone(), permits, began_at, answered_at, latest: None }
+        Held { policies: self.policies.to_policies(), permits, began_at, answered_at, latest: None }
     }
 }
 

@@ -16,6 +16,7 @@ mod owned;
 mod permits;
 mod plain;
 mod policies;
+mod policy_set;
 mod race;
 mod run;
 mod stream;
@@ -36,6 +37,10 @@ pub(crate) use self::held::Held;
 pub use self::held::Keeper;
 pub use self::owned::BulkheadPermit;
 pub(crate) use self::policies::{Misconfiguration, Policies};
+#[cfg(feature = "tower")]
+pub(crate) use self::policy_set::Narrowed;
+#[cfg(feature = "idempotent")]
+pub(crate) use self::policy_set::PolicySet;
 pub use self::race::Race;
 pub(crate) use self::stream::Guarded;
 

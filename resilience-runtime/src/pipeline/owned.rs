@@ -2,7 +2,6 @@
 
 use super::call::Call;
 use super::held::Held;
-use super::policies::Policies;
 use crate::error::{Error, On};
 use crate::policy::bulkhead::Bulkhead;
 
@@ -33,8 +32,7 @@ impl Bulkhead {
     /// # Cancellation
     /// Dropping this gives up the place in the queue.
     pub async fn acquire(&self) -> Result<BulkheadPermit, Error> {
-        let policies = Policies::of(self, |policies| &mut policies.bulkhead);
-        let mut attempt = Call::new(&policies, On::NOTHING, None).attempt();
+        let mut attempt = Call::through(self, On::NOTHING).attempt();
         attempt.admit_early().await?;
         Ok(BulkheadPermit { _held: Box::new(attempt.hold().until_dropped()) })
     }

@@ -6,7 +6,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::policies::{Policies, if_in};
+use super::policies::if_in;
+use super::policy_set::PolicySet;
 use crate::error::Error;
 use crate::policy::bulkhead::Holding;
 use crate::policy::circuit_breaker::Probing;
@@ -31,8 +32,8 @@ macro_rules! permits {
         impl Permits {
             /// Asks each limiter that has given no permit yet, until one makes the attempt wait.
             #[cfg_attr(not(debug_assertions), inline(always))]
-            pub(super) fn acquire<const HAS: u16>(&mut self, policies: &Policies, demand: &mut Demand<'_>) -> Result<(), Error> {
-                $(if let (Some(limiter), None) = (if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref()), &self.$name) {
+            pub(super) fn acquire<const HAS: u16>(&mut self, policies: &(impl PolicySet + ?Sized), demand: &mut Demand<'_>) -> Result<(), Error> {
+                $(if let (Some(limiter), None) = (if_in::<HAS, _>(PolicyKind::$Kind, policies.$name()), &self.$name) {
                     match Limiter::acquire(limiter, demand)? {
                         Admission::Granted(permit) => self.$name = Some(permit),
                         Admission::Waiting(wait) => {
@@ -58,11 +59,11 @@ macro_rules! permits {
             }
 
             /// After a wait, gives back an earlier permit that has lapsed and all that follow it, for `acquire` to ask anew.
-            pub(super) fn release_lapsed(&mut self, policies: &Policies, now: &mut LazyNow) {
+            pub(super) fn release_lapsed(&mut self, policies: &(impl PolicySet + ?Sized), now: &mut LazyNow) {
                 let mut held = [$(self.$name.is_some()),*].into_iter().filter(|&held| held).count();
-                let mut unused = Completion::unused(&policies.function, now);
+                let mut unused = Completion::unused(policies.function(), now);
                 let mut lapsed = false;
-                $(if let (Some(limiter), Some(_)) = (&policies.$name, &self.$name) {
+                $(if let (Some(limiter), Some(_)) = (policies.$name(), &self.$name) {
                     held -= 1;
                     // The last one has only just come.
                     lapsed |= held > 0 && limiter.has_lapsed(unused.now);
@@ -72,20 +73,20 @@ macro_rules! permits {
                 })*
             }
 
-            pub(super) fn hold(&self, policies: &Policies, now: &mut LazyNow) {
-                $(if let (Some(limiter), Some(permit)) = (&policies.$name, &self.$name) {
+            pub(super) fn hold(&self, policies: &(impl PolicySet + ?Sized), now: &mut LazyNow) {
+                $(if let (Some(limiter), Some(permit)) = (policies.$name(), &self.$name) {
                     limiter.hold(permit, now);
                 })*
             }
 
             #[inline]
-            pub(super) fn wants_latency<const HAS: u16>(policies: &Policies) -> bool {
-                $(if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref()).is_some_and(Limiter::wants_latency))||*
+            pub(super) fn wants_latency<const HAS: u16>(policies: &(impl PolicySet + ?Sized)) -> bool {
+                $(if_in::<HAS, _>(PolicyKind::$Kind, policies.$name()).is_some_and(Limiter::wants_latency))||*
             }
 
             #[cfg_attr(not(debug_assertions), inline(always))]
-            pub(super) fn release<const HAS: u16>(&mut self, policies: &Policies, completion: &mut Completion<'_>) {
-                $(if let Some(limiter) = if_in::<HAS, _>(PolicyKind::$Kind, policies.$name.as_ref())
+            pub(super) fn release<const HAS: u16>(&mut self, policies: &(impl PolicySet + ?Sized), completion: &mut Completion<'_>) {
+                $(if let Some(limiter) = if_in::<HAS, _>(PolicyKind::$Kind, policies.$name())
                     && let Some(permit) = self.$name.take()
                 {
                     limiter.release(permit, completion);
@@ -108,11 +109,11 @@ impl Permits {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn enter<'a, const HAS: u16>(
         &'a mut self,
-        policies: &Policies,
+        policies: &(impl PolicySet + ?Sized),
     ) -> (Option<Probing>, Option<Holding<'a>>, Option<Correcting>) {
-        let probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, policies.circuit_breaker.as_ref())
+        let probing = if_in::<HAS, _>(PolicyKind::CircuitBreaker, policies.circuit_breaker())
             .and_then(|breaker| breaker.probing(self.circuit_breaker?));
-        let holding = if_in::<HAS, _>(PolicyKind::Bulkhead, policies.bulkhead.as_ref())
+        let holding = if_in::<HAS, _>(PolicyKind::Bulkhead, policies.bulkhead())
             .and_then(|bulkhead| Some(bulkhead.holding(self.bulkhead.as_mut()?)));
         let correcting = if_in::<HAS, _>(PolicyKind::RateLimit, self.rate_limit.as_ref()).and_then(Correcting::enter);
         (probing, holding, correcting)

@@ -2,6 +2,7 @@
 
 use std::convert::{Infallible, identity};
 use std::hash::Hash;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use futures_core::Stream;
@@ -10,21 +11,21 @@ use super::call::Call;
 use super::classifier::class_when;
 use super::compose::{answer, run_once, run_with_retries};
 use super::held::Held;
-use super::policies::Policies;
+use super::policy_set::PolicySet;
 use super::stream::Guarded;
 use crate::error::{Class, Error, Failure, On};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
-use crate::policy::fallback::{Fallback, memory_of};
+use crate::policy::fallback::Fallback;
 use crate::policy::hedge::Hedge;
 use crate::policy::rate_limit::RateLimit;
 use crate::policy::retry::Retry;
 use crate::policy::timeout::Timeout;
 
 /// Runs `work` as a body whose output says nothing about failure.
-async fn run<F: IntoFuture>(policies: Policies, work: F) -> Result<F::Output, Error> {
+async fn run<F: Future>(policies: &impl PolicySet, work: Pin<&mut F>) -> Result<F::Output, Error> {
     let outcome =
-        run_once(&mut Call::new(&policies, On::NOTHING, None), work, |ran| Ok(ran?), |_| Class::NONE, |_| Class::NONE)
+        run_once(&mut Call::through(policies, On::NOTHING), work, |ran| Ok(ran?), |_| Class::NONE, |_| Class::NONE)
             .await;
     outcome.map_err(|Failure::<Infallible>::Policy(error)| error)
 }
@@ -38,12 +39,12 @@ impl Timeout {
     /// # Cancellation
     /// Dropping this drops `work`.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
-        run(Policies::of(self, |policies| &mut policies.timeout), work).await
+        run(self, pin!(work.into_future())).await
     }
 
     /// Bounds each wait for an item of `stream` by `idle`. When that passes, the result gives `Timeout` and ends.
     pub fn stream<S: Stream>(&self, stream: S) -> impl Stream<Item = Result<S::Item, Error>> + use<S> {
-        let held = Held::of(Policies::of(self, |policies| &mut policies.timeout));
+        let held = Held::of(self.to_policies());
         Guarded::new(Ok(stream), Some(held), true, |_: &S::Item| Class::NONE, identity)
     }
 }
@@ -57,7 +58,7 @@ impl Bulkhead {
     /// # Cancellation
     /// Dropping this drops `work`, and gives back the permit or the place in the queue.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
-        run(Policies::of(self, |policies| &mut policies.bulkhead), work).await
+        run(self, pin!(work.into_future())).await
     }
 }
 
@@ -70,7 +71,7 @@ impl RateLimit {
     /// # Cancellation
     /// Dropping this drops `work`. A slot that was still waited for goes to the next call.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
-        run(Policies::of(self, |policies| &mut policies.rate_limit), work).await
+        run(self, pin!(work.into_future())).await
     }
 }
 
@@ -83,7 +84,8 @@ impl CircuitBreaker {
     /// # Cancellation
     /// Dropping this drops `work`, and gives back a probe's slot.
     pub async fn call<T, E>(&self, work: impl IntoFuture<Output = Result<T, E>>) -> Result<T, Failure<E>> {
-        self.call_when(|_| true, work).await
+        let (call, work) = (&mut Call::through(self, On::NOTHING), pin!(work.into_future()));
+        run_once(call, work, Failure::flatten, |_| Class::TRANSIENT, |_| Class::NONE).await
     }
 
     /// As [`call`](Self::call), but an error that `when` rejects counts as a success.
@@ -98,10 +100,9 @@ impl CircuitBreaker {
         when: impl FnOnce(&E) -> bool,
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, Failure<E>> {
-        let policies = Policies::of(self, |policies| &mut policies.circuit_breaker);
         run_once(
-            &mut Call::new(&policies, On::NOTHING, None),
-            work,
+            &mut Call::through(self, On::NOTHING),
+            pin!(work.into_future()),
             Failure::flatten,
             |error| class_when(when(error)),
             |_| Class::NONE,
@@ -142,19 +143,11 @@ impl Retry {
     where
         F: IntoFuture<Output = Result<T, E>>,
     {
-        let policies = Policies::of(self, |policies| &mut policies.retry);
         let of_error = move |error: &E| {
             if when(error) { Class::TRANSIENT.with_retry_after(retry_after(error)) } else { Class::PERMANENT }
         };
-        run_with_retries(
-            &mut Call::new(&policies, On::NOTHING, None),
-            of_error,
-            |_| Class::NONE,
-            |_| None,
-            &mut (),
-            work,
-        )
-        .await
+        run_with_retries(&mut Call::through(self, On::NOTHING), of_error, |_| Class::NONE, |_| None, &mut (), work)
+            .await
     }
 }
 
@@ -170,9 +163,8 @@ impl Hedge {
     where
         F: IntoFuture<Output = Result<T, E>>,
     {
-        let policies = Policies::of(self, |policies| &mut policies.hedge);
         run_with_retries(
-            &mut Call::new(&policies, On::NOTHING, None),
+            &mut Call::through(self, On::NOTHING),
             |_| Class::NONE,
             |_| Class::NONE,
             |_| None,
@@ -202,10 +194,10 @@ impl Fallback {
         T: Clone + Send + Sync + 'static,
         D: IntoFuture<Output = T>,
     {
-        let (policies, memory) = (Policies::of(self, |policies| &mut policies.fallback), memory_of(input));
-        let mut call = Call::new(&policies, On::FALLBACK, None);
+        let (mut call, memory) = (Call::through(self, On::FALLBACK), self.memory_of(input));
         let degraded = {
-            let outcome = run_once(&mut call, work, Failure::flatten, |_| Class::NONE, |_| Class::NONE).await;
+            let outcome =
+                run_once(&mut call, pin!(work.into_future()), Failure::flatten, |_| Class::NONE, |_| Class::NONE).await;
             match answer(&call, outcome, &memory, |_| None) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),

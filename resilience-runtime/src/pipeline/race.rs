@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 
 use super::attempt::{Attempt, Finality};
 use super::call::Call;
-use super::policies::Policies;
+use super::policy_set::PolicySet;
 use super::run::RunState;
 use crate::context::{self, Hedging};
 use crate::error::{ClassKind, Error, ErrorKind, Outcome};
@@ -23,7 +23,7 @@ use crate::util::timer::Timer;
 
 pin_project! {
     /// `S` holds the policies, `A` is an attempt, and `F` is a body.
-    pub struct Race<S, A, F> where S: Deref<Target = Policies> {
+    pub struct Race<S, A, F> where S: Deref<Target: PolicySet> {
         #[pin]
         first: Option<Runner<A, F>>,
         // In the order of their start.
@@ -55,21 +55,21 @@ pin_project! {
 }
 
 /// Tells the hedge a first copy's age, however it ends.
-struct Timing<S: Deref<Target = Policies>> {
+struct Timing<S: Deref<Target: PolicySet>> {
     policies: S,
     began_at: Timestamp,
     cancelled: bool,
 }
 
-impl<S: Deref<Target = Policies>> Drop for Timing<S> {
+impl<S: Deref<Target: PolicySet>> Drop for Timing<S> {
     fn drop(&mut self) {
-        if let Some(hedge) = &self.policies.hedge {
+        if let Some(hedge) = self.policies.hedge() {
             hedge.add_latency(Timestamp::now().since(self.began_at), self.cancelled);
         }
     }
 }
 
-impl<S: Deref<Target = Policies>, A, F> Default for Race<S, A, F> {
+impl<S: Deref<Target: PolicySet>, A, F> Default for Race<S, A, F> {
     #[inline]
     fn default() -> Self {
         let (first, extra, admitted, timing, started, behind, ended_first) = Default::default();
@@ -91,7 +91,7 @@ impl<S: Deref<Target = Policies>, A, F> Default for Race<S, A, F> {
 /// A copy that has ended, and what its body gave.
 type Ended<A, F> = (A, Result<<F as Future>::Output, Error>);
 
-impl<S: Deref<Target = Policies>, const HAS: u16, F: Future> Runner<Attempt<S, HAS>, F> {
+impl<S: Deref<Target: PolicySet>, const HAS: u16, F: Future> Runner<Attempt<S, HAS>, F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ended<Attempt<S, HAS>, F>> {
         let this = self.project();
@@ -106,7 +106,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16, F: Future> Runner<Attempt<S, H
     }
 }
 
-impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
+impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
     /// Adds the first copy, or the one that [`next_in`](Self::next_in) has asked for.
     #[inline]
     pub fn start_in<F>(&mut self, race: Pin<&mut Race<S, Attempt<S, HAS>, F>>, body: F) {
@@ -155,7 +155,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
         let Some(mut first) = race.first.as_mut().as_pin_mut() else { return Poll::Pending };
         let progress = first.as_mut().poll(cx);
         let attempt = if let Poll::Ready((attempt, _)) = &progress { Some(attempt) } else { first.attempt.as_ref() };
-        if let (None, Some(attempt), Some(hedge)) = (&*race.timing, attempt, &self.policies.hedge) {
+        if let (None, Some(attempt), Some(hedge)) = (&*race.timing, attempt, self.policies.hedge()) {
             if attempt.body_began() {
                 let (policies, began_at) = (self.policies.clone(), attempt.began_at);
                 *race.timing = Some(Timing { policies, began_at, cancelled: true });
@@ -181,7 +181,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     #[cold]
     fn admit_extra(&mut self, copy: u32, next_at: &mut Timestamp) -> Option<Attempt<S, HAS>> {
         *next_at = Timestamp::NEVER;
-        let hedge = self.policies.hedge.clone().filter(|hedge| hedge.spend(copy))?;
+        let hedge = self.policies.hedge().cloned().filter(|hedge| hedge.spend(copy))?;
         let mut attempt = self.attempt();
         attempt.admit_at_once().ok()?;
         context::note_repeat();
@@ -200,7 +200,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
     ) -> bool {
         self.note(attempt);
         let kind = attempt.report.class.kind();
-        if let (Some(ClassKind::Throttled | ClassKind::Refused), Some(hedge)) = (kind, &self.policies.hedge) {
+        if let (Some(ClassKind::Throttled | ClassKind::Refused), Some(hedge)) = (kind, self.policies.hedge()) {
             hedge.note_overload();
         }
         let is_success = outcome.is_ok() && kind.is_none() && attempt.report.finality != Finality::FalseOk;
@@ -222,7 +222,7 @@ impl<S: Deref<Target = Policies> + Clone, const HAS: u16> Call<S, HAS> {
             return false;
         }
         let won = is_final && !*race.ended_first;
-        self.policies.hedge.iter().for_each(|hedge| hedge.add_race(won));
+        self.policies.hedge().iter().for_each(|hedge| hedge.add_race(won));
         if won {
             let overtaking = |began_at| Hedging::Overtaking(began_at + attempt.began_at.since(began_at) / 2).enter();
             if let Some(first) = race.first.as_ref().as_pin_ref() {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::attempt::{Attempt, Stage};
-use super::policies::Policies;
+use super::policy_set::PolicySet;
 use crate::context::{Expiries, Hedging};
 use crate::error::Error;
 use crate::pipeline::injection::InjectedFault;
@@ -50,7 +50,7 @@ pin_project! {
     }
 }
 
-impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
+impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     /// Admits `body` and runs it. Drop the body, then [`classify`](Self::classify) the outcome.
     #[inline]
     pub fn run<'c, F: Future>(&'c mut self, body: Pin<&'c mut F>) -> Run<'c, Self, F> {
@@ -78,8 +78,8 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
                 return self.refuse(refusal, state.wait, cx).map(Err);
             }
             self.report.may_have_run = true;
-            if let Some(injector) = &self.policies.injector {
-                *state.injected = injector.draw(self.policies.function.name());
+            if let Some(injector) = self.policies.injector() {
+                *state.injected = injector.draw(self.policies.function().name());
             }
         }
         if state.injected.is_some() {
@@ -91,7 +91,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
         let progress = {
             let _guard = self.enter_deadline();
             let _span = self.span.enter();
-            let _inside = self.permits.enter::<HAS>(&self.policies);
+            let _inside = self.permits.enter::<HAS>(&*self.policies);
             body.poll(cx)
         };
         if Expiries::so_far() != expiries {
@@ -153,7 +153,7 @@ impl<S: Deref<Target = Policies>, const HAS: u16> Attempt<S, HAS> {
     }
 }
 
-impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, Attempt<S, HAS>, F> {
+impl<F: Future, S: Deref<Target: PolicySet>, const HAS: u16> Future for Run<'_, Attempt<S, HAS>, F> {
     type Output = Result<F::Output, Error>;
 
     #[inline]
@@ -165,7 +165,7 @@ impl<F: Future, S: Deref<Target = Policies>, const HAS: u16> Future for Run<'_, 
 
 /// For the work around a body that has a key.
 #[cfg(feature = "idempotent")]
-impl<S: Deref<Target = Policies>> Attempt<S> {
+impl<S: Deref<Target: PolicySet>> Attempt<S> {
     /// Runs `work`, which is not the body and passes no breaker or bulkhead.
     pub(crate) async fn bound<F: Future>(&mut self, mut work: Pin<&mut F>) -> Result<F::Output, Error> {
         self.inherit();

@@ -3,7 +3,7 @@
 //! Only an idle instance that no call holds is evicted, so a flood of new values lifts no limit. If there is none, the
 //! new value is refused. Instances that have seen failures are in a queue of their own, and go last.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::error::{Error, ErrorKind};
 use crate::telemetry::Reporter;
 use crate::util::clock::Timestamp;
-use crate::util::digest::Digest;
+use crate::util::digest::{Digest, DigestMap};
 
 /// After a search of the whole table found nothing idle, searches are this short for a while.
 const SHORT_SEARCH: usize = 64;
@@ -33,7 +33,7 @@ pub(crate) struct PerValue<I>(Mutex<Option<Box<Cache<I>>>>);
 
 #[derive(Debug)]
 struct Cache<I> {
-    slots: HashMap<Digest, Slot<I>>,
+    slots: DigestMap<Slot<I>>,
     /// The order in which eviction looks at the slots. Each is in one of these two queues.
     hand: VecDeque<Digest>,
     failing: VecDeque<Digest>,
@@ -52,7 +52,20 @@ impl<I: Instance> PerValue<I> {
         Self(Mutex::new(None))
     }
 
+    #[inline]
     pub(crate) fn get(
+        &self,
+        key: Digest,
+        limit: impl FnOnce() -> usize,
+        reporter: &Reporter,
+        create: impl FnOnce() -> I,
+    ) -> Result<Arc<I>, Error> {
+        let found = self.0.lock().as_mut().and_then(|cache| cache.find(key));
+        found.map_or_else(|| self.add(key, limit, reporter, create), Ok)
+    }
+
+    #[cold]
+    fn add(
         &self,
         key: Digest,
         limit: impl FnOnce() -> usize,
@@ -61,7 +74,7 @@ impl<I: Instance> PerValue<I> {
     ) -> Result<Arc<I>, Error> {
         let empty = || {
             Box::new(Cache {
-                slots: HashMap::new(),
+                slots: DigestMap::default(),
                 hand: VecDeque::new(),
                 failing: VecDeque::new(),
                 next_full_healthy_search: Timestamp::MIN,
@@ -90,10 +103,19 @@ impl<I: Instance> PerValue<I> {
 }
 
 impl<I: Instance> Cache<I> {
-    fn get(&mut self, key: Digest, limit: impl FnOnce() -> usize, create: impl FnOnce() -> I) -> Option<Arc<I>> {
-        if let Some(slot) = self.slots.get_mut(&key) {
+    #[inline]
+    fn find(&mut self, key: Digest) -> Option<Arc<I>> {
+        let slot = self.slots.get_mut(&key)?;
+        // A write that changes nothing would still take the line from other cores.
+        if !slot.referenced {
             slot.referenced = true;
-            return Some(Arc::clone(&slot.instance));
+        }
+        Some(Arc::clone(&slot.instance))
+    }
+
+    fn get(&mut self, key: Digest, limit: impl FnOnce() -> usize, create: impl FnOnce() -> I) -> Option<Arc<I>> {
+        if let Some(instance) = self.find(key) {
+            return Some(instance);
         }
         let limit = limit();
         while self.slots.len() >= limit {

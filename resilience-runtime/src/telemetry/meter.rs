@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use super::series::{Series, is_missing};
 use super::{BreakerState, Ended, Event, cause_of};
 use crate::table::PolicyKind;
-use crate::util::clock::Timestamp;
+use crate::util::clock::{LazyNow, Timestamp};
 
 static METADATA: Metadata<'static> = Metadata::new("resilience", Level::INFO, None);
 
@@ -158,22 +158,22 @@ impl Meter {
         with_recorder(|recorder| recorder.register_gauge(&key, &METADATA))
     }
 
-    pub(super) fn occupy(&self, running: bool) -> Occupancy {
+    pub(super) fn occupy(&self, running: bool, now: &mut LazyNow) -> Occupancy {
         let series = self.occupancy[usize::from(running)].get_or_init(|| {
             let key = self.key(OCCUPANCY, Some(("state", if running { "running" } else { "waiting" })));
             Box::new(Series::new(key, |to| describe(to, OCCUPANCY), |to, key| to.register_gauge(key, &METADATA)))
         });
-        let gauge = series.with(Timestamp::now(), Arc::clone);
+        let gauge = series.with(now.get(), Arc::clone);
         gauge.increment(1);
         Occupancy(gauge)
     }
 
-    pub(super) fn body_ended(&self, how: Ended, took: Duration) {
+    pub(super) fn body_ended(&self, how: Ended, took: Duration, now: Timestamp) {
         let series = self.bodies[how as usize].get_or_init(|| {
             let key = self.key(BODIES, Some(("outcome", ["success", "failure", "cut_off"][how as usize])));
             Box::new(Series::new(key, |to| describe(to, BODIES), |to, key| to.register_histogram(key, &METADATA)))
         });
-        series.with(Timestamp::now(), |histogram| histogram.record(took));
+        series.with(now, |histogram| histogram.record(took));
     }
 
     fn other_key(&self, metric: Metric, extra: Extra) -> Key {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{BreakerState, Ended, Event};
 use crate::table::PolicyKind;
+use crate::util::clock::{LazyNow, Timestamp};
 
 #[derive(Debug)]
 pub(super) struct Meter;
@@ -37,9 +38,9 @@ impl Meter {
     pub(super) fn show_counted(&self, _: bool) {}
 
     #[inline]
-    pub(super) fn occupy(&self, _: bool) -> Occupancy {
+    pub(super) fn occupy(&self, _: bool, _: &mut LazyNow) -> Occupancy {
         Occupancy
     }
 
-    pub(super) fn body_ended(&self, _: Ended, _: Duration) {}
+    pub(super) fn body_ended(&self, _: Ended, _: Duration, _: Timestamp) {}
 }

@@ -10,6 +10,7 @@ use super::subscribe::{PolicyEvent, Subscribers};
 use super::{BreakerState, Ended, Event, cause_of};
 use crate::error::{Error, ErrorKind, Reason};
 use crate::table::PolicyKind;
+use crate::util::clock::{LazyNow, Timestamp};
 
 /// A policy's name, and where its events go: its counts, `tracing`, metrics and subscribers.
 #[derive(Clone, Debug)]
@@ -97,15 +98,16 @@ impl Reporter {
 
     /// Counts a call as running in this bulkhead, or as waiting for it, until the result is dropped.
     #[inline]
-    pub(crate) fn occupy(&self, running: bool) -> Occupancy {
-        self.0.meter.occupy(running)
+    pub(crate) fn occupy(&self, running: bool, now: &mut LazyNow) -> Occupancy {
+        self.0.meter.occupy(running, now)
     }
 
     /// Whether anything wants to hear of [`body_ended`](Self::body_ended).
     pub(crate) const TIMES_BODIES: bool = cfg!(feature = "metrics");
 
-    pub(crate) fn body_ended(&self, how: Ended, took: Duration) {
-        self.0.meter.body_ended(how, took);
+    #[inline]
+    pub(crate) fn body_ended(&self, how: Ended, took: Duration, now: Timestamp) {
+        self.0.meter.body_ended(how, took, now);
     }
 }
 

@@ -1,19 +1,21 @@
 //! Stands in for a `per` value: one that is `Hash` within one process, or a `Key` in all.
 
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
 /// 128 bits, so that a table of values holds no user data and no entry is large. The last tells a key's from the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest([u64; 2]);
 
 impl Digest {
+    #[inline]
     pub(crate) fn of(value: &(impl Hash + ?Sized)) -> Self {
         static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        let mut hashers = Hashers(KEYS.each_ref().map(RandomState::build_hasher));
+        let [first, second] = &*KEYS;
+        let mut hashers = Hashers([first.build_hasher(), second.build_hasher()]);
         value.hash(&mut hashers);
-        let [high, low] = hashers.0.map(|hasher| hasher.finish());
-        Self([high, low & !1])
+        Self([hashers.0[0].finish(), hashers.0[1].finish() & !1])
     }
 
     /// A fleet's keys have this in their names, so it must never change.
@@ -36,8 +38,41 @@ impl Digest {
         self.0[1] & 1 == 1
     }
 
+    #[inline]
     pub(crate) fn bits(self) -> u128 {
         u128::from(self.0[0]) << 64 | u128::from(self.0[1])
+    }
+}
+
+impl Hash for Digest {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u128(self.bits());
+    }
+}
+
+/// A table in which nobody can choose values that collide, and which does not hash a keyed digest again.
+pub(crate) type DigestMap<V> = HashMap<Digest, V, BuildHasherDefault<TableHasher>>;
+
+#[derive(Default)]
+pub(crate) struct TableHasher(u64);
+
+impl Hasher for TableHasher {
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "it takes the halves apart")]
+    fn write_u128(&mut self, bits: u128) {
+        let digest = Digest([(bits >> 64) as u64, bits as u64]);
+        // Anybody can work out a key's digest.
+        if digest.is_of_key() { self.write(&bits.to_le_bytes()) } else { self.0 = digest.0[0] }
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = Digest::of(bytes).0[0];
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
@@ -46,7 +81,8 @@ struct Hashers([DefaultHasher; 2]);
 /// Functions that share a name may take one tenant's id as a `u32` and as an `i64`.
 macro_rules! of_any_width {
     ($($method:ident: $ty:ty),*) => {$(
-        #[allow(clippy::cast_lossless, reason = "one line serves all widths")]
+        #[allow(clippy::cast_lossless, clippy::cast_possible_wrap, reason = "one line serves all widths")]
+        #[inline]
         fn $method(&mut self, value: $ty) {
             self.write_i128(value as i128);
         }
@@ -54,11 +90,23 @@ macro_rules! of_any_width {
 }
 
 impl Hasher for Hashers {
-    of_any_width!(write_u8: u8, write_u16: u16, write_u32: u32, write_u64: u64, write_usize: usize);
+    of_any_width!(write_u8: u8, write_u16: u16, write_u32: u32, write_u64: u64, write_u128: u128, write_usize: usize);
     of_any_width!(write_i8: i8, write_i16: i16, write_i32: i32, write_i64: i64, write_isize: isize);
 
+    /// Nearly all fit in one word, which is one round of the hash. Any other comes after a word of all ones.
+    #[inline]
+    fn write_i128(&mut self, value: i128) {
+        let word = u64::try_from(value).unwrap_or(u64::MAX);
+        self.write(&word.to_le_bytes());
+        if word == u64::MAX {
+            self.write(&value.to_le_bytes());
+        }
+    }
+
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
-        self.0.iter_mut().for_each(|hasher| hasher.write(bytes));
+        self.0[0].write(bytes);
+        self.0[1].write(bytes);
     }
 
     fn finish(&self) -> u64 {

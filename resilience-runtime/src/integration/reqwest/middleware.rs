@@ -130,7 +130,7 @@ impl PolicyMiddleware {
             let per =
                 [PolicyKind::CircuitBreaker, PolicyKind::Bulkhead, PolicyKind::RateLimit].map(|kind| (kind, digest));
             let shared = Policies { rate_limit: self.rate_limit.clone(), ..Policies::clone(&bound) };
-            shared.per(&per[..2 + usize::from(self.is_limit_per_host)])
+            shared.per(&per[..2 + usize::from(self.is_limit_per_host)]).into_policies()
         };
         // Only an isolated registry has an injector, and its instances must end with it.
         if bound.injector.is_some() { Arc::new(find()) } else { host.policies(self.id, find) }

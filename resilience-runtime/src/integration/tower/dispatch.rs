@@ -11,7 +11,7 @@ use tower_service::Service;
 use super::upload::Upload;
 use crate::__resilience_attempts as attempts;
 use crate::error::{Class, ErrorKind, Failure, On, Outcome};
-use crate::pipeline::{Call, Held, Policies, no_hook};
+use crate::pipeline::{Call, Held, Narrowed, Policies, no_hook};
 use crate::table::{PolicyKind, policies};
 use crate::util::digest::Digest;
 
@@ -56,8 +56,8 @@ pub(crate) fn take_ready<S: Clone>(service: &mut S) -> Instance<S> {
 
 macro_rules! for_each_limiter {
     ($($Kind:ident $name:ident)*) => {
-        fn narrow(policies: &Policies, value: Digest) -> Policies {
-            policies.per(&[$((PolicyKind::$Kind, value)),*])
+        fn narrow(policies: &Policies, value: Option<Digest>) -> Narrowed<'_> {
+            value.map_or_else(|| policies.per(&[]), |value| policies.per(&[$((PolicyKind::$Kind, value)),*]))
         }
     };
 }
@@ -76,8 +76,8 @@ where
     S: Service<Request>,
     X: Exchange<Request, S::Response, S::Error>,
 {
-    let narrowed = per.map(|value| narrow(policies, value));
-    let mut call = Call::new(narrowed.as_ref().unwrap_or(policies), On::NOTHING, None);
+    let narrowed = narrow(policies, per);
+    let mut call = Call::through(&narrowed, On::NOTHING);
     if X::KEEPS_CURRENT_SPAN {
         call.keep_current_span();
     }

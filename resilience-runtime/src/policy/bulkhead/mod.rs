@@ -124,8 +124,8 @@ impl Bulkhead {
     }
 
     #[inline]
-    fn own_permit(&self) -> Permit {
-        Permit::Own { _counted: self.reporter().occupy(true), loan: None }
+    fn own_permit(&self, now: &mut LazyNow) -> Permit {
+        Permit::Own { _counted: self.reporter().occupy(true, now), loan: None }
     }
 
     #[cold]
@@ -201,7 +201,7 @@ impl Bulkhead {
                     // The loan may have come back since the call asked for it.
                     self.serve_borrower(lender);
                 }
-                let counted = named.reporter.occupy(false);
+                let counted = named.reporter.occupy(false, &mut LazyNow::new());
                 Ok(Some(Box::new(Waiter { bulkhead: self.clone(), arrival, place, wait, answer, _counted: counted })))
             }
             not_waiting => {
@@ -361,7 +361,7 @@ impl Limiter for Bulkhead {
                 return Ok(Admission::Waiting(waiter));
             }
         }
-        Ok(Admission::Granted(self.own_permit()))
+        Ok(Admission::Granted(self.own_permit(demand.now)))
     }
 
     #[inline]

@@ -153,7 +153,10 @@ fn a_permit_whose_lender_and_borrower_end_at_once_comes_back_once() {
         let (bulkhead, from) = (&watched.bulkhead, watched.bulkhead.open_loan());
         assert!(bulkhead.borrow(from));
         let borrower = spawn(bulkhead, move |bulkhead| bulkhead.release_nested(Permit::Borrowed { from, loan: None }));
-        bulkhead.release_nested(Permit::Own { _counted: bulkhead.reporter().occupy(true), loan: Some(from) });
+        bulkhead.release_nested(Permit::Own {
+            _counted: bulkhead.reporter().occupy(true, &mut LazyNow::new()),
+            loan: Some(from),
+        });
         join([borrower]);
         watched.assert_idle(1);
     });

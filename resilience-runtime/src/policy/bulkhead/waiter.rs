@@ -9,7 +9,7 @@ use super::queue::{Arrival, FULL, QueueKey, WaitDeadline};
 use crate::error::{Error, Reason};
 use crate::policy::Wait;
 use crate::telemetry::Occupancy;
-use crate::util::clock::Timestamp;
+use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::oneshot;
 
 pub(super) type Answer = Result<PermitGuard, Reason>;
@@ -54,9 +54,10 @@ impl Wait for Waiter {
         answer.map(|answer| match answer.unwrap_or(Err(FULL)) {
             Ok(mut guard) => {
                 guard.bulkhead = None;
-                Ok(guard
-                    .borrowed_from
-                    .map_or_else(|| self.bulkhead.own_permit(), |from| Permit::Borrowed { from, loan: None }))
+                Ok(guard.borrowed_from.map_or_else(
+                    || self.bulkhead.own_permit(&mut LazyNow::new()),
+                    |from| Permit::Borrowed { from, loan: None },
+                ))
             }
             Err(reason) => Err(self.refusal(reason)),
         })

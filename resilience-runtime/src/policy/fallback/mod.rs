@@ -5,6 +5,7 @@ mod last_good;
 mod options;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[cfg(feature = "last_good")]
 pub(crate) use self::last_good::LastGood;
@@ -33,6 +34,8 @@ struct Shared {
     named: Named<FallbackSettings>,
     #[cfg(feature = "last_good")]
     successes: last_good::Successes,
+    /// Whether `last_good` is set.
+    remembers: AtomicBool,
 }
 
 /// Where a call finds and leaves the latest success for its arguments.
@@ -59,19 +62,36 @@ impl<T> Memory<T> for () {
     fn forget(&self, _: &Fallback) {}
 }
 
-/// Where a plain call keeps its latest success.
-#[cfg_attr(not(feature = "last_good"), expect(unused_variables, reason = "nothing is kept"))]
-pub(crate) fn memory_of<T, I>(input: &I) -> impl Memory<T> + use<T, I>
-where
-    T: Clone + Send + Sync + 'static,
-    I: std::hash::Hash + ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized,
-{
-    #[cfg(feature = "last_good")]
-    LastGood::new(std::any::TypeId::of::<T>()).hashing(input).keeping(input.to_owned())
+impl<T, M: Memory<T>> Memory<T> for Option<M> {
+    #[inline]
+    fn remember(&self, fallback: &Fallback, value: &T) {
+        self.as_ref().inspect(|memory| memory.remember(fallback, value));
+    }
+
+    fn recall(&self, fallback: &Fallback) -> Option<T> {
+        self.as_ref()?.recall(fallback)
+    }
+
+    fn forget(&self, fallback: &Fallback) {
+        self.as_ref().inspect(|memory| memory.forget(fallback));
+    }
 }
 
 impl Fallback {
     constructor!(FallbackOptions, "If an option is out of range.");
+
+    /// The memory of a plain type's call. `input` is neither hashed nor copied unless `last_good` is set.
+    #[cfg_attr(not(feature = "last_good"), expect(unused_variables, reason = "nothing is kept"))]
+    pub(crate) fn memory_of<T, I>(&self, input: &I) -> impl Memory<T> + use<T, I>
+    where
+        T: Clone + Send + Sync + 'static,
+        I: std::hash::Hash + ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized,
+    {
+        self.0.remembers.load(Relaxed).then(|| {
+            #[cfg(feature = "last_good")]
+            LastGood::new(std::any::TypeId::of::<T>()).hashing(input).keeping(input.to_owned())
+        })
+    }
 
     pub(crate) fn report(&self, cause: Option<ErrorKind>, last_good: bool, error: impl FnOnce() -> Option<String>) {
         let error = self.0.named.settings().report_error.then(error).flatten();
@@ -84,6 +104,7 @@ impl Policy for Fallback {
 
     fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
         Self(Arc::new(Shared {
+            remembers: settings.last_good.is_some().into(),
             named: Named::new(reporter, settings),
             #[cfg(feature = "last_good")]
             successes: last_good::Successes::default(),
@@ -96,5 +117,6 @@ impl Policy for Fallback {
 
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
+        self.0.remembers.store(settings.last_good.is_some(), Relaxed);
     }
 }

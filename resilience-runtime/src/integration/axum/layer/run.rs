@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind};
 use crate::idempotency::OnUnknown;
 use crate::idempotency::macro_support::detach;
 use crate::integration::axum::replays::mark;
-use crate::pipeline::{Policies, Unclassified};
+use crate::pipeline::{PolicySet, Unclassified};
 use crate::policy::Policy;
 use crate::util::timer::within;
 
@@ -63,11 +63,10 @@ where
     let ended = match in_place.await {
         Poll::Ready(ended) => ended,
         Poll::Pending => {
-            let mut task =
-                pin!(detach(Policies::of(&layer.policy, |policies| &mut policies.idempotent), |_, began| {
-                    began.mark();
-                    call
-                }));
+            let mut task = pin!(detach(layer.policy.to_policies(), |_, began| {
+                began.mark();
+                call
+            }));
             poll_fn(|cx| if handover.is_streaming(cx) { Poll::Ready(None) } else { task.as_mut().poll(cx) }).await
         }
     };

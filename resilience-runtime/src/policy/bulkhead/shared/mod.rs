@@ -136,7 +136,7 @@ impl Bulkhead {
         if matches!(admission, Ok(Some(_))) && queued == 0 || !shared.key.is_running() {
             shared.membership.wake(&self.0);
         }
-        Ok(admission?.map_or_else(|| Admission::Granted(self.own_permit()), |waiter| Admission::Waiting(waiter)))
+        Ok(admission?.map_or_else(|| Admission::Granted(self.own_permit(now)), |waiter| Admission::Waiting(waiter)))
     }
 
     /// Gives a permit back to this process, and has a quiet process give it back to the fleet.
