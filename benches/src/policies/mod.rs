@@ -12,7 +12,7 @@ mod tower_resilience_layers;
 use std::time::Duration;
 
 use self::{seatbelt_layers as seatbelt, tower_layers as tower, tower_resilience_layers as tower_resilience};
-use crate::load::{Load, body};
+use crate::load::{Job, Load, body};
 use crate::race::Role::{Ours, Plain, Same, Weaker};
 use crate::race::{Contender, Role, Score, race};
 use crate::report::Bound::AtMost;
@@ -59,7 +59,7 @@ pub(crate) fn stack(run: &mut Run) -> anyhow::Result<()> {
 pub(crate) fn tenants(run: &mut Run) {
     let results = measure(run, "stack per tenant", |load| {
         vec![
-            load.contender(OURS, Ours, ours::stack_per_tenant),
+            load.contender(OURS, Ours, |job: Job| ours::stack_per_tenant(job.tenant(), job)),
             load.contender(BY_HAND, Weaker("the plain stack, which all tenants share"), by_hand::stack),
         ]
     });

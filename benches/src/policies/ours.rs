@@ -15,10 +15,10 @@ pub(crate) async fn stack(job: Job) -> Result<u64, Fault> {
 
 #[fallback(Ok(DEGRADED))]
 #[retry]
-#[circuit_breaker(per = job.tenant(), window = "10s", slow_call = "1s")]
+#[circuit_breaker(per = tenant, window = "10s", slow_call = "1s")]
 #[timeout("10s")]
-#[bulkhead(per = job.tenant(), queue = 100)]
-pub(super) async fn stack_per_tenant(job: Job) -> Result<u64, Fault> {
+#[bulkhead(per = tenant, queue = 100)]
+pub(super) async fn stack_per_tenant(tenant: u64, job: Job) -> Result<u64, Fault> {
     body(job).await
 }
 

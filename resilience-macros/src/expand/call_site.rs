@@ -5,6 +5,7 @@ use std::time::Duration;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
+use syn::{Expr, ExprField, ExprReference, Ident};
 
 use super::{Expansion, hygienic};
 use crate::attr::{Attribute, Given, Options, Policy, Setting, Syntax, Unit, Value};
@@ -30,10 +31,10 @@ impl Expansion<'_> {
         }
         let (limits, is_joint) = (self.rate_limits(), self.has_joint_limits());
         let others = self.attributes.0.iter().filter(|it| !is_joint || it.policy != Policy::RateLimit);
-        let mut values: Vec<_> = others.filter_map(|it| Some((it.policy, self.per_value(it)?))).collect();
-        values.sort_by_key(|(policy, _)| *policy);
-        let (runtime, kinds) = (self.runtime, values.iter().map(|(policy, _)| policy.kind()));
-        let keys = values.iter().map(|(_, key)| key);
+        let mut values: Vec<_> = others.filter_map(|it| Some((it.policy, it, self.per_value(it)?))).collect();
+        values.sort_by_key(|(policy, ..)| *policy);
+        let (runtime, kinds) = (self.runtime, values.iter().map(|(policy, ..)| policy.kind()));
+        let (digests, keys) = digests_of(values.iter().map(|(_, attribute, key)| (*attribute, key)));
         let given = limits.map(|limit| {
             let cost = limit.cost().map(|cost| self.call_on(cost, "Cost::units", &quote!()));
             let (value, cost) = (optional(self.per_value(limit)), optional(cost));
@@ -41,7 +42,7 @@ impl Expansion<'_> {
         });
         let limits = is_joint.then(|| hygienic!(.rate_limits(&[#(#given),*])));
         let owned = self.attributes.idempotent().map(|_| hygienic!(.into_policies()));
-        hygienic!(#bind let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #owned;)
+        hygienic!(#bind #digests let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #owned;)
     }
 
     /// Whether each call has instances or costs of its own.
@@ -139,6 +140,32 @@ impl Expansion<'_> {
         }
         let check = panic_on(&hygienic!(options.out_of_range()), given.tokens.span());
         Some(hygienic!(let options = options.#setter(#value); #check))
+    }
+}
+
+/// The statements that work out each `per` value's digest, and its variable. A place that two policies name is hashed once.
+fn digests_of<'a>(values: impl Iterator<Item = (&'a Attribute, &'a TokenStream)>) -> (TokenStream, Vec<Ident>) {
+    let (mut statements, mut variables, mut seen) = (TokenStream::new(), Vec::new(), Vec::new());
+    for (attribute, digest) in values {
+        let place = attribute.common.per.as_deref().is_some_and(is_place).then(|| digest.to_string());
+        let earlier = seen.iter().position(|earlier| place.is_some() && *earlier == place);
+        let variable = format_ident!("digest_{}", earlier.unwrap_or(seen.len()), span = Span::mixed_site());
+        if earlier.is_none() {
+            statements.extend(hygienic!(let #variable = #digest;));
+            seen.push(place);
+        }
+        variables.push(variable);
+    }
+    (statements, variables)
+}
+
+fn is_place(expr: &Expr) -> bool {
+    match expr {
+        Expr::Path(_) => true,
+        Expr::Field(ExprField { base: inner, .. }) | Expr::Reference(ExprReference { expr: inner, .. }) => {
+            is_place(inner)
+        }
+        _ => false,
     }
 }
 

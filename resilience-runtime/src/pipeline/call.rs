@@ -117,7 +117,7 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
     }
 
     /// Starts an attempt and its clock. It does not borrow the call, so several can run at once.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn attempt(&mut self) -> Attempt<S, HAS> {
         let mut now = std::mem::replace(&mut self.now, LazyNow::new());
         let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout());
@@ -131,7 +131,11 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
     /// Takes in how `attempt` went.
     #[inline]
     pub fn note(&mut self, attempt: &Attempt<S, HAS>) {
-        self.latest = Report { may_have_run: self.latest.may_have_run | attempt.report.may_have_run, ..attempt.report };
+        // One by one, because a load of all the flags stalls just after a store to one.
+        let (latest, report) = (&mut self.latest, &attempt.report);
+        latest.may_have_run |= report.may_have_run;
+        (latest.class, latest.finality) = (report.class, report.finality);
+        latest.inner_call_was_late = report.inner_call_was_late;
     }
 
     /// The pause before another attempt, or `None` if `outcome` stands. A hook that is there goes before the class.

@@ -1,7 +1,7 @@
 //! Policies that are put together at run time.
 
 use std::hash::Hash;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_core::Stream;
@@ -14,7 +14,7 @@ use super::policies::Policies;
 use super::policy_set::{PolicySet, WithFallback};
 use super::stream::Guarded;
 use crate::__resilience_attempts as attempts;
-use crate::error::{Class, Error, Failure, On, Outcome};
+use crate::error::{Class, Failure, On, Outcome};
 use crate::policy::fallback::{Fallback, Memory};
 use crate::table::policies;
 use crate::telemetry::{Reporter, Subscribers};
@@ -194,26 +194,6 @@ impl Default for Pipeline {
     }
 }
 
-/// One attempt. `split` tells a failure from a success in what `work` returns.
-///
-/// `work` is pinned by the caller, as each `async fn` that took it by value would have room for it once more.
-pub(crate) async fn run_once<F: Future, T, E>(
-    call: &mut Call<&impl PolicySet>,
-    work: Pin<&mut F>,
-    split: impl FnOnce(Result<F::Output, Error>) -> Outcome<T, E>,
-    of_error: impl FnOnce(&E) -> Class,
-    of_value: impl FnOnce(&T) -> Class,
-) -> Outcome<T, E> {
-    attempts!(
-        call,
-        |attempt| {
-            let ran = attempt.run(work).await;
-            split(ran)
-        },
-        classify(of_error, of_value, no_hook(), no_hook())
-    )
-}
-
 pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>(
     call: &mut Call<&impl PolicySet>,
     of_error: impl Fn(&E) -> Class,
@@ -254,6 +234,7 @@ fn start<F>(work: &Mutex<impl FnMut() -> F>) -> F {
 }
 
 /// The value or the latest success, or else the cause to degrade with.
+#[inline]
 pub(super) fn answer<T, E>(
     call: &Call<&impl PolicySet>,
     outcome: Outcome<T, E>,

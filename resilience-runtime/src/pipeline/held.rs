@@ -46,7 +46,7 @@ impl Keeper for Option<Held> {
 
 impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     /// As [`classify`](Self::classify), but the permits of an `Ok` that is a success go to `keeper`.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn classify_or_hold<T, E, K: Keeper>(
         &mut self,
         outcome: &Outcome<T, E>,

@@ -33,6 +33,7 @@ macro_rules! permits {
             /// Asks each limiter that has given no permit yet, until one makes the attempt wait.
             #[cfg_attr(not(debug_assertions), inline(always))]
             pub(super) fn acquire<const HAS: u16>(&mut self, policies: &(impl PolicySet + ?Sized), demand: &mut Demand<'_>) -> Result<(), Error> {
+                self.pass_closed_breaker::<HAS>(policies);
                 $(if let (Some(limiter), None) = (if_in::<HAS, _>(PolicyKind::$Kind, policies.$name()), &self.$name) {
                     match Limiter::acquire(limiter, demand)? {
                         Admission::Granted(permit) => self.$name = Some(permit),
@@ -99,6 +100,16 @@ macro_rules! permits {
 policies!(limiters, permits);
 
 impl Permits {
+    /// The first limiter's usual answer, which would otherwise be copied out of a `Result` that cold code writes to.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn pass_closed_breaker<const HAS: u16>(&mut self, policies: &(impl PolicySet + ?Sized)) {
+        if let (Some(breaker), None) =
+            (if_in::<HAS, _>(PolicyKind::CircuitBreaker, policies.circuit_breaker()), self.circuit_breaker)
+        {
+            self.circuit_breaker = breaker.permit_at_once();
+        }
+    }
+
     #[inline]
     pub(super) fn is_waiting(&self) -> bool {
         self.waiting.is_some()

@@ -2,17 +2,18 @@
 
 use std::convert::{Infallible, identity};
 use std::hash::Hash;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_core::Stream;
 
 use super::call::Call;
-use super::classifier::class_when;
-use super::compose::{answer, run_once, run_with_retries};
+use super::classifier::{class_when, no_hook};
+use super::compose::{answer, run_with_retries};
 use super::held::Held;
 use super::policy_set::PolicySet;
 use super::stream::Guarded;
+use crate::__resilience_attempts as attempts;
 use crate::error::{Class, Error, Failure, On};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
@@ -22,12 +23,26 @@ use crate::policy::rate_limit::RateLimit;
 use crate::policy::retry::Retry;
 use crate::policy::timeout::Timeout;
 
-/// Runs `work` as a body whose output says nothing about failure.
-async fn run<F: Future>(policies: &impl PolicySet, work: Pin<&mut F>) -> Result<F::Output, Error> {
-    let outcome =
-        run_once(&mut Call::through(policies, On::NOTHING), work, |ran| Ok(ran?), |_| Class::NONE, |_| Class::NONE)
-            .await;
-    outcome.map_err(|Failure::<Infallible>::Policy(error)| error)
+/// One attempt of `$work`. `$split` tells a failure from a success in what that returns.
+///
+/// It is a macro because each `async fn` on the way would have room for `$work` once more, and copy it there.
+macro_rules! once {
+    ($call:ident, $work:ident, $split:expr, $of_error:expr) => {
+        attempts!(
+            $call,
+            |attempt| {
+                let ran = attempt.run(pin!($work.into_future())).await;
+                $split(ran)
+            },
+            classify($of_error, |_| Class::NONE, no_hook(), no_hook())
+        )
+    };
+    // For a body whose output says nothing about failure.
+    ($policy:ident, $work:ident) => {{
+        let mut call = Call::through($policy, On::NOTHING);
+        let outcome = once!(call, $work, |ran: Result<_, Error>| ran.map_err(Failure::Policy), |_| Class::NONE);
+        outcome.map_err(|Failure::<Infallible>::Policy(error)| error)
+    }};
 }
 
 impl Timeout {
@@ -39,7 +54,7 @@ impl Timeout {
     /// # Cancellation
     /// Dropping this drops `work`.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
-        run(self, pin!(work.into_future())).await
+        once!(self, work)
     }
 
     /// Bounds each wait for an item of `stream` by `idle`. When that passes, the result gives `Timeout` and ends.
@@ -58,7 +73,7 @@ impl Bulkhead {
     /// # Cancellation
     /// Dropping this drops `work`, and gives back the permit or the place in the queue.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
-        run(self, pin!(work.into_future())).await
+        once!(self, work)
     }
 }
 
@@ -71,7 +86,7 @@ impl RateLimit {
     /// # Cancellation
     /// Dropping this drops `work`. A slot that was still waited for goes to the next call.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
-        run(self, pin!(work.into_future())).await
+        once!(self, work)
     }
 }
 
@@ -84,8 +99,8 @@ impl CircuitBreaker {
     /// # Cancellation
     /// Dropping this drops `work`, and gives back a probe's slot.
     pub async fn call<T, E>(&self, work: impl IntoFuture<Output = Result<T, E>>) -> Result<T, Failure<E>> {
-        let (call, work) = (&mut Call::through(self, On::NOTHING), pin!(work.into_future()));
-        run_once(call, work, Failure::flatten, |_| Class::TRANSIENT, |_| Class::NONE).await
+        let mut call = Call::through(self, On::NOTHING);
+        once!(call, work, Failure::flatten, |_| Class::TRANSIENT)
     }
 
     /// As [`call`](Self::call), but an error that `when` rejects counts as a success.
@@ -100,14 +115,8 @@ impl CircuitBreaker {
         when: impl FnOnce(&E) -> bool,
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, Failure<E>> {
-        run_once(
-            &mut Call::through(self, On::NOTHING),
-            pin!(work.into_future()),
-            Failure::flatten,
-            |error| class_when(when(error)),
-            |_| Class::NONE,
-        )
-        .await
+        let mut call = Call::through(self, On::NOTHING);
+        once!(call, work, Failure::flatten, |error| class_when(when(error)))
     }
 }
 
@@ -196,8 +205,7 @@ impl Fallback {
     {
         let (mut call, memory) = (Call::through(self, On::FALLBACK), self.memory_of(input));
         let degraded = {
-            let outcome =
-                run_once(&mut call, pin!(work.into_future()), Failure::flatten, |_| Class::NONE, |_| Class::NONE).await;
+            let outcome = once!(call, work, Failure::flatten, |_| Class::NONE);
             match answer(&call, outcome, &memory, |_| None) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),

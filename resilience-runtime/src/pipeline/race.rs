@@ -92,7 +92,7 @@ impl<S: Deref<Target: PolicySet>, A, F> Default for Race<S, A, F> {
 type Ended<A, F> = (A, Result<<F as Future>::Output, Error>);
 
 impl<S: Deref<Target: PolicySet>, const HAS: u16, F: Future> Runner<Attempt<S, HAS>, F> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ended<Attempt<S, HAS>, F>> {
         let this = self.project();
         let Some(attempt) = this.attempt else { return Poll::Pending };
@@ -145,7 +145,7 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
         })
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll_first<F: Future>(
         &mut self,
         race: Pin<&mut Race<S, Attempt<S, HAS>, F>>,

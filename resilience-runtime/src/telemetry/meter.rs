@@ -72,6 +72,7 @@ pub(super) struct Meter {
 pub(crate) struct Occupancy(Arc<Gauge>);
 
 impl Drop for Occupancy {
+    #[inline]
     fn drop(&mut self) {
         self.0.decrement(1);
     }
@@ -158,6 +159,7 @@ impl Meter {
         with_recorder(|recorder| recorder.register_gauge(&key, &METADATA))
     }
 
+    #[inline]
     pub(super) fn occupy(&self, running: bool, now: &mut LazyNow) -> Occupancy {
         let series = self.occupancy[usize::from(running)].get_or_init(|| {
             let key = self.key(OCCUPANCY, Some(("state", if running { "running" } else { "waiting" })));
@@ -168,6 +170,7 @@ impl Meter {
         Occupancy(gauge)
     }
 
+    #[inline]
     pub(super) fn body_ended(&self, how: Ended, took: Duration, now: Timestamp) {
         let series = self.bodies[how as usize].get_or_init(|| {
             let key = self.key(BODIES, Some(("outcome", ["success", "failure", "cut_off"][how as usize])));

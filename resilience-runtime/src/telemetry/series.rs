@@ -2,47 +2,46 @@
 //!
 //! Values go to the recorder at once, so a scrape is never behind, and nothing runs in the background.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use metrics::{Key, Recorder, with_recorder};
-use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 
 use crate::util::clock::{Timestamp, nanos};
-use crate::util::stripe::Striped;
 
 /// A recorder may drop a series that has been idle, and its old handles then lead nowhere.
 const KEEP: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-pub(super) struct Series<H> {
+pub(super) struct Series<H: Send + Sync> {
     key: Key,
     describe: fn(&dyn Recorder),
     register: fn(&dyn Recorder, &Key) -> H,
-    kept: Striped<Mutex<Option<Kept<H>>>>,
+    kept: ThreadLocal<RefCell<Option<Kept<H>>>>,
 }
 
 #[derive(Debug)]
 struct Kept<H> {
-    /// In an `Arc` of this stripe's own, so that threads which clone it share no count.
+    /// In an `Arc` of this thread's own, so that threads which clone it share no count.
     handle: Arc<H>,
     recorder: usize,
     /// `NEVER` for a local recorder, as another can take its address at any time.
     since: Timestamp,
 }
 
-impl<H> Series<H> {
+impl<H: Send + Sync> Series<H> {
     pub(super) fn new(key: Key, describe: fn(&dyn Recorder), register: fn(&dyn Recorder, &Key) -> H) -> Self {
-        Self { key, describe, register, kept: Striped::default() }
+        Self { key, describe, register, kept: ThreadLocal::new() }
     }
 
     /// Gives `report` the current recorder's handle.
     #[inline]
     pub(super) fn with<R>(&self, now: Timestamp, report: impl FnOnce(&Arc<H>) -> R) -> R {
-        // It never waits, as a recorder may do I/O while the stripe is held.
-        let (mut stripe, mut spare) = (self.kept.mine().try_lock(), None);
-        let slot = stripe.as_deref_mut().unwrap_or(&mut spare);
+        // It is borrowed already if the recorder itself makes a call.
+        let (mut own, mut spare) = (self.kept.get_or_default().try_borrow_mut().ok(), None);
+        let slot = own.as_deref_mut().unwrap_or(&mut spare);
         let recorder = with_recorder(address);
         match slot {
             Some(kept) if kept.recorder == recorder && now.0.abs_diff(kept.since.0) < nanos(KEEP) => {

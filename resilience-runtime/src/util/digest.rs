@@ -113,3 +113,24 @@ impl Hasher for Hashers {
         self.0[0].finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_integer_has_one_digest_at_every_width_and_no_two_run_together() {
+        assert_eq!([Digest::of(&7_i64), Digest::of(&7_u128), Digest::of(&7_i128)], [Digest::of(&7_u8); 3]);
+        assert_eq!(Digest::of(&-7_i8), Digest::of(&-7_i64));
+        let max = u64::MAX;
+        let digests = [
+            Digest::of(&-1_i64),
+            Digest::of(&max),
+            Digest::of(&(max, max, max)),
+            Digest::of(&(max, 0)),
+            Digest::of(&(1_u128 << 64)),
+            Digest::of(&(0, 1)),
+        ];
+        assert_eq!(digests.into_iter().map(|digest| (digest, ())).collect::<DigestMap<()>>().len(), digests.len());
+    }
+}

@@ -91,6 +91,7 @@ impl Breaker {
         changes_nothing || self.add_to_tally(summary, epoch, now)
     }
 
+    #[inline]
     fn add_to_tally(&self, mut summary: u64, epoch: u64, now: &mut LazyNow) -> bool {
         loop {
             if epoch_of(summary) != epoch {
@@ -151,6 +152,14 @@ impl Breaker {
             summary |= if tallying { CLOSED | TALLYING } else { CLOSED };
         }
         self.summary.store(summary, Release);
+    }
+}
+
+impl super::CircuitBreaker {
+    /// What `acquire` gives, if this is closed and belongs to no fleet.
+    #[inline]
+    pub(crate) fn permit_at_once(&self) -> Option<BreakerPermit> {
+        self.0.permit_if_closed().filter(|_| self.0.shared.get().is_none())
     }
 }
 
