@@ -16,7 +16,7 @@ use crate::race::{Contender, Role, Sample};
 /// What every fallback answers. The body never does, so a fallback cannot hide a failure.
 pub(crate) const DEGRADED: u64 = 0;
 
-const TENANTS: u64 = 50;
+pub(crate) const TENANTS: u64 = 50;
 
 /// One word, so that passing it costs nothing. Its lowest bit tells the body to yield.
 #[derive(Clone, Copy)]

@@ -9,6 +9,8 @@ mod chart;
 #[cfg(feature = "http")]
 mod client;
 mod flatness;
+#[cfg(feature = "redis")]
+mod fleet;
 mod heap;
 mod keys;
 #[cfg(feature = "http")]
@@ -71,6 +73,10 @@ fn main() -> anyhow::Result<()> {
             Part::Sqlite => run.targets.skip("SQLite", "it needs `--features sql`"),
             #[cfg(not(feature = "sql"))]
             Part::Postgres => run.targets.skip("PostgreSQL", "it needs `--features sql`"),
+            #[cfg(feature = "redis")]
+            Part::Fleet => fleet::measure(&mut run)?,
+            #[cfg(not(feature = "redis"))]
+            Part::Fleet => run.targets.skip("fleet", "it needs `--features redis`"),
             #[cfg(feature = "http")]
             Part::Client => client::measure(&mut run)?,
             #[cfg(not(feature = "http"))]
@@ -97,6 +103,8 @@ fn install() -> anyhow::Result<()> {
     for name in [memory::STORE, flatness::SMALL_STORE, flatness::LARGE_STORE] {
         builder = builder.named_key_store(name, MemoryStore::with_capacity(100_000_000));
     }
+    #[cfg(feature = "redis")]
+    let builder = fleet::join(builder)?;
     builder.install()?;
     Ok(())
 }

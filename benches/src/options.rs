@@ -19,6 +19,7 @@ Parts (all, if none is named):
                  whether the cost of a call stays flat as these grow
   sqlite         needs the `sql` feature
   postgres       needs the `sql` feature, and the server that scripts/with-servers starts
+  fleet          shared policies; needs the `redis` feature, and the server that scripts/with-servers starts
   client layer   the middleware for reqwest, and the idempotency layer; they need the `http` feature
   metrics        the stack with the Prometheus recorder; it needs the `metrics` feature, which slows all other parts
   build          what the attributes add to a user's builds
@@ -53,6 +54,7 @@ pub(crate) enum Part {
     Keys,
     Sqlite,
     Postgres,
+    Fleet,
     Client,
     Layer,
     Metrics,
@@ -81,6 +83,7 @@ const SLOW: &[(&str, Part)] = &[
     ("keys", Part::Keys),
     ("sqlite", Part::Sqlite),
     ("postgres", Part::Postgres),
+    ("fleet", Part::Fleet),
     ("client", Part::Client),
     ("layer", Part::Layer),
     // After all that make calls, as its recorder stays installed.

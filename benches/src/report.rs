@@ -8,7 +8,10 @@ const NOISY: f64 = 0.15;
 #[derive(Clone, Copy)]
 pub(crate) enum Bound {
     AtMost(f64),
-    #[cfg_attr(not(feature = "sql"), expect(dead_code, reason = "only throughputs have a least"))]
+    #[cfg_attr(
+        not(any(feature = "sql", feature = "redis")),
+        expect(dead_code, reason = "only throughputs have a least")
+    )]
     AtLeast(f64),
 }
 
