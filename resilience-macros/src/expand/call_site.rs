@@ -41,8 +41,8 @@ impl Expansion<'_> {
             hygienic!((#value, #cost))
         });
         let limits = is_joint.then(|| hygienic!(.rate_limits(&[#(#given),*])));
-        let owned = self.attributes.idempotent().map(|_| hygienic!(.into_policies()));
-        hygienic!(#bind #digests let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #owned;)
+        let whole = self.attributes.idempotent().map(|_| hygienic!(.into_policies()));
+        hygienic!(#bind #digests let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #whole;)
     }
 
     /// Whether each call has instances or costs of its own.
