@@ -111,6 +111,31 @@ async fn a_worker_outlives_a_store_outage_and_a_panic() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_round_goes_past_a_record_that_cannot_be_written_and_ends_early_if_none_can() {
+    let (client, worker) = Process::pair(Mode::Rerun);
+    for key in 0..90 {
+        client.abandon_order(key, Act::Fail).await;
+    }
+    sleep(secs(60)).await;
+    let round = async || worker.registry.scope(worker.worker(Act::Succeed).run_once()).await.unwrap_err().kind();
+
+    // The listing is the first request.
+    worker.store.script([Fault::Healthy, Fault::Fail]);
+    assert_eq!((round().await, client.bank.runs()), (ErrorKind::Store, 2 * 90 + 89));
+
+    for key in 100..190 {
+        client.abandon_order(key, Act::Fail).await;
+    }
+    sleep(secs(60)).await;
+    let before = worker.store.round_trips();
+    worker.store.script([Fault::Healthy]);
+    worker.store.always(Fault::Fail);
+    assert_eq!(round().await, ErrorKind::Store);
+    let requests = worker.store.round_trips() - before;
+    assert!((2..=33).contains(&requests), "{requests}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn input_that_does_not_decode_is_reported_and_stays_for_a_worker_that_can() {
     let (process, log) = (Process::new(Mode::Rerun), Log::start());
     process.abandon_order(1, Act::Fail).await;

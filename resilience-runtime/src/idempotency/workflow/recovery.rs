@@ -119,7 +119,7 @@ impl Recovery {
 
     /// Each call takes its own operation up, so that those writes can share a commit. This waits only for them.
     async fn start_all(&self, calls: &mut JoinSet<()>) -> Result<usize, Error> {
-        let (mut started, mut after) = (0, None);
+        let (mut round, mut after) = (Round::default(), None);
         let (report, mut reports) = unbounded_channel::<Result<bool, Error>>();
         loop {
             let (page, next) = Unfinished::page(&self.policy, after).await?;
@@ -128,7 +128,7 @@ impl Recovery {
                     calls.join_next().await;
                 }
                 while let Ok(has_started) = reports.try_recv() {
-                    started += usize::from(has_started?);
+                    round.count(has_started)?;
                 }
                 calls.spawn(Registry::current().scope(self.recover(operation, report.clone())).in_current_span());
             }
@@ -139,9 +139,9 @@ impl Recovery {
         }
         drop(report);
         while let Some(has_started) = reports.recv().await {
-            started += usize::from(has_started?);
+            round.count(has_started)?;
         }
-        Ok(started)
+        round.failure.map_or(Ok(round.started), Err)
     }
 
     /// Tells `report` whether the operation is tried, before it is.
@@ -168,6 +168,26 @@ impl Recovery {
                 only_for(reporter.name(), operation.id, call).await;
             }
         }
+    }
+}
+
+#[derive(Default)]
+struct Round {
+    started: usize,
+    failures: usize,
+    /// The latest.
+    failure: Option<Error>,
+}
+
+impl Round {
+    /// A few records that cannot be written must not hide those after them. More mean that the store is failing.
+    fn count(&mut self, has_started: Result<bool, Error>) -> Result<(), Error> {
+        match has_started {
+            Ok(has_started) => self.started += usize::from(has_started),
+            Err(error) if self.failures + 1 >= AT_ONCE => return Err(error),
+            Err(error) => (self.failures, self.failure) = (self.failures + 1, Some(error)),
+        }
+        Ok(())
     }
 }
 
