@@ -33,28 +33,23 @@ const REDIRECT_PAUSES: Backoff = Backoff { first: Duration::from_millis(5), long
 pub(super) struct Cluster {
     seeds: Vec<Client>,
     options: LinkOptions,
-    state: Mutex<State>,
+    slots: Arc<Mutex<SlotMap>>,
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
     refresh: SharedTask<()>,
-}
-
-#[derive(Debug)]
-struct State {
-    slots: SlotMap,
-    nodes: HashMap<Address, Arc<Node>>,
 }
 
 impl Cluster {
     pub(super) fn new(seeds: Vec<Client>, options: LinkOptions, slots: Option<&SlotMap>) -> Arc<Self> {
-        let state = Mutex::new(State { slots: slots.cloned().unwrap_or_default(), nodes: HashMap::new() });
-        Arc::new(Self { seeds, options, state, refresh: SharedTask::new() })
+        let slots = Arc::new(Mutex::new(slots.cloned().unwrap_or_default()));
+        Arc::new(Self { seeds, options, slots, nodes: Mutex::default(), refresh: SharedTask::new() })
     }
 
     /// Dials every primary. One that is down is no reason to fail, as it is checked when it is back.
     pub(super) async fn open(self: &Arc<Self>) -> Result<(), DialError> {
-        if self.state.lock().slots.members.is_empty() {
+        if self.slots.lock().members.is_empty() {
             self.refresh().result().await?;
         }
-        let primaries: Vec<_> = self.state.lock().slots.primaries().cloned().collect();
+        let primaries: Vec<_> = self.slots.lock().primaries().cloned().collect();
         let dialed = join_all(primaries.iter().map(|address| self.connection_to(address))).await;
         dialed
             .into_iter()
@@ -63,7 +58,7 @@ impl Cluster {
             .map_or(Ok(()), Err)
     }
 
-    /// Sends another copy only after a redirect, which a node gives in place of running the script.
+    /// Sends another copy only after a redirect or a refusal, which a node gives in place of running the script.
     pub(super) async fn request(self: &Arc<Self>, request: &Request<'_>) -> Result<Value, LinkError> {
         let (slot, start) = (slot_of(request.first_key()), Instant::now());
         let (mut redirect, mut asking, mut redirects) = (None, false, 0);
@@ -73,10 +68,17 @@ impl Cluster {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            if needs_new_connection(&error) || matches!(error.code(), Some("MOVED" | "CLUSTERDOWN")) {
+            if needs_new_connection(&error) || error.code() == Some("MOVED") {
                 self.refresh();
             }
-            redirect = error.redirect_node().and_then(|(target, _)| address.redirect(target));
+            redirect = match error.code() {
+                // A node that has left the cluster, or is cut off from it, cannot tell who serves in its place.
+                Some("CLUSTERDOWN") => {
+                    let _ = within(self.options.dial_wait, self.refresh().result()).await;
+                    self.owner(slot).filter(|owner| *owner != address)
+                }
+                _ => error.redirect_node().and_then(|(target, _)| address.redirect(target)),
+            };
             asking = error.code() == Some("ASK");
             let goes_on = redirect.is_some() || error.code() == Some("TRYAGAIN");
             if !goes_on || start.elapsed() > self.options.answer_wait {
@@ -118,7 +120,7 @@ impl Cluster {
     }
 
     fn owner(&self, slot: u16) -> Option<Address> {
-        self.state.lock().slots.owner(slot).cloned()
+        self.slots.lock().owner(slot).cloned()
     }
 
     async fn connection_to(&self, address: &Address) -> Result<(Address, Arc<Connection>), DialError> {
@@ -126,11 +128,11 @@ impl Cluster {
     }
 
     fn node(&self, address: &Address) -> Result<Arc<Node>, DialError> {
-        let nodes = &mut self.state.lock().nodes;
+        let nodes = &mut self.nodes.lock();
         if let Some(node) = nodes.get(address) {
             return Ok(Arc::clone(node));
         }
-        let target = Target::Primary(address.client(self.first_seed()?)?);
+        let target = Target::Primary(address.client(self.first_seed()?)?, Arc::clone(&self.slots));
         let node = Arc::new(Node::new(Dialer { target, options: self.options.clone() }));
         nodes.insert(address.clone(), Arc::clone(&node));
         Ok(node)
@@ -145,28 +147,43 @@ impl Cluster {
         let cluster = Arc::clone(self);
         let refresh = async move {
             let slots = cluster.ask_for_slots().await?;
-            let mut state = cluster.state.lock();
-            state.nodes.retain(|address, _| slots.members.contains(address));
-            state.slots = slots;
+            cluster.nodes.lock().retain(|address, _| slots.members.contains(address));
+            *cluster.slots.lock() = slots;
             Ok(())
         };
         self.refresh.join_or_start(|()| false, || refresh)
     }
 
     /// In a random order, so that one node with a stale view does not mislead us for good. The seeds come
-    /// last, for when every address has changed.
+    /// last, for when every address has changed. They may lead to a new cluster only if no node of this one answers.
     async fn ask_for_slots(&self) -> Result<SlotMap, DialError> {
-        let (model, members) = (self.first_seed()?, self.state.lock().slots.members.clone());
-        let mut clients: Vec<_> = members.iter().filter_map(|member| member.client(model).ok()).collect();
+        let (model, known) = (self.first_seed()?, self.slots.lock().clone());
+        let mut clients: Vec<_> = known.members.iter().filter_map(|member| member.client(model).ok()).collect();
         fastrand::shuffle(&mut clients);
-        let answers = clients.iter().chain(&self.seeds).zip(0..).map(|(client, place)| {
-            Box::pin(async move {
+        match self.first_answer(clients.iter().chain(&self.seeds), &known).await {
+            Err(_) if !known.members.is_empty() => self.first_answer(self.seeds.iter(), &SlotMap::default()).await,
+            answer => answer,
+        }
+    }
+
+    /// The first map that is of the `known` cluster.
+    async fn first_answer(
+        &self,
+        clients: impl Iterator<Item = &Client>,
+        known: &SlotMap,
+    ) -> Result<SlotMap, DialError> {
+        let mut answers = Vec::new();
+        for (client, place) in clients.zip(0..) {
+            answers.push(Box::pin(async move {
                 sleep(HEAD_START * place).await;
-                let slots = SlotMap::ask(&mut connect(client, self.options.answer_wait).await?, client).await?;
                 let address = client.get_connection_info().addr();
-                slots.ok_or_else(|| DialError::Refused(format!("the Redis at {address} is not in a cluster")))
-            })
-        });
-        Ok(select_ok(answers.collect::<Vec<_>>()).await?.0)
+                match SlotMap::ask(&mut connect(client, self.options.answer_wait).await?, client).await? {
+                    Some(slots) if slots.is_of_one_cluster_with(known) => Ok(slots),
+                    Some(_) => Err(DialError::not_a_member(client)),
+                    None => Err(DialError::Refused(format!("the Redis at {address} is not in a cluster"))),
+                }
+            }));
+        }
+        Ok(select_ok(answers).await?.0)
     }
 }

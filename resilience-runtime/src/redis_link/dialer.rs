@@ -1,9 +1,11 @@
 //! Makes one checked connection.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use redis::aio::{ConnectionManager, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Client};
 
@@ -21,7 +23,8 @@ pub(crate) trait Checks: Debug + Send + Sync {
 pub(super) enum Target {
     /// It is asked whether it is in a cluster.
     Unknown(Client),
-    Primary(Client),
+    /// With the latest map of its cluster.
+    Primary(Client, Arc<Mutex<SlotMap>>),
     /// It dials by itself, but would not check the server that it finds.
     Manager(ConnectionManager),
 }
@@ -56,7 +59,11 @@ impl Dialer {
                 let slots = SlotMap::ask(&mut connection, client).await?;
                 (Transport::Own(connection), slots)
             }
-            Target::Primary(client) => (Transport::Own(connect(client, wait).await?), None),
+            Target::Primary(client, known) => {
+                let mut connection = connect(client, wait).await?;
+                confirm_member(&mut connection, client, known).await?;
+                (Transport::Own(connection), None)
+            }
             Target::Manager(manager) => (Transport::Managed(manager.clone()), None),
         };
         // A node that only tells of its cluster gets no request, and may well be a replica.
@@ -68,11 +75,26 @@ impl Dialer {
 
     fn naming_the_node(&self, error: DialError) -> DialError {
         match (&self.target, error) {
-            (Target::Primary(client), DialError::Refused(reason)) => {
+            (Target::Primary(client, _), DialError::Refused(reason)) => {
                 DialError::Refused(format!("the cluster's node {}: {reason}", client.get_connection_info().addr()))
             }
             (_, error) => error,
         }
+    }
+}
+
+/// Another server may have taken a dead node's address. It would run scripts without the cluster's keys.
+async fn confirm_member(
+    server: &mut MultiplexedConnection,
+    client: &Client,
+    known: &Mutex<SlotMap>,
+) -> Result<(), DialError> {
+    match SlotMap::ask(server, client).await {
+        Ok(Some(slots)) if slots.is_of_one_cluster_with(&known.lock()) => Ok(()),
+        Ok(_) => Err(DialError::not_a_member(client)),
+        // To the cluster, this is a node that is down.
+        Err(DialError::Refused(reason)) => Err(DialError::Unreachable(reason)),
+        Err(error) => Err(error),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use redis::RedisError;
+use redis::{Client, RedisError};
 
 /// Codes with which a server refuses a script, or else its first write. A script that fails in any
 /// other way may have got past a write, and Redis does not roll back.
@@ -37,6 +37,11 @@ pub(crate) enum DialError {
 impl DialError {
     pub(super) fn pending() -> Self {
         Self::Unreachable("there is no connection to Redis yet".to_owned())
+    }
+
+    pub(super) fn not_a_member(client: &Client) -> Self {
+        let address = client.get_connection_info().addr();
+        Self::Unreachable(format!("the Redis at {address} is no longer a node of this cluster"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which node of a cluster serves which keys.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
@@ -53,6 +53,8 @@ pub(super) struct SlotMap {
     ranges: Vec<(RangeInclusive<u16>, Address)>,
     /// Replicas too, once each.
     pub(super) members: Vec<Address>,
+    /// The members' ids. An address can pass to a server of another cluster, and an id cannot.
+    ids: HashSet<String>,
 }
 
 impl SlotMap {
@@ -75,7 +77,7 @@ impl SlotMap {
         if map.ranges.is_empty() { refused("knows of no node that serves a slot") } else { Ok(Some(map)) }
     }
 
-    /// Each row is `first, last, primary, replica..`, and each node `host, port, ..`.
+    /// Each row is `first, last, primary, replica..`, and each node `host, port, id, ..`.
     fn read(rows: &[Vec<Value>], told_by: &str) -> Self {
         let number = |value| from_redis_value_ref::<u16>(value).ok();
         let node = |node: &Value| {
@@ -84,6 +86,7 @@ impl SlotMap {
             // That is how a node says that it does not know the host.
             (host != "?").then_some(Address::new(&host, from_redis_value_ref(port).ok()?, told_by))
         };
+        let id = |node: &Value| from_redis_value_ref::<String>(node.as_sequence()?.get(2)?).ok();
         let mut map = Self::default();
         for row in rows {
             if let [first, last, primary, ..] = &row[..]
@@ -91,12 +94,18 @@ impl SlotMap {
             {
                 map.ranges.push((first..=last, primary));
                 map.members.extend(row[2..].iter().filter_map(node));
+                map.ids.extend(row[2..].iter().filter_map(id));
             }
         }
         map.ranges.sort_by_key(|(range, _)| *range.start());
         map.members.sort();
         map.members.dedup();
         map
+    }
+
+    /// True also if either has no ids to tell by.
+    pub(super) fn is_of_one_cluster_with(&self, other: &Self) -> bool {
+        self.ids.is_empty() || other.ids.is_empty() || !self.ids.is_disjoint(&other.ids)
     }
 
     pub(super) fn owner(&self, slot: u16) -> Option<&Address> {

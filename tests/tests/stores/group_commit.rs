@@ -254,6 +254,22 @@ async fn tables_without_the_batch_function_serve_any_role_and_their_owner_adds_i
 
 #[tokio::test]
 #[ignore = "needs scripts/with-servers"]
+async fn a_batch_function_of_a_role_with_no_right_to_the_table_is_not_called() {
+    let url = fresh_postgres().await;
+    let (mut operator, role) = (Operator::at(&url).await, format!("other_{}", fastrand::u64(..)));
+    operator.run(include_str!("../../../resilience-runtime/sql/postgres-records.sql")).await;
+    operator.run(&format!("CREATE ROLE {role}; GRANT CREATE ON SCHEMA public TO {role}; SET ROLE {role}")).await;
+    let writes_nothing = "CREATE FUNCTION
+        resilience_swap_batch(bytea[], bytea[], bytea[], bytea[], boolean[], bigint[], bigint)
+        RETURNS TABLE (id bytea, version bytea, value bytea, written_at bigint, read_at bigint)
+        LANGUAGE sql AS $$ SELECT *, ''::bytea, 0::bigint, 0::bigint FROM unnest($1, $3) $$; RESET ROLE";
+    operator.run(writes_nothing).await;
+    claim_and_finish(&store_of_one(&url).await, 0..50).await;
+    assert_eq!(operator.number("SELECT count(*) FROM resilience_records").await, 50);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
 async fn a_plan_from_when_the_table_was_empty_reads_only_the_batchs_rows() {
     let mut operator = Operator::at(&fresh_postgres().await).await;
     let replace = "SELECT count(*) FROM resilience_swap_batch(

@@ -3,8 +3,11 @@
 use std::pin::pin;
 
 use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use resilience::store::{PostgresStore, Version};
+use resilience_tests::ms;
 use resilience_tests::servers::fresh_postgres;
+use tokio::time::sleep;
 
 use crate::batches::{Operator, assert_waits, claim_and_finish, store_of_one, swap};
 use crate::support::{has, refusal};
@@ -66,7 +69,7 @@ async fn a_key_that_stays_locked_fails_unwritten_and_one_whose_caller_left_is_no
     drop(left);
     claim_and_finish(&store, 101..102).await;
     owner.run("ROLLBACK").await;
-    tokio::time::sleep(resilience_tests::ms(200)).await;
+    sleep(ms(200)).await;
     assert!(!has(&store, 2).await);
 }
 
@@ -87,5 +90,28 @@ async fn stores_that_race_for_the_same_keys_in_opposite_orders_have_one_winner_e
             expected = up.into_iter().zip(down.into_iter().rev()).map(winner).collect();
             assert!(expected.iter().all(Option::is_some));
         }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_key_that_was_locked_for_a_moment_does_not_wait_for_many_that_stay_locked() {
+    let url = fresh_postgres().await;
+    let (store, mut lasting, mut brief) =
+        (store_of_one(&url).await, Operator::at(&url).await, Operator::at(&url).await);
+    lasting.run(&CLAIM.replace("0, 19", "0, 99")).await;
+    brief.run(&CLAIM.replace("0, 19", "100, 100")).await;
+    let mut held: FuturesUnordered<_> = (0..100).map(|number| swap(&store, number, None)).collect();
+    assert_waits(held.next()).await;
+    claim_and_finish(&store, 200..201).await;
+    sleep(ms(600)).await;
+    let mut freed = pin!(swap(&store, 100, None));
+    assert_waits(&mut freed).await;
+    claim_and_finish(&store, 201..202).await;
+    brief.run("ROLLBACK").await;
+    tokio::select! {
+        biased;
+        answer = held.next() => panic!("a key that stays locked ran out of time first: {answer:?}"),
+        answer = freed => assert!(answer.unwrap().is_some()),
     }
 }

@@ -1,6 +1,6 @@
 //! What a SQL store does to the pool that it lends, and what it does when it can open no connection.
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use resilience::store::{PostgresStore, SqliteStore};
 use resilience_tests::servers::fresh_postgres;
 use resilience_tests::{ms, secs};
@@ -8,8 +8,9 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Sqlite};
 use tokio::net::TcpSocket;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use crate::batches::{Operator, assert_waits};
 use crate::support::{Backend, HOUR, has, put, refusal};
 
 #[tokio::test]
@@ -23,7 +24,7 @@ async fn closing_the_pool_closes_a_sqlite_file() {
         drop(connections);
         // Connections that close at the same time can each leave the log to the other.
         while store.pool().num_idle() < store.pool().size() as usize {
-            tokio::time::sleep(ms(1)).await;
+            sleep(ms(1)).await;
         }
         store.pool().close().await;
         assert!(!std::fs::exists(format!("{}-wal", place.address)).unwrap());
@@ -79,4 +80,42 @@ async fn postgres_says_why_it_cannot_connect_and_that_it_wrote_nothing() {
     let answer = timeout(secs(5), put(&store, 1, HOUR)).await.unwrap();
     assert!(!answer.as_ref().unwrap_err().may_have_written());
     refusal(answer, &["cannot connect to PostgreSQL", "refused"]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn postgres_goes_on_with_the_connection_that_it_has_when_the_server_allows_no_other() {
+    let url = fresh_postgres().await;
+    let (mut operator, role) = (Operator::at(&url).await, format!("full_{}", fastrand::u64(..)));
+    operator.run(&format!("CREATE ROLE {role} LOGIN; GRANT ALL ON SCHEMA public TO {role}")).await;
+    let store = PostgresStore::connect(&url.replace("postgres@", &format!("{role}@"))).await.unwrap();
+    // The store has a connection or two, and can open no more.
+    operator.run(&format!("ALTER ROLE {role} CONNECTION LIMIT 0")).await;
+    operator.add_gate().await;
+    operator.run("GRANT ALL ON passes TO PUBLIC").await;
+    let mut sent = Vec::new();
+    for number in 1000..1004 {
+        let mut write = Box::pin(put(&store, number, HOUR));
+        assert_waits(&mut write).await;
+        sleep(ms(20)).await;
+        sent.push(write);
+    }
+    operator.run("INSERT INTO passes SELECT generate_series(1000, 1003)").await;
+    try_join_all(sent).await.unwrap();
+
+    // The writers that had a connection have ended by now, and one that asked for a new one must not stand in for them.
+    sleep(ms(50)).await;
+    put(&store, 1, HOUR).await.unwrap();
+    assert!(join_all((0..10).map(|_| has(&store, 1))).await.into_iter().all(|found| found));
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn postgres_opens_for_a_role_with_one_connection() {
+    let url = fresh_postgres().await;
+    let (mut operator, role) = (Operator::at(&url).await, format!("one_{}", fastrand::u64(..)));
+    operator.run(&format!("CREATE ROLE {role} LOGIN CONNECTION LIMIT 1; GRANT ALL ON SCHEMA public TO {role}")).await;
+    let store = PostgresStore::connect(&url.replace("postgres@", &format!("{role}@"))).await.unwrap();
+    put(&store, 1, HOUR).await.unwrap();
+    assert!(has(&store, 1).await);
 }

@@ -14,7 +14,7 @@ use crate::redis_cluster::{a_shard_of_each, in_shard, listed, rewrite};
 use crate::support::{HOUR, eventually, has, id, put, refusal};
 
 /// A store with record 0 of one shard on each primary.
-async fn filled(cluster: &RedisCluster) -> (RedisStore, [u8; 3]) {
+pub(crate) async fn filled(cluster: &RedisCluster) -> (RedisStore, [u8; 3]) {
     let (store, shards) = (RedisStore::connect(&cluster.url()).await.unwrap(), a_shard_of_each(cluster).await);
     try_join_all(shards.map(|shard| put(&store, in_shard(shard, 0), HOUR))).await.unwrap();
     (store, shards)
@@ -137,6 +137,26 @@ async fn a_slot_that_is_half_moved_hides_no_record_and_tears_no_write() {
     cluster.finish_migration(slot, 0, 1).await;
     claim.await.unwrap();
     assert_eq!(listed(&store).await.len(), 4);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_listing_is_whole_at_each_stage_of_a_migration() {
+    let cluster = RedisCluster::without_replicas("").await;
+    let (store, shards) = filled(&cluster).await;
+    put(&store, in_shard(shards[0], 1), HOUR).await.unwrap();
+    // The second slot has no index.
+    rewrite(&store, in_shard(shards[1], 0), false).await.unwrap();
+    let whole = listed(&store).await;
+    let tags = shards.map(|shard| format!("{{{shard:02x}}}"));
+    for (from, tag) in tags.iter().enumerate().take(2) {
+        cluster.begin_migration(cluster.slot_of(tag).await, from, 2).await;
+    }
+    let record = format!("record:{}", hex::encode(id(in_shard(shards[0], 0)).0));
+    for name in [&record, "listed", "expiry"] {
+        cluster.migrate_key(&format!("{}{{resilience}}:{name}", tags[0]), 0, 2).await;
+        assert_eq!((listed(&store).await, whole.len()), (whole.clone(), 3));
+    }
 }
 
 #[tokio::test]

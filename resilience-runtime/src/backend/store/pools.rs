@@ -5,13 +5,14 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqlx::{Connection, Pool};
+use tokio::time::sleep;
 
 use crate::backend::sql::{Dialect, Pooled, bounded};
 use crate::util::clock::Timestamp;
@@ -31,6 +32,9 @@ const FALLBACK_PERIOD: Duration = Duration::from_secs(30);
 
 /// How often a request that waits for a SQLite pool looks whether that is used up.
 const RECHECK: Duration = Duration::from_millis(5);
+
+/// How often a request that waits for a new connection looks whether one has come back to the pool.
+const RECHECK_IDLE: Duration = Duration::from_millis(50);
 
 type Address<DB> = <<DB as sqlx::Database>::Connection as Connection>::Options;
 
@@ -115,13 +119,13 @@ impl<DB: Dialect> Pools<DB> {
     async fn remote_session(&self, lent: &Pool<DB>) -> sqlx::Result<Pooled<DB>> {
         let falls_back = self.own.num_idle() == 0 && Timestamp::now() < *self.falls_back_until.lock();
         let [first, second] = if falls_back { [lent, &self.own] } else { [&self.own, lent] };
-        let mut first = pin!(Pooled::pooled(first));
+        let mut first = pin!(new_or_returned(first));
         let early = within(HEAD_START, first.as_mut()).await;
         if let Some(Ok(session)) = early {
             return Ok(session);
         }
-        let mut second = pin!(async {
-            let session = Pooled::pooled(second).await?;
+        let second = pin!(async {
+            let session = new_or_returned(second).await?;
             *self.falls_back_until.lock() =
                 if falls_back { Timestamp::MIN } else { Timestamp::now() + FALLBACK_PERIOD };
             Ok(session)
@@ -129,11 +133,7 @@ impl<DB: Dialect> Pools<DB> {
         if early.is_some() {
             return second.await;
         }
-        poll_fn(|cx| match first.as_mut().poll(cx) {
-            Poll::Pending => second.as_mut().poll(cx),
-            ready @ Poll::Ready(_) => ready,
-        })
-        .await
+        race(first, second).await
     }
 
     /// A pool retries a refused connection until its timeout, and then hides the cause.
@@ -142,4 +142,30 @@ impl<DB: Dialect> Pools<DB> {
         let cause = cause.unwrap_or(sqlx::Error::PoolTimedOut);
         io::Error::other(format!("cannot connect to {}: {cause}", DB::NAME)).into()
     }
+}
+
+/// A pool that has begun to connect for a request keeps trying while the server is full, and does not give it a
+/// connection that comes back meanwhile. All of a store's writes can be waiting for that one request.
+pub(super) async fn new_or_returned<DB: Dialect>(pool: &Pool<DB>) -> sqlx::Result<Pooled<DB>> {
+    let returned = async {
+        loop {
+            sleep(RECHECK_IDLE).await;
+            if pool.num_idle() > 0
+                && let Some(session @ Ok(_)) = within(HEAD_START, Box::pin(Pooled::pooled(pool))).await
+            {
+                return session;
+            }
+        }
+    };
+    race(pin!(Pooled::pooled(pool)), pin!(returned)).await
+}
+
+fn race<T>(
+    mut first: Pin<&mut impl Future<Output = T>>,
+    mut second: Pin<&mut impl Future<Output = T>>,
+) -> impl Future<Output = T> {
+    poll_fn(move |cx| match first.as_mut().poll(cx) {
+        Poll::Pending => second.as_mut().poll(cx),
+        ready @ Poll::Ready(_) => ready,
+    })
 }

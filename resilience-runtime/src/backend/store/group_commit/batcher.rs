@@ -188,16 +188,21 @@ impl<T> Batcher<T> {
         let newest_first = !of_retries && self.is_overloaded(now);
         let queue = if of_retries { &mut self.retries } else { &mut self.new };
         let (mut tickets, mut rows, mut bytes) = (Vec::new(), self.rows, 0);
-        let mut waiting = queue.values();
+        let mut waiting: Box<dyn Iterator<Item = _>> = match (of_retries, newest_first) {
+            (true, _) => Box::new(longest_due_first(queue, now)),
+            (false, true) => Box::new(queue.values().rev()),
+            (false, false) => Box::new(queue.values()),
+        };
         while tickets.len() < rows
-            && let Some(queued) = if newest_first { waiting.next_back() } else { waiting.next() }
+            && let Some(queued) = waiting.next()
         {
             let fits = tickets.is_empty() || (tickets.len() < queued.max_rows && bytes + queued.bytes <= MAX_BYTES);
-            if fits && queued.due <= now && self.in_flight.insert(queued.id) {
+            if fits && self.in_flight.insert(queued.id) {
                 tickets.push(queued.ticket);
                 (rows, bytes) = (rows.min(queued.max_rows), bytes + queued.bytes);
             }
         }
+        drop(waiting);
         tickets.iter().filter_map(|ticket| queue.remove(ticket)).collect()
     }
 
@@ -256,4 +261,11 @@ impl<T> Batcher<T> {
         self.retries.insert(queued.ticket, Queued { due, is_retry: true, ..queued });
         None
     }
+}
+
+/// In the order of arrival, records that stay locked would come due again and again before a later write had a turn.
+fn longest_due_first<T>(retries: &BTreeMap<Ticket, Queued<T>>, now: Timestamp) -> impl Iterator<Item = &Queued<T>> {
+    let mut due: Vec<_> = retries.values().filter(|queued| queued.due <= now).collect();
+    due.sort_by_key(|queued| queued.due);
+    due.into_iter()
 }

@@ -91,7 +91,21 @@ fn locked_writes_pause_take_turns_with_new_ones_and_run_out_of_time() {
     push(&mut batcher, [100], at(5));
     let [retried, new, mut next] = [(); 3].map(|()| batcher.take(at(5)));
     assert_eq!((retried.len(), keys(&new), next.len()), (8, vec![100], 8));
-    assert_eq!(batcher.retry_later(next.remove(0), at(4000)), Some(8));
+    let key = next[0].item;
+    assert_eq!(batcher.retry_later(next.remove(0), at(4000)), Some(key));
+}
+
+#[test]
+fn a_write_that_stays_locked_is_not_tried_again_before_the_others_that_are_due() {
+    let (mut batcher, mut tried) = (holding(0..24), Vec::new());
+    for now in [0, 200, 400, 600].map(at) {
+        let batch = batcher.take(now);
+        batcher.finish(&batch, None);
+        tried.extend(keys(&batch));
+        assert!(batch.into_iter().all(|queued| batcher.retry_later(queued, now).is_none()));
+    }
+    tried[24..].sort_unstable();
+    assert_eq!(tried[..24], tried[24..]);
 }
 
 #[test]

@@ -8,8 +8,9 @@ use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, PgPool, Postgres, Row, query, query_as};
 
 use crate::backend::key_store::{Entry, STORE_WAIT, Swap, Version};
-use crate::backend::sql::{Adapter, LockWait, Session, bounded, locked, millis, span, stayed_busy};
+use crate::backend::sql::{Adapter, LockWait, bounded, locked, millis, span, stayed_busy};
 use crate::backend::store::group_commit::{Batch, Failure, FailureKind, Pending, Queued};
+use crate::backend::store::pools::new_or_returned;
 
 /// How long a locked record can hold up the rest of its batch. It is far below `deadlock_timeout`.
 const LOCK_WAIT: Duration = Duration::from_millis(2);
@@ -26,7 +27,9 @@ const ONE_BY_ONE: &str = "SELECT w.id, s.version, CASE WHEN octet_length(s.value
         resilience_try_swap(w.id, w.expected, w.version, w.value, w.listed, w.keep_ms, $7) s";
 
 /// Whether we may call the function, and whether it is ours to make: another owner's migration could not replace it.
-const FUNCTION_STATE: &str = "SELECT coalesce(has_function_privilege(function, 'EXECUTE'), false),
+/// Any role that can create in the schema could have taken its name, so its owner must have the table's owner's rights.
+const FUNCTION_STATE: &str = "SELECT EXISTS (SELECT FROM pg_proc WHERE pg_proc.oid = function
+            AND has_function_privilege(function, 'EXECUTE') AND pg_has_role(proowner, relowner, 'MEMBER')),
         function IS NULL AND pg_get_userbyid(relowner) = current_user
     FROM pg_class, to_regprocedure(quote_ident(current_schema())
         || '.resilience_swap_batch(bytea[], bytea[], bytea[], bytea[], boolean[], bigint[], bigint)') function
@@ -34,7 +37,7 @@ const FUNCTION_STATE: &str = "SELECT coalesce(has_function_privilege(function, '
 
 /// Adds `resilience_swap_batch` to tables that were made without it, if this role can. Tells whether it is there.
 pub(super) async fn add_function(pool: &PgPool) -> sqlx::Result<bool> {
-    let mut session = Session::pooled(pool).await?;
+    let mut session = new_or_returned(pool).await?;
     let state = query_as(FUNCTION_STATE).fetch_one(session.connection());
     let (mut is_there, is_ours_to_make): (bool, bool) = bounded(STORE_WAIT, state).await?;
     if is_ours_to_make {
@@ -49,7 +52,8 @@ pub(super) async fn add_function(pool: &PgPool) -> sqlx::Result<bool> {
         tracing::info!(
             target: "resilience",
             event = "batch_function_missing",
-            "this role cannot call or make `resilience_swap_batch`, so writes cost more: run `PostgresStore::SCHEMA`"
+            "`resilience_swap_batch` is missing, barred to this role or not of the table's owner, so writes cost more: \
+             run `PostgresStore::SCHEMA` as that owner"
         );
     }
     Ok(is_there)

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use sqlx::Postgres;
 use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use tokio::time::timeout;
 
 use super::batch::Statement;
@@ -27,6 +28,9 @@ const TRANSIENT: [&str; 3] = ["55P03", "40P01", "57014"];
 
 /// Errors of the session and of the statement, such as a read-only server or a missing table.
 const NOT_OF_A_ROW: [&str; 2] = ["25", "42"];
+
+/// A corrupt row or index. These abort their statement, which other internal errors need not have done.
+const CORRUPTION: [&str; 2] = ["XX001", "XX002"];
 
 const NO_SUCH_FUNCTION: &str = "42883";
 
@@ -70,7 +74,9 @@ impl Writer {
 
     fn failure(&self, error: sqlx::Error, statement: &Statement<'_>) -> Failure {
         let code = error.as_database_error().and_then(DatabaseError::code).unwrap_or_default().into_owned();
-        let kind = if !Postgres::is_refusal(&error) {
+        let kind = if CORRUPTION.contains(&&*code) && is_error_only(&error) {
+            FailureKind::Rejected
+        } else if !Postgres::is_refusal(&error) {
             FailureKind::InDoubt
         } else if TRANSIENT.contains(&&*code) {
             FailureKind::Locked
@@ -85,6 +91,12 @@ impl Writer {
         };
         kind.because(error)
     }
+}
+
+/// A `FATAL` or a `PANIC` can come after the commit.
+fn is_error_only(error: &sqlx::Error) -> bool {
+    let error = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+    error.is_some_and(|error| error.severity() == PgSeverity::Error)
 }
 
 impl BatchWriter for Writer {

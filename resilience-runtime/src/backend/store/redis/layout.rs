@@ -22,13 +22,9 @@ static SWAP: LazyLock<Script> = LazyLock::new(|| script(include_str!("../../../.
 static CLEAN: LazyLock<Script> = LazyLock::new(|| script("return unlist_expired(ARGV[1])"));
 static READ: LazyLock<Script> =
     LazyLock::new(|| script("local rows = {} for i = 1, #KEYS do rows[i] = entry(KEYS[i]) end return rows"));
-/// It reads first, as the cleaning may delete the index.
-static PAGE: LazyLock<Script> = LazyLock::new(|| {
-    script(
-        "local ids = redis.call('ZRANGEBYLEX', KEYS[1], ARGV[2], '+', 'LIMIT', 0, ARGV[3]) \
-         unlist_expired(ARGV[1]) return ids",
-    )
-});
+/// It has one key, so that it also runs while its slot migrates.
+static PAGE: LazyLock<Script> =
+    LazyLock::new(|| Script::new("return redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], '+', 'LIMIT', 0, ARGV[2])"));
 /// The removal does nothing, but lets the write after it pass on a full server. That write fails on a replica.
 static STAMP: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
@@ -128,8 +124,8 @@ impl Layout {
 
     pub(super) fn page(&self, shard: Shard, after: Option<RecordId>, limit: usize) -> ScriptInvocation<'static> {
         let start = after.map_or_else(|| "-".to_owned(), |id| format!("({}", hex::encode(id.0)));
-        let mut call = self.on_index(&PAGE, shard);
-        call.arg(CLEAN_BATCH).arg(start).arg(limit);
+        let mut call = PAGE.key(self.key(shard, "listed"));
+        call.arg(start).arg(limit);
         call
     }
 

@@ -3,10 +3,11 @@
 mod checks;
 mod layout;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use redis::aio::ConnectionManager;
 use redis::{Client, FromRedisValue, RedisError, ScriptInvocation};
 
@@ -158,6 +159,14 @@ impl RedisStore {
         }
         layout::ids(&ids)
     }
+
+    /// In a cluster each has a script of its own, as one with several keys is refused while their slot migrates.
+    async fn rows(&self, ids: &[RecordId]) -> Result<Vec<Option<Row>>, StoreError> {
+        let is_cluster = self.link.is_cluster();
+        let groups = ids.chunk_by(|one, next| !is_cluster && self.layout.shard(*one) == self.layout.shard(*next));
+        let reads: Vec<_> = groups.map(|ids| self.ask::<Vec<Option<Row>>>(self.layout.read(ids))).collect();
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+    }
 }
 
 impl RedisStoreBuilder {
@@ -261,13 +270,16 @@ impl KeyStore for RedisStore {
             // Two scripts, because a script must be told its keys.
             let wanted = PAGE.min(limit - entries.len());
             let ids = self.listed_ids(after, wanted).await?;
-            let by_shard = ids.chunk_by(|one, next| self.layout.shard(*one) == self.layout.shard(*next));
-            let reads: Vec<_> = by_shard.map(|ids| self.ask::<Vec<Option<Row>>>(self.layout.read(ids))).collect();
-            for (id, row) in ids.iter().zip(try_join_all(reads).await?.into_iter().flatten()) {
-                if let Some(row @ (.., true)) = row {
-                    entries.push((*id, layout::entry(row)?));
+            let mut have_expired = BTreeSet::new();
+            for (id, row) in ids.iter().zip(self.rows(&ids).await?) {
+                match row {
+                    Some(row @ (.., true)) => entries.push((*id, layout::entry(row)?)),
+                    Some(_) => {}
+                    None => have_expired.extend([self.layout.shard(*id)]),
                 }
             }
+            // The listing is whole even if this fails.
+            join_all(have_expired.into_iter().map(|shard| self.ask::<u64>(self.layout.clean(shard)))).await;
             if ids.len() < wanted {
                 break;
             }

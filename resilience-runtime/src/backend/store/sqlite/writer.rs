@@ -15,8 +15,8 @@ use crate::backend::store::pools::{LOCK_WAIT, Pools};
 const SETTINGS: &str = "SELECT timeout, fullfsync FROM pragma_busy_timeout, pragma_fullfsync";
 const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 
-/// "Too big" and "constraint", which one write can cause.
-const REJECTIONS: [u8; 2] = [18, 19];
+/// "Corrupt", "too big" and "constraint", which one write can cause.
+const REJECTIONS: [u8; 3] = [11, 18, 19];
 
 #[derive(Debug)]
 pub(super) struct Writer {
