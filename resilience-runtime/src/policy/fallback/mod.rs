@@ -81,7 +81,10 @@ impl Fallback {
     constructor!(FallbackOptions, "If an option is out of range.");
 
     /// The memory of a plain type's call. `input` is neither hashed nor copied unless `last_good` is set.
-    #[cfg_attr(not(feature = "last_good"), expect(unused_variables, reason = "nothing is kept"))]
+    #[cfg_attr(
+        not(feature = "last_good"),
+        expect(unused_variables, clippy::unnecessary_lazy_evaluations, reason = "nothing is kept")
+    )]
     pub(crate) fn memory_of<T, I>(&self, input: &I) -> impl Memory<T> + use<T, I>
     where
         T: Clone + Send + Sync + 'static,
