@@ -109,13 +109,13 @@ pub(crate) fn measure(run: &mut Run) {
         };
         let mut contenders = vec![
             Contender::new("resilience", Ours, |calls| time(&load, &keys, calls, async |n| place(n, order).await)),
-            Contender::new("resilience, plain type", Ours, |calls| time(&load, &keys, calls, &plain)),
+            Contender::new("resilience, plain type", Ours, |calls| time(&load, &keys, calls, plain)),
         ];
         if !run.options.only_ours {
             let lacks = Weaker("field order counts; the outcome is not read back; no lease or expiry");
             let call = async |number| by_hand.place(number, black_box(order));
             let (load, keys) = (&load, &keys);
-            contenders.push(Contender::new("by hand", lacks, move |calls| time(load, keys, calls, &call)));
+            contenders.push(Contender::new("by hand", lacks, move |calls| time(load, keys, calls, call)));
         }
         let scores = race(run.options.rounds(), Batch::Calls(calls), contenders);
         let title =
