@@ -1,4 +1,6 @@
 //! The fastest form that trypema's docs give for Redis: the hybrid provider, with `try_inc` before `inc`.
+//!
+//! It promises less: a process admits by the count that it last read, and tells Redis afterwards.
 
 use std::sync::Arc;
 
