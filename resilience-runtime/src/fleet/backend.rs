@@ -7,8 +7,8 @@ use futures_core::future::BoxFuture;
 use tokio::runtime::Handle;
 
 use super::clock::Micros;
+use super::debit::{Debit, Debited};
 use super::leases::{Holding, Lease};
-use super::usage::{Debit, Debited};
 
 /// The fleet's time with its reply, or why there is none. A request that failed may still have run.
 pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<(Micros, T), String>>;

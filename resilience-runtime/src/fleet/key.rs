@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::connection::Connection;
 use crate::util::clock::Timestamp;
+use crate::util::digest::Digest;
 
 /// After an outage a key stays on its own for as long again, within these bounds. The other members come back at about the
 /// same time, and what they did meanwhile must be recorded before any of them takes what seems to be free.
@@ -47,6 +48,14 @@ impl SharedKey {
         let state =
             State { is_running: false, is_woken: false, lost_at: None, rejoin_at: None, answered_at: Timestamp::MIN };
         Self { connection, name, is_alone: false.into(), state: Mutex::new(state), woken: Notify::new() }
+    }
+
+    /// A policy's key is `KIND:all:NAME`. The name comes last, so that none can pass for another's value.
+    pub(crate) fn for_value(&self, value: Digest) -> Arc<Self> {
+        let (kind, rest) = self.name.split_once(':').unwrap_or_default();
+        let (above, name) = rest.split_once(':').unwrap_or_default();
+        let above = if above == "all" { String::new() } else { format!("{above}.") };
+        Arc::new(Self::new(Arc::clone(&self.connection), format!("{kind}:{above}{:032x}:{name}", value.bits())))
     }
 
     /// Whether calls must decide without the fleet.

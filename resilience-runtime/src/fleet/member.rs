@@ -18,7 +18,6 @@ use super::task::{Next, Shared, wake};
 use crate::table::PolicyKind;
 use crate::telemetry::{Event, Reporter, Subscribers};
 use crate::util::clock::Timestamp;
-use crate::util::digest::Digest;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const MAX_NAME_CHARS: usize = 100;
@@ -151,10 +150,8 @@ impl Membership {
         Arc::new(Self { member: Arc::clone(member), kind, name })
     }
 
-    /// The name comes last, so that none can pass for another's value.
-    pub(crate) fn key(&self, value: Option<Digest>) -> Arc<SharedKey> {
-        let value = value.map_or_else(|| "all".to_owned(), |value| format!("{:032x}", value.bits()));
-        let name = format!("{}:{value}:{}", self.kind, self.name);
+    pub(crate) fn key(&self) -> Arc<SharedKey> {
+        let name = format!("{}:all:{}", self.kind, self.name);
         Arc::new(SharedKey::new(Arc::clone(&self.member.key.connection), name))
     }
 

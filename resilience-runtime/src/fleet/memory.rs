@@ -10,8 +10,9 @@ use tokio::runtime::Handle;
 use super::Fleet;
 use super::backend::{Answer, Backend, Swap};
 use super::clock::{Micros, micros};
+use super::debit::{Debit, Debited};
 use super::leases::{Holding, LEASE, Lease, Leases};
-use super::usage::{Debit, Debited, Usage};
+use super::usage::Usage;
 use crate::util::clock::Timestamp;
 
 /// A fleet for tests, on tokio's clock. Each registry that gets a clone is a member, as a process would be.

@@ -23,6 +23,7 @@
 mod backend;
 mod clock;
 mod connection;
+mod debit;
 mod key;
 mod leases;
 mod member;
@@ -39,6 +40,7 @@ use std::sync::Arc;
 use self::backend::Backend;
 pub(crate) use self::backend::Swap;
 pub(crate) use self::clock::{FleetClock, Micros, micros};
+pub(crate) use self::debit::{Debit, Debited, Quota, UNSPENT};
 pub(crate) use self::key::{Contact, SharedKey};
 pub(crate) use self::leases::{Claim, Holding, LEASE, Lease};
 pub(crate) use self::member::{Member, Membership};
@@ -48,7 +50,7 @@ pub use self::redis::RedisFleet;
 pub(crate) use self::roster::{Place, Proposal};
 pub use self::status::{FleetStatus, MemberStatus};
 pub(crate) use self::task::{Next, Shared};
-pub(crate) use self::usage::{Debit, Debited, OWED, OWED_UNLESS_QUEUED, Quota, Usage};
+pub(crate) use self::usage::Usage;
 
 /// The most calls that wait for the fleet's answer about one policy, or one of its `per` values.
 pub(crate) const MAX_ASKING: usize = 100_000;

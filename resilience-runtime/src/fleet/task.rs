@@ -69,7 +69,7 @@ pub(super) fn wake<S: Shared>(shared: &Arc<S>) {
 }
 
 struct Task<S: Shared> {
-    /// Weak, so that the task ends with its registry.
+    /// Weak, so that the task ends with its registry, and keeps no `per` value from being evicted.
     shared: Weak<S>,
     key: Arc<SharedKey>,
     has_ended: bool,
@@ -85,8 +85,11 @@ impl<S: Shared> Task<S> {
         while let Some(shared) = self.shared.upgrade() {
             let now = Timestamp::now();
             let all_is_lost = !S::IS_HEARTBEAT && *is_reached.borrow() == Some(false);
-            if all_is_lost && now.since(self.key.answered_at()) > RECENT {
-                self.lose(&shared);
+            if all_is_lost && !self.key.is_alone() && now.since(self.key.answered_at()) > RECENT {
+                drop(shared);
+                self.lose();
+                self.pause_after_failure().await;
+                continue;
             }
             let request = match shared.next(self.key.begin_round(), now) {
                 Next::Send(request) => request,
@@ -98,24 +101,30 @@ impl<S: Shared> Task<S> {
                     continue;
                 }
             };
-            let is_answered = self.exchange(shared, request).await;
+            drop(shared);
+            let is_answered = self.exchange(request).await;
             if !self.key.is_alone() {
                 // A backend that answers at once must not keep the calls that it answered from running.
                 tokio::task::yield_now().await;
             } else if is_answered {
                 sleep(PAUSE_WHILE_REJOINING).await;
             } else {
-                sleep(PAUSE_AFTER_FAILURE).await;
-                if !S::IS_HEARTBEAT {
-                    let _ = timeout(PAUSE_WHILE_ALL_IS_LOST, is_reached.wait_for(|it| *it == Some(true))).await;
-                }
+                self.pause_after_failure().await;
             }
         }
         self.has_ended = true;
     }
 
+    async fn pause_after_failure(&self) {
+        sleep(PAUSE_AFTER_FAILURE).await;
+        if !S::IS_HEARTBEAT {
+            let mut is_reached = self.key.connection.is_reached.subscribe();
+            let _ = timeout(PAUSE_WHILE_ALL_IS_LOST, is_reached.wait_for(|it| *it == Some(true))).await;
+        }
+    }
+
     /// An answer that is late still counts, though no call waits for it.
-    async fn exchange(&self, shared: Arc<S>, request: S::Request) -> bool {
+    async fn exchange(&self, request: S::Request) -> bool {
         let (connection, sent) = (&self.key.connection, Timestamp::now());
         connection.count_request();
         let (answer, stood_still) = {
@@ -125,10 +134,11 @@ impl<S: Shared> Task<S> {
                 (answer, stood_still)
             } else {
                 connection.note_error(format!("no answer came within {:?}", connection.backend.timeout()));
-                self.lose(&shared);
+                self.lose();
                 (answer.await, false)
             }
         };
+        let Some(shared) = self.shared.upgrade() else { return true };
         match answer {
             Ok((read, reply)) => {
                 let received = Timestamp::now();
@@ -141,16 +151,16 @@ impl<S: Shared> Task<S> {
                 // Otherwise it is the client's own timeout, and the next request will tell.
                 if !stood_still {
                     connection.note_error(error);
-                    self.lose(&shared);
+                    self.lose();
                 }
                 false
             }
         }
     }
 
-    fn lose(&self, shared: &Arc<S>) {
+    fn lose(&self) {
         self.key.lose(Timestamp::now());
-        shared.stop_waiting();
+        self.shared.upgrade().inspect(Shared::stop_waiting);
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::Acquire, fence};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -189,8 +190,10 @@ impl<I: Instance> Slot<I> {
     /// Second chance: a value that came back since the hand last passed is spared for one lap.
     fn can_go(&mut self, now: Timestamp) -> bool {
         let spared = std::mem::take(&mut self.referenced);
-        // `get_mut` proves that no call holds the instance, and orders us after the last one.
-        !spared && Arc::get_mut(&mut self.instance).is_some_and(|instance| instance.is_idle(now))
+        // No call holds the instance, and the fence orders us after the last one. A fleet's task may have a `Weak`.
+        let is_free = !spared && Arc::strong_count(&self.instance) == 1;
+        fence(Acquire);
+        is_free && self.instance.is_idle(now)
     }
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod clock;
 pub(crate) mod digest;
 #[cfg(feature = "idempotent")]
 pub(crate) mod key;
+pub(crate) mod low_water;
 pub(crate) mod spelling;
 pub(crate) mod stripe;
 pub(crate) mod sync;

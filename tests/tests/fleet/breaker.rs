@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use resilience::BreakerState::{Closed, Open};
 use resilience::fleet::MemoryFleet;
@@ -167,4 +168,71 @@ async fn an_order_outlasts_a_loss_of_the_fleets_data() {
     sleep(secs(1)).await;
     let (_newcomer, new) = breakers(&fleet, 1).await;
     assert_eq!((which_run(&all).await, which_run(&new).await), (vec![false; 2], vec![false]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn force_open_holds_for_a_value_that_trips_just_after_it() {
+    let options = BreakerOptions::new().window(2).cooldown(secs(5)).jitter(0.0).probes(1).shared(true);
+    let members = members(&MemoryFleet::new(), 2, |_, b| b.circuit_breaker("api", |_| options)).await;
+    let [a, b] = [0, 1].map(|it| members[it].circuit_breaker("api").unwrap());
+    a.force_open();
+    sleep(ms(10)).await;
+    let tenant = b.per_key("t").unwrap();
+    assert!(runs(&tenant, false).await && runs(&tenant, false).await);
+    sleep(secs(60)).await;
+    let mut ran = [0, 0];
+    for _ in 0..10 {
+        ran[0] += u32::from(runs(&a.per_key("t").unwrap(), true).await);
+        ran[1] += u32::from(runs(&tenant, true).await);
+        sleep(ms(300)).await;
+    }
+    assert!(!runs(&b.per_key("other").unwrap(), true).await);
+    assert_eq!(ran, [0, 0]);
+}
+
+#[test]
+fn a_breaker_call_on_a_runtime_that_has_ended_does_not_deadlock() {
+    let (done, ended) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let handle = runtime.handle().clone();
+        drop(runtime);
+        let _entered = handle.enter();
+        let registry = Registry::builder().circuit_breaker("api", |b| b.shared(true)).build().unwrap();
+        let _ = runs(&registry.circuit_breaker("api").unwrap(), true).now_or_never();
+        done.send(()).unwrap();
+    });
+    assert_eq!(ended.recv_timeout(secs(3)), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_does_not_fill_the_table_of_values() {
+    let mut refused = Vec::new();
+    for is_down in [false, true] {
+        let fleet = MemoryFleet::new();
+        let members = members(&fleet, 1, |_, b| {
+            b.bulkhead("db", |b| b.limit(4).per_limit(100).shared(true))
+                .circuit_breaker("api", |b| b.per_limit(100).shared(true))
+        })
+        .await;
+        let (bulkhead, breaker) = (members[0].bulkhead("db").unwrap(), members[0].circuit_breaker("api").unwrap());
+        if is_down {
+            fleet.disconnect();
+        }
+        sleep(secs(1)).await;
+        let mut count = [0, 0];
+        for tenant in 0..1000_u64 {
+            match bulkhead.per_key(&tenant) {
+                Ok(it) => it.call(sleep(ms(1))).await.unwrap(),
+                Err(_) => count[0] += 1,
+            }
+            match breaker.per_key(&tenant) {
+                Ok(it) => assert!(runs(&it, true).await),
+                Err(_) => count[1] += 1,
+            }
+            sleep(ms(4)).await;
+        }
+        refused.push(count);
+    }
+    assert_eq!(refused, [[0, 0], [0, 0]], "[bulkhead, breaker] refused of 1000, up and down");
 }

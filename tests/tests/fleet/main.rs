@@ -3,7 +3,9 @@
 mod breaker;
 mod bulkhead;
 mod costs;
+mod like_local;
 mod outages;
 mod quota;
+mod random;
 mod setup;
 mod support;

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::fleet::leases::{Claim, Leases};
-use crate::fleet::usage::Quota;
+use crate::fleet::{Quota, UNSPENT};
 
 fn fleet() -> RedisFleet {
     let url = std::env::var("RESILIENCE_TEST_REDIS").expect("run it under scripts/with-servers");
@@ -15,16 +15,19 @@ async fn the_script_debits_as_the_model_does() {
     let (fleet, mut random) = (fleet(), fastrand::Rng::with_seed(16));
     let (mut granted, mut refused) = (0, 0);
     for case in 0..24 {
-        let calls = [3, 100, 5000][case % 3];
-        let quota =
-            Quota { calls, period: [20_000, 1_000_000][case % 2], burst: if case < 12 { 0 } else { calls / 2 + 1 } };
-        let (mut model, mut seen, mut back_at) = (Usage::default(), Usage::default(), 0);
-        for step in 0..100 {
-            // A new key stands for a server that has lost its data.
-            if step % 50 == 0 {
-                model = Usage::default();
+        let quota_of = |kind: usize| {
+            let calls = [3, 100, 5000][kind % 3];
+            Quota { calls, period: [200_000, 60_000_000][kind % 2], burst: if kind < 6 { 0 } else { calls / 2 + 1 } }
+        };
+        let (mut model, mut seen, mut entries) = (Usage::default(), Usage::default(), vec![UNSPENT]);
+        let mut quota = quota_of(case % 12);
+        for step in 0..200 {
+            if case >= 12 && random.u8(..15) == 0 {
+                quota = quota_of(random.usize(..12));
             }
-            let least = random.u64(1..=quota.capacity().div_ceil(8));
+            // A new key stands for a server that has lost its data. One that has expired is new too.
+            let key = format!("{case}:{}", step / 100);
+            let least = random.u64(1..=quota.capacity().div_ceil([8, 100][case / 6 % 2]));
             let debit = Debit {
                 quota,
                 least,
@@ -32,19 +35,18 @@ async fn the_script_debits_as_the_model_does() {
                 wait: [0, 5000, 3_000_000][random.usize(..3)],
                 lease: random.u64(..2) * 5000,
                 slack: 1000,
-                // The first keeps the key from expiring within the case.
-                pause: if step % 50 == 0 { 1 } else { random.u64(..40).saturating_sub(38) * 2000 },
-                changes: vec![
-                    (back_at, random.i64(-20..3)),
-                    (1, -random.i64(0..2)),
-                    (u64::MAX >> 12, i64::from(step % 50 == 0) - i64::from(step % 50 == 1)),
-                ],
+                pause: random.u64(..80).saturating_sub(78) * 2000,
+                changes: (0..random.u8(..3)).map(|_| (*random.choice(&entries).unwrap(), random.i64(-9..3))).collect(),
                 seen: seen.clone(),
             };
-            let (now, reply) = fleet.debit(&format!("{case}:{}", step / 50), &debit).await.unwrap();
-            assert_eq!((reply.units, reply.from), model.debit(&debit, now), "{debit:?}");
-            assert_eq!(reply.usage, model, "{debit:?}");
-            (seen, back_at) = (reply.usage, quota.back_at(debit.end(reply.from, now)));
+            let (now, reply) = fleet.debit(&key, &debit).await.unwrap();
+            let mut new = Usage::default();
+            let outcomes = [model.debit(&debit, now), new.debit(&debit, now)];
+            let is_new = step % 100 == 0 || reply.usage == new && now >= seen.keep_until;
+            model = if is_new { new } else { model };
+            assert_eq!(((reply.units, reply.from), &reply.usage), (outcomes[usize::from(is_new)], &model), "{debit:?}");
+            entries.push(debit.entry(reply.from, now));
+            seen = reply.usage;
             *if reply.units > 0 { &mut granted } else { &mut refused } += 1;
         }
     }

@@ -310,8 +310,8 @@ impl Semaphore {
     }
 
     /// From now on it has only the permits that it leases.
-    fn share(&self, membership: Arc<Membership>, value: Option<Digest>) {
-        let _ = self.shared.set(SharedPermits::new(membership, value));
+    fn share(&self, permits: Box<SharedPermits>) {
+        let _ = self.shared.set(permits);
         self.limit.store(0, Relaxed);
         self.optional_limit.store(0, Relaxed);
     }
@@ -334,10 +334,10 @@ impl Limiter for Bulkhead {
 
     fn instance_for(&self, value: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
-        let membership = shared_value(self.0.shared.get().map(|shared| &shared.membership), value, &named.reporter)?;
+        let shared = shared_value(self.0.shared.get(), value, &named.reporter)?;
         let create = || {
             let semaphore = Semaphore::new(Arc::clone(named));
-            membership.inspect(|it| semaphore.share(Arc::clone(it), Some(value)));
+            shared.inspect(|shared| semaphore.share(shared.for_value(value)));
             semaphore
         };
         self.0.values.get(value, || named.settings().per_limit, &named.reporter, create).map(Self)
@@ -418,7 +418,8 @@ impl Policy for Bulkhead {
     }
 
     fn share(&self, member: &Arc<Member>) {
-        self.0.share(Membership::new(member, PolicyKind::Bulkhead, self.reporter().name()), None);
+        let membership = Membership::new(member, PolicyKind::Bulkhead, self.reporter().name());
+        self.0.share(SharedPermits::new(Arc::clone(&membership), membership.key()));
         self.0.values.clear();
         self.apply(self.0.named.settings());
     }

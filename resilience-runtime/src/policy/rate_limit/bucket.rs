@@ -10,6 +10,7 @@
 mod weighted;
 
 use std::ops::DerefMut;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use crate::policy::Named;
 use crate::policy::per::{Instance, PerValue};
 use crate::settings::Rate;
 use crate::util::clock::{Timestamp, nanos};
+use crate::util::low_water::LowWater;
 use crate::util::sync::Ordering::{Acquire, Release};
 use crate::util::sync::{AtomicU64, Mutex};
 
@@ -51,6 +53,8 @@ pub(super) struct Bucket {
     paused_until: AtomicU64,
     state: Mutex<State>,
     pub(super) values: PerValue<Self>,
+    /// Whether a call with a cost, or with several limits, has come. With a `burst`, all calls then queue as those do.
+    is_weighted: AtomicBool,
     /// Whether it is one of another bucket's `values`.
     pub(super) is_value: bool,
     /// If a fleet has the count. The algorithm here is then unused.
@@ -65,6 +69,7 @@ struct State {
     reserved: Reservations,
     /// The units of the weighted calls that wait.
     queued: u64,
+    low_water: LowWater,
 }
 
 impl Bucket {
@@ -79,8 +84,15 @@ impl Bucket {
             gcra,
             allowance: Allowance::default(),
             paused_until: AtomicU64::new(0),
-            state: Mutex::new(State { window, granted: 0, reserved: Reservations::default(), queued: 0 }),
+            state: Mutex::new(State {
+                window,
+                granted: 0,
+                reserved: Reservations::default(),
+                queued: 0,
+                low_water: LowWater::default(),
+            }),
             values: PerValue::new(),
+            is_weighted: false.into(),
             is_value,
             shared: OnceLock::new(),
         }
@@ -94,7 +106,13 @@ impl Bucket {
     /// Takes no lock. If it fails, `reserve` may still let the call pass.
     #[inline]
     pub(super) fn try_pass(&self, now: Timestamp) -> bool {
-        self.paused_until() <= now && (self.allowance.take(now) || self.gcra.take(1, now, now).is_ok())
+        self.paused_until() <= now
+            && (self.allowance.take(now) || !self.is_weighted() && self.gcra.take(1, now, now).is_ok())
+    }
+
+    #[inline]
+    pub(super) fn is_weighted(&self) -> bool {
+        self.is_weighted.load(Relaxed)
     }
 
     /// The state, brought up to `now`.

@@ -19,8 +19,8 @@ thread_local! {
 /// nothing elsewhere, such as in a spawned task, and then returns false. With calls inside each other, it corrects the
 /// innermost one that has a cost.
 ///
-/// Units that were not needed are free again at once. More units are counted even past the limit, and later calls wait
-/// for them. A later correction replaces an earlier one.
+/// Units that were not needed are free again at once, unless they have come back already. More units are counted even
+/// past the limit, up to one period's worth, and later calls wait for them. A later correction replaces an earlier one.
 ///
 /// ```
 /// #[resilience::rate_limit(rate = "90000/m", cost = prompt.len() / 4 + 1000)]
@@ -76,9 +76,9 @@ impl Charges {
     fn correct(&self, place: usize, cost: u64, now: Timestamp) {
         let (part, mut counted) = (&self.parts[place], self.counted.lock());
         let so_far = counted.iter().filter(|entry| entry.0 == place).fold(0, |sum, entry| entry.2.saturating_add(sum));
+        let cost = cost.min(part.highest_correction());
         if cost > so_far {
-            let (at, units) = part.charge(cost - so_far, now);
-            return counted.push((place, at, units));
+            return counted.push((place, part.charge(cost - so_far, now), cost - so_far));
         }
         let mut excess = so_far - cost;
         for (_, at, units) in counted.iter_mut().rev().filter(|entry| entry.0 == place) {

@@ -87,6 +87,10 @@ impl Gcra {
         Timestamp(paid_off.0.saturating_sub(interval.saturating_mul(burst.into()))).max(earliest)
     }
 
+    pub(super) fn whole_units_owed(&self, now: Timestamp) -> u64 {
+        self.tat().0.saturating_sub(now.0) / self.pace().interval
+    }
+
     /// Counts more units as owed, or fewer. No more than the whole burst comes back.
     pub(super) fn shift(&self, units: i64, now: Timestamp) {
         let nanos = i64::try_from(self.pace().interval).unwrap_or(i64::MAX).saturating_mul(units).min(LONGEST_DEBT);

@@ -18,6 +18,8 @@ use crate::error::Error;
 use crate::policy::{Admission, Demand, Wait};
 use crate::util::clock::Timestamp;
 
+const LONGEST_LATENESS: Duration = Duration::from_secs(60);
+
 enum Stage {
     Idle,
     /// Among a local limit's waiters, for this time.
@@ -45,7 +47,8 @@ pub(super) struct Joint {
     arrived: Timestamp,
     /// The body keeps at least half of the time that is left.
     longest_wait: Duration,
-    may_ask: bool,
+    /// How late it may come for a fleet's answer, going by the grants that it has missed. `None` if it may not wait.
+    lateness: Option<Duration>,
     /// When its latest wait for a turn ended. `None` if it has had none.
     woke_for: Option<Timestamp>,
     until: Timestamp,
@@ -55,8 +58,8 @@ impl Joint {
     pub(super) fn acquire(parts: Arc<Vec<Part>>, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
         let (now, stages) = (demand.now.get(), parts.iter().map(|_| Stage::Idle).collect());
         let longest_wait = if demand.may_wait { demand.deadline.since(now) / 2 } else { Duration::ZERO };
-        let (may_ask, until) = (demand.may_wait, Timestamp::NEVER);
-        let mut joint = Self { parts, stages, arrived: now, longest_wait, may_ask, woke_for: None, until };
+        let (lateness, until) = (demand.may_wait.then_some(Duration::ZERO), Timestamp::NEVER);
+        let mut joint = Self { parts, stages, arrived: now, longest_wait, lateness, woke_for: None, until };
         Ok(joint.advance(now)?.map_or_else(|| Admission::Waiting(Box::new(joint)), Admission::Granted))
     }
 
@@ -73,6 +76,13 @@ impl Joint {
 
     /// `None` if the call must wait, for `until` or for an answer.
     fn advance(&mut self, now: Timestamp) -> Result<Option<Permit>, Error> {
+        for stage in &self.stages {
+            if let Stage::Granted { grant, .. } = stage
+                && grant.grace_until < now
+            {
+                self.lateness = self.lateness.max(Some((2 * now.since(grant.from)).min(LONGEST_LATENESS)));
+            }
+        }
         self.leave(now, |grant| grant.grace_until < now);
         if let Some((place, turn)) = self.longest_turn(now)? {
             self.wait_at(place, turn, now);
@@ -124,7 +134,7 @@ impl Joint {
             let next = lacking.min_by_key(|(_, part, _)| part.drawing_order());
             let Some((place, part, shared)) = next.filter(|_| begins <= now) else { return Ok(begins) };
             let latest = self.latest(part, now).min(self.queued_grant_ends().unwrap_or(Timestamp::NEVER)).max(now);
-            match shared.draw(part.units(), now, latest, self.may_ask) {
+            match shared.draw(part.units(), now, latest, self.lateness) {
                 Draw::Done(drawn) => self.take_in(place, drawn, now)?,
                 Draw::Asking(answer) => self.stages[place] = Stage::Asking(answer),
             }

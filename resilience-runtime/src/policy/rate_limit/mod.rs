@@ -127,7 +127,7 @@ impl RateLimit {
 
     /// For a call that has not passed at once.
     fn reserve(&self, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
-        if self.parts.is_some() || self.bucket.shared.get().is_some() {
+        if self.parts.is_some() || self.bucket.shared.get().is_some() || self.bucket.is_weighted() {
             return Joint::acquire(self.parts.clone().unwrap_or_else(|| Arc::new(self.parts().collect())), demand);
         }
         let (bucket, now) = (&self.bucket, demand.now.get());
@@ -159,10 +159,10 @@ impl RateLimit {
 impl Bucket {
     fn instance_for(&self, value: Digest) -> Result<Arc<Self>, Error> {
         let Self { named, shared, values, .. } = self;
-        let membership = shared_value(shared.get().map(|shared| &shared.membership), value, &named.reporter)?;
+        let shared = shared_value(shared.get(), value, &named.reporter)?;
         let create = || {
             let bucket = Self::new(Arc::clone(named), true);
-            membership.map(|it| bucket.shared.set(SharedLimit::new(Arc::clone(it), Some(value))));
+            shared.map(|shared| bucket.shared.set(shared.for_value(value)));
             bucket
         };
         values.get(value, || named.settings().per_limit, &named.reporter, create)
@@ -221,7 +221,7 @@ impl Policy for RateLimit {
     fn share(&self, member: &Arc<Member>) {
         let membership = Membership::new(member, PolicyKind::RateLimit, self.reporter().name());
         membership.propose(proposal(&self.bucket.named.settings()));
-        let _ = self.bucket.shared.set(SharedLimit::new(membership, None));
+        let _ = self.bucket.shared.set(SharedLimit::new(Arc::clone(&membership), membership.key()));
         self.bucket.values.clear();
     }
 

@@ -38,14 +38,19 @@ impl Part {
         (!self.bucket.is_value, named.settings().max_wait.is_zero(), named.reporter.name())
     }
 
+    /// A wrong figure must not shut the limit for longer than a period or so.
+    pub(super) fn highest_correction(&self) -> u64 {
+        let settings = self.bucket.named.settings();
+        self.units() + settings.capacity().max(settings.valid_rate().calls.into())
+    }
+
     /// Counts more units, even past the limit.
-    pub(super) fn charge(&self, units: u64, now: Timestamp) -> (Counted, u64) {
-        let units = units.min(MAX_COST);
+    pub(super) fn charge(&self, units: u64, now: Timestamp) -> Counted {
         if let Some(shared) = self.bucket.shared.get() {
-            return (Counted::Shared(shared.charge(units, now)), units);
+            return Counted::Shared(shared.charge(units, now));
         }
         self.bucket.charge(units, now);
-        (Counted::At(now), units)
+        Counted::At(now)
     }
 
     pub(super) fn refund(&self, counted: Counted, units: u64, now: Timestamp) {

@@ -1,7 +1,7 @@
 //! How many of a shared bulkhead's permits this process leases. It is handed the time, and takes no lock.
 //!
-//! A process with few calls leases a permit for each, and gives it back when the call ends. A busy one keeps as many as it
-//! has lately needed at once. Each also tells the others what it wants, and keeps to its fair share when they want too many.
+//! A process with few calls leases a permit for each, and gives it back when the call ends. A busy one keeps some spare, up
+//! to what it has lately needed at once. Each also tells the others what it wants, and keeps to its fair share when they want too many.
 
 use std::time::Duration;
 
@@ -42,12 +42,23 @@ pub(super) struct Leasing {
     others: Vec<Holding>,
     clock: FleetClock,
     refused_until: Timestamp,
+    most_spare: u64,
 }
 
 impl Leasing {
     pub(super) fn new(holder: String) -> Self {
         let (demand, clock, others) = (Default::default(), FleetClock::unread(Timestamp::MIN), Vec::new());
-        Self { holder, span_began: clock.sent, demand, held: 0, wanted: 0, others, clock, refused_until: clock.sent }
+        Self {
+            holder,
+            span_began: clock.sent,
+            demand,
+            held: 0,
+            wanted: 0,
+            others,
+            clock,
+            refused_until: clock.sent,
+            most_spare: 0,
+        }
     }
 
     pub(super) fn holder(&self) -> String {
@@ -68,15 +79,28 @@ impl Leasing {
         }
     }
 
-    pub(super) fn is_busy(&self) -> bool {
+    fn is_busy(&self) -> bool {
         self.demand.iter().any(|demand| demand.calls >= BUSY)
     }
 
-    /// The permits that it would like, while calls hold or wait for `in_use`.
-    pub(super) fn wants(&mut self, in_use: u64, now: Timestamp) -> u64 {
+    /// Idle permits are safe while half of the fleet's are free. Otherwise all members together keep at most a quarter.
+    pub(super) fn set_limit(&mut self, limit: u64, members: u64) {
+        self.most_spare = (limit / (4 * members)).max((limit / 2).saturating_sub(self.held_by_others()) / members);
+    }
+
+    /// The idle permits past which it gives some back at once.
+    pub(super) fn spare(&self) -> u64 {
+        if self.is_busy() { self.most_spare } else { 0 }
+    }
+
+    /// While calls hold or wait for `in_use`: the permits that it would keep, and what it tells the others that it wants.
+    pub(super) fn wants(&mut self, in_use: u64, now: Timestamp) -> (u64, u64) {
         self.catch_up(now);
-        let counts = self.is_busy() || self.demand.iter().any(|demand| demand.was_refused);
-        self.demand.iter().filter(|_| counts).map(|demand| demand.peak).fold(in_use, u64::max)
+        let peak = self.demand.iter().map(|demand| demand.peak).fold(in_use, u64::max);
+        // Between the two bounds it keeps what it has, so that it need not ask at each call.
+        let [least, most] = [self.spare().div_ceil(2), self.spare()].map(|spare| peak.min(in_use + spare));
+        let keeps = if (in_use..=most).contains(&self.held) { self.held.max(least) } else { least };
+        (keeps, if self.demand.iter().any(|demand| demand.was_refused) { peak } else { keeps })
     }
 
     /// Its part of `limit`, where those that want little get it all and the others get equal parts (max-min fairness).
@@ -112,12 +136,16 @@ impl Leasing {
 
     /// When to send the next request, if the process would then hold `target` permits. `NEVER` if it has no part.
     pub(super) fn due_at(&self, target: u64, wants: u64, has_waiters: bool, now: Timestamp) -> Timestamp {
-        let is_steady = wants == self.held && wants == self.wanted && !self.is_busy() && !has_waiters;
-        match () {
-            () if wants == 0 && self.held == 0 && self.wanted == 0 => Timestamp::NEVER,
-            () if target < self.held && !self.is_busy() => now,
-            () if has_waiters && wants > self.held => self.refused_until.max(self.clock.sent + REFUSAL_MEMORY / 4),
-            () => self.clock.sent + if is_steady { RENEWAL } else { SPAN },
+        if wants == 0 && self.held == 0 && self.wanted == 0 {
+            Timestamp::NEVER
+        } else if target < self.held {
+            now
+        } else if has_waiters && wants > self.held {
+            self.refused_until.max(self.clock.sent + REFUSAL_MEMORY / 4)
+        } else if wants == self.held && wants == self.wanted && !self.is_busy() && !has_waiters {
+            self.clock.sent + RENEWAL
+        } else {
+            self.clock.sent + SPAN
         }
     }
 

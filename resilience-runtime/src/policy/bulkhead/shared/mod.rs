@@ -42,10 +42,14 @@ struct State {
 }
 
 impl SharedPermits {
-    pub(super) fn new(membership: Arc<Membership>, value: Option<Digest>) -> Box<Self> {
+    pub(super) fn new(membership: Arc<Membership>, key: Arc<SharedKey>) -> Box<Self> {
         let leasing = Leasing::new(membership.own_id().to_string());
         let state = Mutex::new(State { leasing, limit: u64::MAX, askers: Vec::new() });
-        Box::new(Self { key: membership.key(value), membership, asking: 0.into(), state })
+        Box::new(Self { key, membership, asking: 0.into(), state })
+    }
+
+    pub(super) fn for_value(&self, value: Digest) -> Box<Self> {
+        Self::new(Arc::clone(&self.membership), self.key.for_value(value))
     }
 
     /// The lowest that any member has.
@@ -75,13 +79,13 @@ impl Semaphore {
         self.shared.get().expect("only a shared bulkhead has a key")
     }
 
-    /// Sets the limit, and tells how many calls run and how many are queued. Optional calls leave the fleet's reserve.
-    fn set_leased(&self, leased: u64, others: u64, whole: u64) -> (u64, u64) {
+    /// Sets the limit, and tells how many calls run. Optional calls leave the fleet's reserve.
+    fn set_leased(&self, leased: u64, others: u64, whole: u64) -> u64 {
         let optional = optional_limit(size(whole), self.named.settings().reserve).saturating_sub(size(others));
-        let queue = self.queue.lock();
+        let _no_permit_is_taken = self.queue.lock();
         self.limit.store(size(leased), Relaxed);
         self.optional_limit.store(optional.min(size(leased)), Relaxed);
-        (self.permits.taken() as u64, queue.len() as u64)
+        self.permits.taken() as u64
     }
 
     /// A process that was frozen finds its lease over before its task does.
@@ -139,18 +143,18 @@ impl Bulkhead {
         Ok(admission?.map_or_else(|| Admission::Granted(self.own_permit(now)), |waiter| Admission::Waiting(waiter)))
     }
 
-    /// Gives a permit back to this process, and has a quiet process give it back to the fleet.
+    /// Gives a permit back to this process, and to the fleet if the process has too many spare.
     #[cold]
     pub(super) fn give_back_shared(&self) {
         let shared = self.0.shared();
         let state = shared.state.lock();
         self.0.check_lease(&state, Timestamp::now());
-        let is_busy = state.leasing.is_busy();
+        let spare = size(state.leasing.spare());
         drop(state);
         if self.0.permits.give_back() {
             self.serve_queue();
         }
-        if !is_busy {
+        if spare == 0 || self.0.permits.taken() + spare < self.0.limit.load(Relaxed) {
             shared.membership.wake(&self.0);
         }
     }
@@ -169,11 +173,13 @@ impl Shared for Semaphore {
         state.limit = limit;
         let State { leasing, askers, .. } = &mut *state;
         let (queued, asking) = (self.queue.lock().len() as u64, shared.asking.load(Relaxed));
-        let wanted = leasing.wants(self.permits.taken() as u64 + queued + asking, now).min(limit);
+        leasing.set_limit(limit, shared.membership.place().members);
+        let (keeps, wanted) = leasing.wants(self.permits.taken() as u64 + queued + asking, now);
+        let wanted = wanted.min(limit);
         let (least, most) = if contact == Contact::Connected {
-            let target = leasing.fair_share(wanted, limit);
+            let target = leasing.fair_share(wanted, limit).min(keeps);
             let leased = if leasing.has_expired(now) { 0 } else { self.limit.load(Relaxed) as u64 };
-            let (running, _) = self.set_leased(target.min(leased), leasing.held_by_others(), limit);
+            let running = self.set_leased(target.min(leased), leasing.held_by_others(), limit);
             let due_at = leasing.due_at(target.max(running), wanted.max(running), queued > 0, now);
             if due_at > now && askers.is_empty() {
                 return Next::Sleep(due_at);

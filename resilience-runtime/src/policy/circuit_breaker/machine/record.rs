@@ -25,6 +25,8 @@ pub(in super::super) struct Record {
     owners: Vec<(Timestamp, u64)>,
     pub(in super::super) changed_at: Timestamp,
     ordered_at: Timestamp,
+    /// Whether that order was given to this very instance.
+    is_own_order: bool,
 }
 
 impl Record {
@@ -32,10 +34,16 @@ impl Record {
     pub(in super::super) fn from_bytes(bytes: &[u8], settings: &BreakerSettings) -> Self {
         let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
         let mut machine = Machine::new(settings);
-        let Some((&[FORMAT, epoch, phase, forced, succeeded, time, outage_since, changed_at, ordered_at], probes)) =
+        let Some((&[FORMAT, epoch, phase, flags, succeeded, time, outage_since, changed_at, ordered_at], probes)) =
             words.split_first_chunk()
         else {
-            return Self { machine, owners: Vec::new(), changed_at: Timestamp::MIN, ordered_at: Timestamp::MIN };
+            return Self {
+                machine,
+                owners: Vec::new(),
+                changed_at: Timestamp::MIN,
+                ordered_at: Timestamp::MIN,
+                is_own_order: false,
+            };
         };
         let probes = probes.as_chunks::<3>().0;
         let running = probes.iter().map(|it| Probe { since: Timestamp(it[0]), passes_at: Timestamp(it[1]) }).collect();
@@ -45,9 +53,15 @@ impl Record {
             2 => machine.phase = Phase::HalfOpen { since: Timestamp(time), running, succeeded },
             _ => {}
         }
-        (machine.epoch, machine.forced, machine.outage_since) = (epoch, forced == 1, Timestamp(outage_since));
+        (machine.epoch, machine.forced, machine.outage_since) = (epoch, flags & 1 != 0, Timestamp(outage_since));
         let owners = probes.iter().map(|it| (Timestamp(it[0]), it[2])).collect();
-        Self { machine, owners, changed_at: Timestamp(changed_at), ordered_at: Timestamp(ordered_at) }
+        Self {
+            machine,
+            owners,
+            changed_at: Timestamp(changed_at),
+            ordered_at: Timestamp(ordered_at),
+            is_own_order: flags & 2 != 0,
+        }
     }
 
     /// Little-endian words: nine, and three for each running probe.
@@ -60,8 +74,10 @@ impl Record {
         };
         let times = [time, *outage_since, self.changed_at, self.ordered_at].map(|time| time.0);
         let probes = running.iter().flat_map(|probe| [probe.since.0, probe.passes_at.0, self.owner_of(probe.since)]);
-        let words =
-            [FORMAT, *epoch, phase, u64::from(*forced), succeeded.into()].into_iter().chain(times).chain(probes);
+        let words = [FORMAT, *epoch, phase, u64::from(*forced) | u64::from(self.is_own_order) << 1, succeeded.into()]
+            .into_iter()
+            .chain(times)
+            .chain(probes);
         words.flat_map(u64::to_le_bytes).collect()
     }
 
@@ -75,9 +91,9 @@ impl Record {
         Order { forced: self.machine.forced.then_some(forced), at: self.ordered_at }
     }
 
-    pub(in super::super) fn obey(&mut self, order: Order, settings: &BreakerSettings) {
+    pub(in super::super) fn obey(&mut self, order: Order, is_own: bool, settings: &BreakerSettings) {
         self.machine.force(order.forced, settings);
-        self.ordered_at = order.at;
+        (self.ordered_at, self.is_own_order) = (order.at, is_own);
     }
 
     /// A process's own machine has opened. `seen` is the epoch that it last followed.
@@ -120,7 +136,11 @@ impl Record {
         let unused = 2 * settings.cooldown_after(Duration::MAX) + settings.probe_timeout;
         let latest = if let Phase::Open { until } = self.machine.phase { until } else { self.changed_at };
         let by_order = self.ordered_at + Duration::from_secs(31 * 24 * 3600);
-        if self.machine.forced { Timestamp::NEVER } else { by_order.max(latest + unused) }
+        match (self.is_own_order, self.machine.forced) {
+            (true, true) => Timestamp::NEVER,
+            (true, false) => by_order.max(latest + unused),
+            (false, _) => latest + unused,
+        }
     }
 }
 

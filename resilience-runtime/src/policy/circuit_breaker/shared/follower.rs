@@ -115,18 +115,21 @@ impl Follower {
         self.slots.iter_mut().filter(|slot| slot.permit.role == role).for_each(|slot| slot.stage = stage);
     }
 
-    /// When an unused slot must go back.
-    pub(super) fn wake_at(&self) -> Timestamp {
+    /// When an unused slot must go back, or an order that had to wait is tried again.
+    pub(super) fn wake_at(&self, now: Timestamp) -> Timestamp {
         let unused =
             self.slots.iter().filter_map(|it| if let Stage::Unused { until } = it.stage { Some(until) } else { None });
-        unused.min().unwrap_or(Timestamp::NEVER)
+        unused.chain(self.order.map(|_| now + SLOT_WAIT)).min().unwrap_or(Timestamp::NEVER)
     }
 
-    /// With the order from above, unless the record has changed since that.
+    /// With the order from above, unless the record has a later one. A reset holds only until the record changes.
     fn record(&self, context: &Context<'_>) -> Record {
         let mut record = Record::from_bytes(&self.known, context.settings);
-        if let Some(above) = context.above.filter(|above| above.at > record.changed_at) {
-            record.obey(above, context.settings);
+        let (ordered_at, changed_at) = (record.order().at, record.changed_at);
+        if let Some(above) =
+            context.above.filter(|it| it.at > if it.forced.is_some() { ordered_at } else { changed_at })
+        {
+            record.obey(above, false, context.settings);
         }
         record
     }
@@ -143,9 +146,13 @@ impl Follower {
         if !has_news && self.known.is_empty() {
             return None;
         }
-        // An order from above has no time until the fleet has it.
-        if !self.clock.is_read() || context.above.is_some_and(|above| above.at == Timestamp::NEVER) {
+        if !self.clock.is_read() {
             return has_news.then(|| self.read());
+        }
+        if context.above.is_some_and(|above| above.at == Timestamp::NEVER) {
+            // The fleet has yet to give that order its time. It has ended this value's probes.
+            (self.slots, self.slots_wanted) = (Vec::new(), 0);
+            return None;
         }
         let (settings, time, mut record) = (context.settings, fleet_time(self.clock, now), self.record(context));
         let before = record.to_bytes();
@@ -176,7 +183,7 @@ impl Follower {
         }
         let time = time.max(record.changed_at.max(record.order().at).after_nanos(1));
         if let Some(order) = self.order {
-            record.obey(Order { at: time, ..order }, settings);
+            record.obey(Order { at: time, ..order }, true, settings);
         }
         told.slots = (0..self.slots_wanted).map_while(|_| record.admit(context.member, time, settings)).collect();
 

@@ -56,24 +56,17 @@ struct State {
 
 impl SharedState {
     pub(super) fn new(membership: Arc<Membership>) -> Box<Self> {
-        Self::of(membership, None, Arc::new(Mutex::new(Order { forced: None, at: Timestamp::MIN })))
+        let key = membership.key();
+        Self::of(membership, key, false, Arc::new(Mutex::new(Order { forced: None, at: Timestamp::MIN })))
     }
 
     pub(super) fn for_value(&self, value: Digest) -> Box<Self> {
-        Self::of(Arc::clone(&self.membership), Some(value), Arc::clone(&self.order))
+        Self::of(Arc::clone(&self.membership), self.key.for_value(value), true, Arc::clone(&self.order))
     }
 
-    fn of(membership: Arc<Membership>, value: Option<Digest>, order: Arc<Mutex<Order>>) -> Box<Self> {
-        let (key, state) = (membership.key(value), Mutex::new(State { follower: Follower::new(), askers: Vec::new() }));
-        Box::new(Self {
-            membership,
-            key,
-            is_value: value.is_some(),
-            order,
-            read_at: 0.into(),
-            refresh_at: 0.into(),
-            state,
-        })
+    fn of(membership: Arc<Membership>, key: Arc<SharedKey>, is_value: bool, order: Arc<Mutex<Order>>) -> Box<Self> {
+        let state = Mutex::new(State { follower: Follower::new(), askers: Vec::new() });
+        Box::new(Self { membership, key, is_value, order, read_at: 0.into(), refresh_at: 0.into(), state })
     }
 
     fn with_context<R>(&self, breaker: &Breaker, work: impl FnOnce(&Context<'_>) -> R) -> R {
@@ -100,11 +93,8 @@ impl CircuitBreaker {
             shared.membership.wake(&self.0);
         }
         let is_stale = now > Timestamp(shared.read_at.load(Relaxed)) + STALE;
-        if is_stale
-            && may_wait
-            && !has_asked
-            && let Some(asking) = self.ask(&mut shared.state.lock())
-        {
+        let asking = (is_stale && may_wait && !has_asked).then(|| self.ask(&mut shared.state.lock()));
+        if let Some(asking) = asking.flatten() {
             return Ok(self.wait_for(asking));
         }
         if let Some(permit) = self.0.permit_if_closed() {
@@ -210,7 +200,7 @@ impl Shared for Breaker {
         if request.is_some() {
             shared.refresh_at.store((now + REFRESH).0, Relaxed);
         }
-        let wake_at = if contact == Contact::Lost { Timestamp::NEVER } else { follower.wake_at() };
+        let wake_at = if contact == Contact::Lost { Timestamp::NEVER } else { follower.wake_at(now) };
         request.map_or(Next::Sleep(if shared.is_value { wake_at } else { wake_at.min(refresh_at) }), Next::Send)
     }
 

@@ -3,6 +3,8 @@
 //! Its place in the queue only tells later calls how long they would wait. Nothing is spent until `take`, which looks at
 //! what has really been spent, because the call may have been held up by another limit.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Bucket, SHORT_PERIOD, State, TIMER_RESOLUTION};
 use crate::policy::rate_limit::reservations::Reservations;
 use crate::util::clock::Timestamp;
@@ -10,7 +12,9 @@ use crate::util::clock::Timestamp;
 impl Bucket {
     /// When `cost` fits, behind the waiters or `is_ahead` of them. `NEVER` if it cannot.
     pub(in crate::policy::rate_limit) fn turn(&self, cost: u64, now: Timestamp, is_ahead: bool) -> Timestamp {
-        self.turn_in(&self.lock(now), cost, now, is_ahead)
+        let state = self.lock(now);
+        self.is_weighted.store(state.window.is_none(), Relaxed);
+        self.turn_in(&state, cost, now, is_ahead)
     }
 
     fn turn_in(&self, state: &State, cost: u64, now: Timestamp, is_ahead: bool) -> Timestamp {
@@ -40,7 +44,10 @@ impl Bucket {
                 window.add(at, cost);
                 Ok(at)
             }
-            None => self.gcra.take(cost, on_time, now),
+            None => {
+                state.low_water.note(now.0, self.gcra.whole_units_owed(now));
+                self.gcra.take(cost, on_time, now).and(Ok(now))
+            }
         }
     }
 
@@ -61,16 +68,18 @@ impl Bucket {
     }
 
     pub(in crate::policy::rate_limit) fn charge(&self, units: u64, now: Timestamp) {
-        match &mut self.lock(now).window {
-            Some(window) => window.add(now, units),
-            None => self.gcra.shift(units.cast_signed(), now),
+        let State { window, low_water, .. } = &mut *self.lock(now);
+        if let Some(window) = window {
+            return window.add(now, units);
         }
+        low_water.note(now.0, self.gcra.whole_units_owed(now));
+        self.gcra.shift(units.cast_signed(), now);
     }
 
     pub(in crate::policy::rate_limit) fn refund(&self, at: Timestamp, units: u64, now: Timestamp) {
-        match &mut self.lock(now).window {
-            Some(window) => window.remove(at, units, now),
-            None => self.gcra.shift(-units.cast_signed(), now),
+        match &mut *self.lock(now) {
+            State { window: Some(window), .. } => window.remove(at, units, now),
+            State { low_water, .. } => self.gcra.shift(-low_water.refund(at.0, units, u64::MAX).cast_signed(), now),
         }
     }
 }

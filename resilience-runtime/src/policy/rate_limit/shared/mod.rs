@@ -7,6 +7,7 @@ mod terms;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -51,15 +52,20 @@ struct State {
 struct Asker {
     cost: u64,
     latest: Timestamp,
+    lateness: Duration,
     answer: oneshot::Sender<Drawn>,
 }
 
 impl SharedLimit {
-    pub(super) fn new(membership: Arc<Membership>, value: Option<Digest>) -> Arc<Self> {
+    pub(super) fn new(membership: Arc<Membership>, key: Arc<SharedKey>) -> Arc<Self> {
         let version = membership.version();
         let stock = Stock::new(Terms::strictest(&membership.proposals(), membership.place()), membership.clock());
         let state = State { stock, version, askers: VecDeque::new(), is_first_asked_for: false, is_in_use: false };
-        Arc::new(Self { key: membership.key(value), membership, state: Mutex::new(state) })
+        Arc::new(Self { key, membership, state: Mutex::new(state) })
+    }
+
+    pub(super) fn for_value(&self, value: Digest) -> Arc<Self> {
+        Self::new(Arc::clone(&self.membership), self.key.for_value(value))
     }
 
     #[inline]
@@ -113,7 +119,14 @@ impl SharedLimit {
         })
     }
 
-    pub(super) fn draw(self: &Arc<Self>, cost: u64, now: Timestamp, latest: Timestamp, may_ask: bool) -> Draw {
+    /// A call that may wait for the fleet's answer tells how late it may come for that.
+    pub(super) fn draw(
+        self: &Arc<Self>,
+        cost: u64,
+        now: Timestamp,
+        latest: Timestamp,
+        lateness: Option<Duration>,
+    ) -> Draw {
         self.with(|state| {
             state.stock.note_demand(cost, now);
             if let Some(grant) = state.stock.take(cost, now, latest) {
@@ -121,9 +134,9 @@ impl SharedLimit {
             } else if self.key.is_alone() {
                 state.is_in_use = true;
                 Draw::Done(state.stock.take_from_share(cost, now, latest))
-            } else if may_ask && state.askers.len() < MAX_ASKING {
+            } else if let Some(lateness) = lateness.filter(|_| state.askers.len() < MAX_ASKING) {
                 let (answer, receiver) = oneshot::channel();
-                state.askers.push_back(Asker { cost, latest, answer });
+                state.askers.push_back(Asker { cost, latest, lateness, answer });
                 Draw::Asking(receiver)
             } else {
                 Draw::Done(Err(now + state.stock.terms.batch_time()))
@@ -181,7 +194,8 @@ impl Shared for SharedLimit {
         stock.drop_expired(now);
         askers.retain(|asker| !asker.answer.is_closed() && asker.cost <= stock.terms.quota.capacity());
         let total = askers.iter().map(|asker| asker.cost).sum();
-        let wanted = askers.front().map(|&Asker { cost, latest, .. }| Wanted { cost, latest, total });
+        let lateness = askers.iter().map(|asker| asker.lateness).max().unwrap_or_default();
+        let wanted = askers.front().map(|&Asker { cost, latest, .. }| Wanted { cost, latest, total, lateness });
         let was_in_use = std::mem::take(is_in_use);
         *is_first_asked_for = wanted.is_some() && contact == Contact::Connected;
         match contact {
@@ -207,7 +221,8 @@ impl Shared for SharedLimit {
             let refusal = |stock: &mut Stock| {
                 stock.remembered_refusal(asker.cost, now, latest).or((is_asked_for && is_refused).then_some(begins))
             };
-            match stock.take(asker.cost, now, latest).map(Ok).or_else(|| refusal(stock).map(Err)) {
+            let grant = stock.take(asker.cost, now, latest).map(|grant| stock.with_grace(grant, asker.lateness));
+            match grant.map(Ok).or_else(|| refusal(stock).map(Err)) {
                 Some(drawn) => answers.push((asker.answer, drawn)),
                 None => askers.push_back(asker),
             }

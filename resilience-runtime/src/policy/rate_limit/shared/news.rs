@@ -1,4 +1,4 @@
-//! What a process has yet to tell its fleet of a rate limit's units, by the times at which they come back.
+//! What a process has yet to tell its fleet of a rate limit's units, by their entries.
 
 use crate::fleet::Micros;
 
@@ -14,10 +14,10 @@ pub(super) struct News {
 }
 
 #[inline]
-fn add(changes: &mut Changes, back_at: Micros, units: i64) {
-    match changes.iter_mut().rfind(|change| change.0 == back_at) {
+fn add(changes: &mut Changes, entry: Micros, units: i64) {
+    match changes.iter_mut().rfind(|change| change.0 == entry) {
         Some(change) => change.1 = change.1.saturating_add(units),
-        None => changes.push((back_at, units)),
+        None => changes.push((entry, units)),
     }
 }
 
@@ -28,8 +28,8 @@ impl News {
         add(&mut self.moves, to, units.cast_signed());
     }
 
-    pub(super) fn change(&mut self, back_at: Micros, units: i64) {
-        add(&mut self.changes, back_at, units);
+    pub(super) fn change(&mut self, entry: Micros, units: i64) {
+        add(&mut self.changes, entry, units);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -38,7 +38,7 @@ impl News {
 
     pub(super) fn forget_before(&mut self, time: Micros) {
         for changes in [&mut self.moves, &mut self.changes] {
-            changes.retain(|&(back_at, units)| back_at > time && units != 0);
+            changes.retain(|&(entry, units)| entry > time && units != 0);
         }
     }
 
@@ -54,8 +54,8 @@ impl News {
 
     /// The request may have run. What adds to the usage is sent again, as counting that twice is safe, and nothing else.
     pub(super) fn failed(&mut self) {
-        for (back_at, units) in self.sent.drain(..).filter(|change| change.1 > 0) {
-            add(&mut self.changes, back_at, units);
+        for (entry, units) in self.sent.drain(..).filter(|change| change.1 > 0) {
+            add(&mut self.changes, entry, units);
         }
     }
 }

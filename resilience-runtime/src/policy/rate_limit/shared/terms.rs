@@ -69,11 +69,6 @@ impl Terms {
         (self.period() / 2).min(millis(1000))
     }
 
-    /// How long a spent unit counts.
-    pub(super) fn counts_for(self) -> Duration {
-        Duration::from_micros(self.quota.time_for(self.quota.capacity()))
-    }
-
     /// This process's part of the quota. A `cost` that is more than that passes alone, and counts for longer.
     pub(super) fn share(self, cost: u64) -> Quota {
         let (Self { quota, place, .. }, share) = (self, self.place.share_of(self.quota.capacity()));
