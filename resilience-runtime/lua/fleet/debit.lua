@@ -134,5 +134,5 @@ local created = usage.created > 0 and usage.created or now
 local parts = { struct.pack(HEAD, created, keep_until, usage.paused_until, calls, period, burst, usage.owed, now) }
 for place, each in ipairs(usage.pairs) do parts[place + 1] = struct.pack('<dd', each[1], each[2]) end
 local bytes = table.concat(parts)
-if keep_until > now + 1 then redis.call('SET', KEYS[1], bytes, 'PX', math.ceil((keep_until - now) / 1000)) end
+redis.call('SET', KEYS[1], bytes, 'PX', math.ceil((keep_until - now) / 1000))
 return { now, units, from, bytes }

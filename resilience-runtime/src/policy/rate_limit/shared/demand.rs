@@ -7,8 +7,8 @@ use crate::util::clock::Timestamp;
 /// A batch is the demand of this part of a span, so demand must fall a long way before any of it is left over.
 pub(super) const BATCHES_IN_A_SPAN: u32 = 5;
 
-/// With fewer calls in a span than this, a batch would hold less than two.
-const FEWEST_CALLS: u64 = 2 * BATCHES_IN_A_SPAN as u64;
+/// The same where what is left over does no harm.
+pub(super) const LARGE_BATCHES_IN_A_SPAN: u32 = 2;
 
 /// Units and calls, refused ones included, in the current span and the one before.
 #[derive(Debug)]
@@ -27,13 +27,13 @@ impl Demand {
         self.current = (self.current.0.saturating_add(units), self.current.1 + 1);
     }
 
-    /// The units to fetch ahead of the calls, up to `most`. Zero if each call should fetch its own.
+    /// The units to fetch ahead of the calls, up to `most`. Zero if a batch would serve fewer than two calls.
     #[inline]
-    pub(super) fn batch(&mut self, most: u64, span: Duration, now: Timestamp) -> u64 {
+    pub(super) fn batch(&mut self, most: u64, batches_in_a_span: u32, span: Duration, now: Timestamp) -> u64 {
         self.catch_up(span, now);
         let (units, calls) = self.current.max(self.before);
-        let batch = (units / u64::from(BATCHES_IN_A_SPAN)).min(most);
-        if calls >= FEWEST_CALLS && batch.saturating_mul(calls) / 2 >= units { batch } else { 0 }
+        let batch = (units / u64::from(batches_in_a_span)).min(most);
+        if calls >= 2 * u64::from(batches_in_a_span) && batch.saturating_mul(calls) / 2 >= units { batch } else { 0 }
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub(super) use self::exchange::Wanted;
 
-use super::demand::Demand;
+use super::demand::{BATCHES_IN_A_SPAN, Demand, LARGE_BATCHES_IN_A_SPAN};
 use super::news::News;
 use super::terms::{SHORTEST_LEASE, Terms};
 use crate::fleet::{FleetClock, Micros, UNSPENT, Usage};
@@ -50,6 +50,8 @@ pub(super) struct Stock {
     /// The fleet's usage in the latest reply.
     seen: Usage,
     clock: FleetClock,
+    /// Whether three quarters of the quota was free then, and unspent units go back to it.
+    is_ample: bool,
     /// After a refusal, calls are refused by `seen` until this time, with no request.
     trust_seen_until: Timestamp,
     /// After a batch came short, none is asked for before this time.
@@ -75,6 +77,7 @@ impl Stock {
             paused_until: Timestamp::MIN,
             seen,
             clock,
+            is_ample: false,
             trust_seen_until: Timestamp::MIN,
             next_batch_at: Timestamp::MIN,
             share: None,
@@ -187,7 +190,8 @@ impl Stock {
     fn batch(&mut self, now: Timestamp) -> u64 {
         let Terms { quota, lease, largest_batch, .. } = self.terms;
         let is_too_brief = quota.burst > 0 && lease < SHORTEST_LEASE / 5 + 2 * self.round_trip();
-        if is_too_brief { 0 } else { self.demand.batch(largest_batch, lease, now) }
+        let batches = if self.is_ample { LARGE_BATCHES_IN_A_SPAN } else { BATCHES_IN_A_SPAN };
+        if is_too_brief { 0 } else { self.demand.batch(largest_batch, batches, lease, now) }
     }
 
     /// A stalled reply says little of the next one.

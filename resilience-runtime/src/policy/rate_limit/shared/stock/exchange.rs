@@ -98,6 +98,7 @@ impl Stock {
             self.grants.push(Grant { units, from: begins, until, grace_until, entries });
         }
         self.seen.adapt(self.terms.quota, clock.read);
+        self.is_ample = debit.quota.burst == 0 && self.seen.unused(clock.read) > debit.quota.calls / 4 * 3;
         let is_short = units < debit.most;
         self.trust_seen_until = if is_short { now + self.terms.refusal_memory() } else { Timestamp::MIN };
         if is_short && self.seen.unused(clock.read) == 0 && self.batch(now) > 0 {
