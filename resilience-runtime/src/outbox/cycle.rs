@@ -3,7 +3,6 @@
 //! Relays take one lock for it, so they change rows one at a time. A lease's token fences its outcomes: one is
 //! recorded only while the row still has that token.
 
-use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -12,23 +11,19 @@ use sqlx::pool::PoolConnection;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::database::Param::{Bytes, Ids, Number, Text};
-use super::database::{Claimed, Database, Param, Row};
+use super::changes::{Changes, Outcome};
+use super::database::Param::{Ids, Number};
+use super::database::{Database, Param, Row};
 use super::publish::{BatchLease, PublishAttempt, PublishError};
 use super::queue::Queue;
 use super::schedule::Plan;
 use super::sort::sort;
-use crate::backend::sql::{Session, bounded, millis};
+use crate::backend::sql::{Session, bounded};
 use crate::util::timer::within;
 
 const DATABASE_WAIT: Duration = Duration::from_secs(30);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 const MAX_COOLDOWN: Duration = Duration::from_millis(100);
-
-/// Of the messages that come with a claim. The sockets' buffers take this much, even from a relay that has stalled.
-const CLAIM_BYTES: usize = 32 << 10;
-
-pub(super) type Outcome = (PublishAttempt, Result<(), PublishError>);
 
 pub(super) struct PollCycle {
     pub(super) leased: Vec<Row>,
@@ -49,13 +44,13 @@ pub(super) async fn exclusively<DB: Database>(pool: &Pool<DB>) -> sqlx::Result<S
     Ok(session)
 }
 
-/// In a transaction, or a pooler such as `PgBouncer` could send the parts of the unnamed statement to two servers.
+/// In a transaction, for its planner settings. A plan from when the table was small would scan the whole backlog.
 pub(super) async fn read_rows<DB: Database>(
     session: &mut Session<PoolConnection<DB>, DB>,
     sql: &'static str,
     params: &[Param<'_>],
 ) -> sqlx::Result<Vec<Row>> {
-    session.begin(None).await?;
+    session.begin(Some(DB::OUTBOX.begin_read)).await?;
     let rows = DB::rows(session.connection(), sql, params).await?;
     session.commit().await.map_err(|error| error.cause)?;
     Ok(rows)
@@ -117,19 +112,20 @@ async fn transact<DB: Database>(
     let token = cycle.lease.token;
     session.begin(Some(DB::OUTBOX.begin)).await?;
     let locked_at = Instant::now();
-    let recorded = record::<DB>(session.connection(), outcomes).await?;
-    let reach = [Number(plan.last_served.0), Param::count(plan.reach())];
-    let mut queues = DB::numbers(session.connection(), DB::OUTBOX.survey, &reach).await?;
-    if queues.contains(&0) {
-        let sorting_since = Instant::now();
-        cycle.has_more = sort::<DB>(session.connection(), sort_batch).await?;
-        cycle.sorting = sorting_since.elapsed();
-        queues = DB::numbers(session.connection(), DB::OUTBOX.queues, &reach).await?;
+    let mut changes = Changes::record::<DB>(session.connection(), outcomes).await?;
+    let is_resumed = plan.offer_last_survey();
+    if is_resumed {
+        cycle.lease.asked_at = Instant::now();
+        changes.claim::<DB>(session.connection(), plan, cycle.lease).await?;
     }
-    cycle.is_held_back = !queues.is_empty();
-    plan.offer(&queues.into_iter().map(Queue).collect::<Vec<_>>());
-    cycle.lease.asked_at = Instant::now();
-    let (small, ids) = claim::<DB>(session.connection(), plan, cycle.lease).await?;
+    if !is_resumed || plan.capacity > 0 {
+        survey::<DB>(session.connection(), &mut cycle, &mut changes, plan, sort_batch).await?;
+        if changes.leased() == 0 {
+            cycle.lease.asked_at = Instant::now();
+        }
+        changes.claim::<DB>(session.connection(), plan, cycle.lease).await?;
+    }
+    changes.delete_published::<DB>(session.connection()).await?;
     session.commit().await.map_err(|error| error.cause)?;
 
     if DB::OUTBOX.begin_blocks_writers {
@@ -137,68 +133,38 @@ async fn transact<DB: Database>(
         cycle.cooldown = locked_at.elapsed().min(MAX_COOLDOWN);
     }
     for outcome in outcomes.drain(..) {
-        report(&outcome, recorded.contains(&(outcome.0.id, outcome.0.lease)));
+        report(&outcome, changes.recorded.contains(&(outcome.0.id, outcome.0.lease)));
     }
-    if !ids.is_empty() {
+    if !changes.to_load.is_empty() {
         // After the commit: a server that is stuck sending payloads to a stalled relay would keep the lock.
-        cycle.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&ids), Number(token)]).await?;
+        cycle.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&changes.to_load), Number(token)]).await?;
         cycle.has_more |= cycle.leased.is_empty();
     }
-    cycle.leased.extend(small);
+    cycle.leased.extend(changes.loaded);
     Ok(cycle)
 }
 
-/// Gives the small messages, and the ids of the others.
-async fn claim<DB: Database>(
+/// Sorts what waits for that, and offers the plan the queues that hold messages.
+async fn survey<DB: Database>(
     connection: &mut DB::Connection,
+    cycle: &mut PollCycle,
+    changes: &mut Changes,
     plan: &mut Plan<'_>,
-    lease: BatchLease,
-) -> sqlx::Result<(Vec<Row>, Vec<Uuid>)> {
-    let (mut rows, mut ids) = (Vec::new(), Vec::new());
-    while let Some(batch) = plan.next_batch() {
-        let ([first, last], [limit, small]) =
-            (batch.places.map(Number), [batch.limit, CLAIM_BYTES / batch.limit].map(Param::count));
-        let params = [limit, Number(lease.token), Number(millis(lease.length)), first, last, small];
-        let claimed = DB::claim(connection, DB::OUTBOX.claim[usize::from(batch.newest_first)], &params).await?;
-        plan.note_claimed(&batch, claimed.len());
-        for message in claimed {
-            match message {
-                Claimed::Loaded(row) => rows.push(row),
-                Claimed::Id(id) => ids.push(id),
-            }
-        }
+    sort_batch: usize,
+) -> sqlx::Result<()> {
+    let reach = [Number(plan.last_served.0), Param::count(plan.reach())];
+    let mut queues = DB::numbers(connection, DB::OUTBOX.survey, &reach).await?;
+    if queues.contains(&0) {
+        // Or a new message could start to wait for one that is about to go.
+        changes.delete_published::<DB>(connection).await?;
+        let sorting_since = Instant::now();
+        cycle.has_more = sort::<DB>(connection, sort_batch).await?;
+        cycle.sorting = sorting_since.elapsed();
+        queues = DB::numbers(connection, DB::OUTBOX.queues, &reach).await?;
     }
-    Ok((rows, ids))
-}
-
-/// Gives the id and lease of each outcome whose lease had not been taken over.
-async fn record<DB: Database>(
-    connection: &mut DB::Connection,
-    outcomes: &[Outcome],
-) -> sqlx::Result<HashSet<(Uuid, i64)>> {
-    let mut recorded = HashSet::new();
-    let mut published = BTreeMap::<i64, Vec<Uuid>>::new();
-    for (PublishAttempt { id, lease, .. }, result) in outcomes {
-        let Err(PublishError { text, pause, .. }) = result else {
-            published.entry(*lease).or_default().push(*id);
-            continue;
-        };
-        let state = if pause.is_some() { "ready" } else { "dead" };
-        let pause = millis(pause.unwrap_or_default());
-        let params = [Bytes(id.as_bytes()), Number(*lease), Text(Some(state)), Number(pause), Text(Some(text))];
-        if DB::change(connection, DB::OUTBOX.fail, &params).await? > 0 {
-            recorded.insert((*id, *lease));
-        }
-    }
-    for (lease, ids) in published {
-        let params = [Ids(&ids), Number(lease)];
-        if outcomes.iter().any(|(attempt, _)| attempt.has_stream) {
-            DB::change(connection, DB::OUTBOX.wake_after_published, &params).await?;
-        }
-        let deleted = DB::ids(connection, DB::OUTBOX.delete_published, &params).await?;
-        recorded.extend(deleted.into_iter().map(|id| (id, lease)));
-    }
-    Ok(recorded)
+    cycle.is_held_back = !queues.is_empty();
+    plan.offer_survey(queues.into_iter().map(Queue).collect(), cycle.has_more);
+    Ok(())
 }
 
 fn report((PublishAttempt { id, topic, number, .. }, result): &Outcome, was_recorded: bool) {

@@ -10,11 +10,13 @@ use crate::backend::sql::{Dialect, Reply};
 type Sql = &'static str;
 
 #[doc(hidden)]
+#[derive(Clone, Copy)]
 pub enum Param<'a> {
     Number(i64),
     Text(Option<&'a str>),
     Bytes(&'a [u8]),
     Ids(&'a [Uuid]),
+    Numbers(&'a [i64]),
 }
 
 impl Param<'_> {
@@ -35,12 +37,14 @@ pub struct Row {
     pub(super) last_error: Option<String>,
 }
 
-/// A message that a relay has just leased.
+/// What a claim did to a message.
 #[doc(hidden)]
-pub enum Claimed {
+pub enum Change {
     Loaded(Row),
     /// It was too large to come with the claim.
-    Id(Uuid),
+    Leased(Uuid),
+    /// With the lease that it was published under.
+    Deleted(Uuid, i64),
 }
 
 /// A database that can hold an outbox: `sqlx::Sqlite` or `sqlx::Postgres`.
@@ -61,10 +65,10 @@ pub trait Database: Dialect {
     fn change<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, u64>;
 
     #[doc(hidden)]
-    fn ids<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>>;
+    fn leases<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<(Uuid, i64)>>;
 
     #[doc(hidden)]
-    fn claim<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Claimed>>;
+    fn claim<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Change>>;
 
     #[doc(hidden)]
     fn numbers<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<i64>>;
@@ -72,8 +76,6 @@ pub trait Database: Dialect {
     #[doc(hidden)]
     fn topics<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<(Uuid, String)>>;
 
-    /// This runs outside a relay's transaction and its planner settings, so it is planned afresh each time.
-    /// A plan kept from when the table was small would scan the whole backlog.
     #[doc(hidden)]
     fn rows<'a>(on: &'a mut Self::Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Row>>;
 
@@ -87,7 +89,7 @@ pub trait Database: Dialect {
 }
 
 macro_rules! database {
-    ($database:ty, $statements:expr, $list:expr) => {
+    ($database:ty, $statements:expr, $ids:expr, $numbers:expr) => {
         const _: () = {
             type Connection = <$database as sqlx::Database>::Connection;
 
@@ -98,7 +100,8 @@ macro_rules! database {
                         Param::Number(number) => arguments.add(number),
                         Param::Text(text) => arguments.add(text),
                         Param::Bytes(bytes) => arguments.add(bytes),
-                        Param::Ids(ids) => arguments.add($list(ids)),
+                        Param::Ids(ids) => arguments.add($ids(ids)),
+                        Param::Numbers(numbers) => arguments.add($numbers(numbers)),
                     }
                     .map_err(sqlx::Error::Encode)?;
                 }
@@ -109,10 +112,9 @@ macro_rules! database {
                 on: &mut Connection,
                 sql: Sql,
                 arguments: sqlx::Result<<$database as sqlx::Database>::Arguments>,
-                keeps_plan: bool,
                 convert: fn(C) -> sqlx::Result<T>,
             ) -> sqlx::Result<Vec<T>> {
-                let rows = query_as_with(sql, arguments?).persistent(keeps_plan).fetch_all(on).await?;
+                let rows = query_as_with(sql, arguments?).fetch_all(on).await?;
                 rows.into_iter().map(convert).collect()
             }
 
@@ -124,16 +126,16 @@ macro_rules! database {
                     Box::pin(async move { Ok(query_with(sql, arguments?).execute(on).await?.rows_affected()) })
                 }
 
-                fn ids<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Uuid>> {
-                    Box::pin(fetch(on, sql, bind(params), true, |(id,)| uuid(id)))
+                fn leases<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<(Uuid, i64)>> {
+                    Box::pin(fetch(on, sql, bind(params), |(id, lease)| Ok((uuid(id)?, lease))))
                 }
 
-                fn claim<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Claimed>> {
-                    Box::pin(fetch(on, sql, bind(params), true, claimed))
+                fn claim<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Change>> {
+                    Box::pin(fetch(on, sql, bind(params), change))
                 }
 
                 fn numbers<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<i64>> {
-                    Box::pin(fetch(on, sql, bind(params), true, |(number,)| Ok(number)))
+                    Box::pin(fetch(on, sql, bind(params), |(number,)| Ok(number)))
                 }
 
                 fn topics<'a>(
@@ -141,11 +143,11 @@ macro_rules! database {
                     sql: Sql,
                     params: &[Param<'_>],
                 ) -> Reply<'a, Vec<(Uuid, String)>> {
-                    Box::pin(fetch(on, sql, bind(params), true, |(id, topic)| Ok((uuid(id)?, topic))))
+                    Box::pin(fetch(on, sql, bind(params), |(id, topic)| Ok((uuid(id)?, topic))))
                 }
 
                 fn rows<'a>(on: &'a mut Connection, sql: Sql, params: &[Param<'_>]) -> Reply<'a, Vec<Row>> {
-                    Box::pin(fetch(on, sql, bind(params), false, row))
+                    Box::pin(fetch(on, sql, bind(params), row))
                 }
 
                 fn peek(on: &mut Connection, after: i64, limit: usize) -> Reply<'_, Vec<i64>> {
@@ -163,14 +165,19 @@ macro_rules! database {
 }
 
 #[cfg(feature = "sqlite")]
-database!(sqlx::Sqlite, statements::SQLITE, json_array);
+database!(sqlx::Sqlite, statements::SQLITE, json_array, json_numbers);
 #[cfg(feature = "postgres")]
-database!(sqlx::Postgres, statements::POSTGRES, bytea_array);
+database!(sqlx::Postgres, statements::POSTGRES, bytea_array, std::convert::identity);
 
 #[cfg(feature = "sqlite")]
 fn json_array(ids: &[Uuid]) -> String {
     let quoted: Vec<_> = ids.iter().map(|id| format!("\"{}\"", id.simple())).collect();
     format!("[{}]", quoted.join(","))
+}
+
+#[cfg(feature = "sqlite")]
+fn json_numbers(numbers: &[i64]) -> String {
+    format!("[{}]", numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(","))
 }
 
 #[cfg(feature = "postgres")]
@@ -188,13 +195,15 @@ fn row((id, format, topic, stream, payload, enqueued_at, attempts, last_error): 
     Ok(Row { id: uuid(id)?, format, topic, stream, payload, enqueued_at, attempts, last_error })
 }
 
-type ClaimedColumns = (Vec<u8>, i64, Option<String>, Option<String>, Option<Vec<u8>>, i64, i64);
+type ChangeColumns = (Vec<u8>, i64, Option<i64>, Option<String>, Option<String>, Option<Vec<u8>>, i64, i64);
 
-fn claimed((id, format, topic, stream, payload, enqueued_at, attempts): ClaimedColumns) -> sqlx::Result<Claimed> {
-    match topic.zip(payload) {
-        Some((topic, payload)) => {
-            row((id, format, topic, stream, payload, enqueued_at, attempts, None)).map(Claimed::Loaded)
+/// A deleted message has no format.
+fn change((id, lease, format, topic, stream, payload, enqueued_at, attempts): ChangeColumns) -> sqlx::Result<Change> {
+    match (format, topic.zip(payload)) {
+        (Some(format), Some((topic, payload))) => {
+            row((id, format, topic, stream, payload, enqueued_at, attempts, None)).map(Change::Loaded)
         }
-        None => uuid(id).map(Claimed::Id),
+        (Some(_), None) => uuid(id).map(Change::Leased),
+        (None, _) => Ok(Change::Deleted(uuid(id)?, lease)),
     }
 }

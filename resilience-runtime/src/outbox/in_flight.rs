@@ -14,7 +14,8 @@ use tokio::task::{self, JoinSet};
 use tokio::time::sleep;
 use tracing::Instrument;
 
-use super::cycle::{self, Outcome};
+use super::changes::Outcome;
+use super::cycle;
 use super::database::Database;
 use super::publish::{PublishAttempt, PublishError, Publisher};
 use super::queue::Topic;
@@ -88,7 +89,7 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
         let sort_batch = if is_bulk { BULK_SORT } else { plan.capacity.clamp(1, BULK_SORT) };
         let cycle =
             Box::pin(cycle::run(pool, &mut self.outcomes, &mut plan, sort_batch, publisher.settings.lease())).await?;
-        self.scheduler.last_served = plan.last_served;
+        (self.scheduler.last_served, self.scheduler.survey) = plan.finish();
 
         let now = Timestamp::now();
         if is_bulk && cycle.has_more {

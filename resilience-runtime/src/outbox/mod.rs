@@ -40,6 +40,7 @@
 //! `cause` is `error`, `timeout`, `panic`, `stalled` (the lease ended before the publish began), `abandoned` (a relay
 //! stopped during the last attempt) or `format` (the message is from a later release).
 
+mod changes;
 mod cycle;
 mod database;
 mod in_flight;

@@ -18,6 +18,8 @@ pub struct Statements {
     pub(super) begin: &'static str,
     /// Whether the application's writers wait for it too.
     pub(super) begin_blocks_writers: bool,
+    /// Begins a transaction that only reads.
+    pub(super) begin_read: &'static str,
     /// id, format, topic, stream, payload, place
     pub(super) enqueue: &'static str,
     /// As `queues`, with a zero if there are rows for `sort` or `unqueued`.
@@ -36,10 +38,12 @@ pub struct Statements {
     pub(super) claim: [&'static str; 2],
     /// ids, lease
     pub(super) load: &'static str,
-    /// ids, lease
+    /// ids, the lease of each
     pub(super) wake_after_published: &'static str,
-    /// ids, lease
+    /// ids, the lease of each
     pub(super) delete_published: &'static str,
+    /// The first of `claim` and `delete_published` in one statement, with the parameters of both in that order.
+    pub(super) claim_and_delete: Option<&'static str>,
     /// id, lease, state, pause, error
     pub(super) fail: &'static str,
     /// id to start after, limit
@@ -54,18 +58,24 @@ pub struct Statements {
 }
 
 /// `among` opens a subquery that runs once, ahead of the statement. `listed` tests against the ids in `$1`.
+/// `pairs` names a macro that selects pairs from a list of ids and a list of leases.
 #[rustfmt::skip]
 macro_rules! statements {
     (
         schema: $schema:literal, begin: [$begin:literal, $lock:literal], begin_blocks_writers: $blocks:literal,
         use_indexes: $use_indexes:literal,
         lock_stream: $lock_stream:literal, now: $now:literal, among: $among:literal, listed: $listed:literal,
+        pairs: $pairs:ident, has_writable_ctes: $has_writable_ctes:literal,
     ) => {{
         macro_rules! select {
             () => { "SELECT id, format, topic, stream, payload, enqueued_at, attempts, last_error FROM resilience_outbox" };
         }
+        // `IS TRUE` keeps the planner from making a join of it.
+        macro_rules! still_leased {
+            ($ids:literal, $leases:literal) => { concat!("((id, lease) IN (", $pairs!($ids, $leases), ")) IS TRUE") };
+        }
         macro_rules! wake_after {
-            ($condition:literal) => { concat!(
+            ($condition:expr) => { concat!(
                 "UPDATE resilience_outbox SET state = 'ready' WHERE id ", $among, "
                     SELECT (SELECT id FROM resilience_outbox WHERE stream = gone.stream AND seq > gone.seq
                             ORDER BY seq LIMIT 1)
@@ -118,17 +128,18 @@ macro_rules! statements {
             ) };
         }
         macro_rules! claim {
-            ($order:literal) => { concat!(
+            ($order:literal , $and:literal) => { concat!(
                 "UPDATE resilience_outbox SET lease = $2, due_at = ", $now, " + $3, attempts = attempts + 1
-                WHERE id ", $among, ready!("id", "BETWEEN $4 AND $5", $order, "$1"), "))
-                RETURNING id, format, ", if_small!("topic"), ", ", if_small!("stream"), ", ", if_small!("payload"), ",
-                    enqueued_at, attempts"
+                WHERE id ", $among, ready!("id", "BETWEEN $4 AND $5", $order, "$1"), ")) ", $and, "
+                RETURNING id, lease, format, ", if_small!("topic"), ", ", if_small!("stream"), ", ",
+                    if_small!("payload"), ", enqueued_at, attempts"
             ) };
         }
         Statements {
             schema: include_str!($schema),
             begin: concat!($begin, $use_indexes, $lock),
             begin_blocks_writers: $blocks,
+            begin_read: concat!("BEGIN;", $use_indexes),
             enqueue: concat!(
                 "INSERT INTO resilience_outbox (id, format, topic, stream, payload, state, enqueued_at, due_at)
                 SELECT $1, $2, $3, $4, $5, CASE WHEN $4 IS NULL THEN 'ready' ELSE 'new' END, ", $now, ", $6",
@@ -144,10 +155,25 @@ macro_rules! statements {
                 WHERE id ", $listed
             ),
             queues: queues!(),
-            claim: [claim!("ASC"), claim!("DESC")],
+            claim: [claim!("ASC", ""), claim!("DESC", "")],
             load: concat!(select!(), " WHERE id ", $listed, " AND lease = $2"),
-            wake_after_published: wake_after!("lease = $2"),
-            delete_published: concat!("DELETE FROM resilience_outbox WHERE id ", $listed, " AND lease = $2 RETURNING id"),
+            wake_after_published: wake_after!(still_leased!("$1", "$2")),
+            delete_published: concat!(
+                "DELETE FROM resilience_outbox WHERE id ", $listed, " AND ", still_leased!("$1", "$2"), "
+                RETURNING id, lease"
+            ),
+            // Both parts see the same rows, and a published message whose lease has run out may be back in its queue.
+            claim_and_delete: if $has_writable_ctes {
+                Some(concat!(
+                    "WITH deleted AS (
+                        DELETE FROM resilience_outbox WHERE id = ANY ($7) AND ", still_leased!("$7", "$8"), "
+                        RETURNING id, lease
+                    ), claimed AS (", claim!("ASC", "AND id NOT IN (SELECT id FROM deleted)"), ")
+                    SELECT * FROM claimed UNION ALL SELECT id, lease, NULL, NULL, NULL, NULL, 0, 0 FROM deleted"
+                ))
+            } else {
+                None
+            },
             fail: concat!(
                 "UPDATE resilience_outbox SET lease = NULL, state = $3, due_at = ", $now, " + $4, last_error = $5
                 WHERE id = $1 AND lease = $2"
@@ -167,6 +193,20 @@ macro_rules! statements {
     }};
 }
 
+#[cfg(feature = "sqlite")]
+macro_rules! json_pairs {
+    ($ids:literal, $leases:literal) => {
+        concat!("SELECT unhex(value), ", $leases, " ->> key FROM json_each(", $ids, ")")
+    };
+}
+
+#[cfg(feature = "postgres")]
+macro_rules! array_pairs {
+    ($ids:literal, $leases:literal) => {
+        concat!("SELECT unnest(", $ids, "), unnest(", $leases, ")")
+    };
+}
+
 /// There is one writer at a time, which gives rules 1 and 3.
 #[cfg(feature = "sqlite")]
 pub(super) const SQLITE: Statements = statements! {
@@ -178,11 +218,13 @@ pub(super) const SQLITE: Statements = statements! {
     now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
     among: "IN (SELECT * FROM (",
     listed: "IN (SELECT unhex(value) FROM json_each($1))",
+    pairs: json_pairs,
+    has_writable_ctes: false,
 };
 
 /// A relay's statements must see what the relay before it committed, whatever the pool's isolation level.
 /// The server ends the session of one that stalls with the lock. A queue's statistics are always stale,
-/// so the planner is kept to the indexes.
+/// so the planner is kept to the indexes. Behind a backlog it would also plan each statement anew, to the same end.
 #[cfg(feature = "postgres")]
 pub(super) const POSTGRES: Statements = statements! {
     schema: "../../sql/postgres-outbox.sql",
@@ -192,9 +234,11 @@ pub(super) const POSTGRES: Statements = statements! {
     ],
     begin_blocks_writers: false,
     use_indexes: "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-        SET LOCAL jit = off;",
+        SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_generic_plan;",
     lock_stream: " FROM pg_advisory_xact_lock(hashtextextended($4, 'resilience_outbox'::regclass::oid::bigint))",
     now: "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint",
     among: "= ANY (ARRAY(",
     listed: "= ANY ($1)",
+    pairs: array_pairs,
+    has_writable_ctes: true,
 };

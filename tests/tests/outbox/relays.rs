@@ -13,7 +13,7 @@ use resilience_tests::{AppError, Log, ms, secs};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Executor, Postgres};
 use tokio::net::TcpSocket;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::bench::{Backend, Bench, label, message, someone_waits, until};
@@ -24,6 +24,8 @@ on_both!(
     a_killed_relays_message_is_sent_again_once_its_lease_ends,
     a_message_whose_last_attempt_was_killed_is_a_dead_letter,
     a_replaced_relay_changes_nothing,
+    outcomes_that_are_recorded_together_are_each_fenced_by_their_own_lease,
+    a_late_success_counts_while_no_other_relay_has_taken_the_message,
     a_slow_publish_does_not_hold_up_other_streams,
     stopping_finishes_the_publishes_in_flight_and_starts_no_more,
     an_outcome_is_kept_through_a_failure_of_the_database,
@@ -172,6 +174,39 @@ async fn a_replaced_relay_changes_nothing<DB: Backend>(bench: Bench<DB>) {
         assert_eq!(tokio::join!(new.drain(), wake_the_old).0.unwrap(), 2);
         assert_eq!(log.values("lease_lost", "attempt"), ["1"]);
     }
+}
+
+async fn outcomes_that_are_recorded_together_are_each_fenced_by_their_own_lease<DB: Backend>(bench: Bench<DB>) {
+    const SWAP_LEASES: &str = "WITH earlier AS MATERIALIZED (SELECT id, lease FROM resilience_outbox)
+        UPDATE resilience_outbox SET lease = (SELECT lease FROM earlier WHERE earlier.id <> resilience_outbox.id)";
+    let (log, gate) = (Log::start(), Gate::new());
+    let (stop, stopped) = oneshot::channel();
+    let swap = async {
+        for label in ["a/slow", "slow"] {
+            bench.send(&[label]).await;
+            gate.reached().await;
+        }
+        DB::sql(&bench.pool, SWAP_LEASES).await;
+        gate.open();
+        stop.send(()).unwrap();
+    };
+    tokio::join!(gate.relay(&bench, Ok(())).run_until(stopped), swap);
+    assert_eq!(log.values("lease_lost", "attempt"), ["1", "1"]);
+    assert_eq!(bench.left().await, (2, 0));
+}
+
+async fn a_late_success_counts_while_no_other_relay_has_taken_the_message<DB: Backend>(bench: Bench<DB>) {
+    let (log, gate) = (Log::start(), Gate::new());
+    bench.send(&["a/slow", "a/2"]).await;
+    let relay = gate.relay(&bench, Ok(())).concurrency(1);
+    let put_back_in_its_queue = async {
+        gate.reached().await;
+        DB::sql(&bench.pool, "UPDATE resilience_outbox SET due_at = (SELECT min(due_at) FROM resilience_outbox)").await;
+        gate.open();
+    };
+    assert_eq!(tokio::join!(relay.drain(), put_back_in_its_queue).0.unwrap(), 2);
+    assert_eq!(log.values("published", "attempt"), ["1", "1"]);
+    assert_eq!(bench.left().await, (0, 0));
 }
 
 async fn a_slow_publish_does_not_hold_up_other_streams<DB: Backend>(bench: Bench<DB>) {

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use self::health::Health;
 pub(super) use self::plan::Plan;
+use self::plan::Survey;
 use super::queue::{Queue, Topic};
 use crate::util::backoff::Backoff;
 use crate::util::clock::Timestamp;
@@ -70,12 +71,21 @@ pub(super) struct Scheduler {
     next_probe: Timestamp,
     /// Queues are served in turn, from the one after this.
     pub(super) last_served: Queue,
+    pub(super) survey: Option<Survey>,
 }
 
 impl Scheduler {
     pub(super) fn new(limits: Limits) -> Self {
-        let (running, topics) = Default::default();
-        Self { limits, running, topics, broker: Health::GOOD, next_probe: Timestamp::MIN, last_served: Queue(-1) }
+        let (running, topics, survey) = Default::default();
+        Self {
+            limits,
+            running,
+            topics,
+            survey,
+            broker: Health::GOOD,
+            next_probe: Timestamp::MIN,
+            last_served: Queue(-1),
+        }
     }
 
     pub(super) fn start(&mut self, topic: Topic, now: Timestamp) -> Slot {

@@ -16,6 +16,16 @@ const MIN_QUEUES: usize = 16;
 /// In a relay of one slot, a probe waits this long for healthy topics to have nothing to send.
 const OVERDUE: Duration = Duration::from_secs(60);
 
+/// How long a relay that is behind goes without looking for other queues, and for messages to sort.
+const SURVEY_LIFE: Duration = Duration::from_millis(25);
+
+/// Every queue that held messages. It serves later cycles for as long as they find all that they ask for.
+#[derive(Clone)]
+pub(in crate::outbox) struct Survey {
+    queues: Vec<Queue>,
+    stale_at: Timestamp,
+}
+
 /// Asks for up to `limit` messages from a range of places.
 pub(in crate::outbox) struct Batch {
     queue: Queue,
@@ -35,6 +45,7 @@ pub(in crate::outbox) struct Plan<'a> {
     open_capacity: usize,
     probe: Option<Queue>,
     queues: VecDeque<Queue>,
+    survey: Option<Survey>,
     pub(in crate::outbox) last_served: Queue,
 }
 
@@ -58,6 +69,7 @@ impl Scheduler {
             open_capacity,
             probe: None,
             queues: VecDeque::new(),
+            survey: self.survey.clone().filter(|survey| now < survey.stale_at),
             last_served,
         }
     }
@@ -81,6 +93,30 @@ impl Plan<'_> {
         // Or else slow topics would come to hold every slot.
         others.sort_by_key(|queue| self.running(queue.topic()));
         self.queues = others.into();
+    }
+
+    /// As [`offer`](Self::offer), and keeps the queues for later cycles unless there may be others.
+    pub(in crate::outbox) fn offer_survey(&mut self, queues: Vec<Queue>, has_unsorted: bool) {
+        self.offer(&queues);
+        let is_complete = !has_unsorted && queues.len() < self.reach();
+        self.survey = is_complete.then(|| Survey { queues, stale_at: self.now + SURVEY_LIFE });
+    }
+
+    /// Offers the queues that an earlier cycle found. False if this cycle must look for itself.
+    pub(in crate::outbox) fn offer_last_survey(&mut self) -> bool {
+        let Some(mut queues) = self.survey.as_ref().map(|survey| survey.queues.clone()) else { return false };
+        // A survey may yet follow in this cycle, and would bring a second probe.
+        if self.capacity == 0 || queues.iter().any(|queue| self.scheduler.state(queue.topic()).health.is_failing()) {
+            return false;
+        }
+        queues.sort_by_key(|queue| (queue.0 <= self.last_served.0, queue.0));
+        self.offer(&queues);
+        true
+    }
+
+    /// What the next cycle goes on from: the queue that was served last, and the survey if it still serves.
+    pub(in crate::outbox) fn finish(self) -> (Queue, Option<Survey>) {
+        (self.last_served, self.survey.filter(|_| self.capacity == 0))
     }
 
     pub(in crate::outbox) fn next_batch(&mut self) -> Option<Batch> {
@@ -115,6 +151,9 @@ impl Plan<'_> {
         self.capacity = self.capacity.saturating_sub(count);
         self.open_capacity = self.open_capacity.saturating_sub(count);
         *self.running.entry(batch.queue.topic()).or_default() += count;
+        if count < batch.limit {
+            self.survey = None;
+        }
         if !batch.is_probe {
             self.last_served = batch.queue;
             if count == batch.limit {

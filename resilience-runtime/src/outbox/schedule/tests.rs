@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Limits, MAX_TOPICS, Scheduler, Signal, Slot};
+use super::{Limits, MAX_TOPICS, Plan, Scheduler, Signal, Slot};
 use crate::outbox::queue::{Queue, Topic};
 use crate::util::backoff::Backoff;
 use crate::util::clock::Timestamp;
@@ -26,6 +26,7 @@ struct Model {
     started: usize,
     accepted: usize,
     peak: usize,
+    surveys: usize,
 }
 
 impl Model {
@@ -38,8 +39,17 @@ impl Model {
             backoff,
             probe_size: 1,
         };
-        let (queues, running, started, accepted, peak) = Default::default();
-        Self { scheduler: Scheduler::new(limits), now: Timestamp::now(), queues, running, started, accepted, peak }
+        let (queues, running, started, accepted, peak, surveys) = Default::default();
+        Self {
+            scheduler: Scheduler::new(limits),
+            now: Timestamp::now(),
+            queues,
+            running,
+            started,
+            accepted,
+            peak,
+            surveys,
+        }
     }
 
     fn set(&mut self, topic: impl Display, messages: usize, answer: Answer) {
@@ -61,22 +71,45 @@ impl Model {
 
     fn poll_cycle(&mut self) {
         let (mut plan, mut claimed) = (self.scheduler.plan(self.now), Vec::new());
-        let last = plan.last_served.0;
-        let in_turn = self.queues.range(last + 1..).chain(self.queues.range(..=last));
-        let found = in_turn.filter(|(_, (left, _))| *left > 0).map(|(queue, _)| Queue(*queue));
-        plan.offer(&found.take(plan.reach()).collect::<Vec<_>>());
-        while let Some(batch) = plan.next_batch() {
-            let (queue, (left, answer)) = self.queues.range_mut(batch.places[0]..=batch.places[1]).next().unwrap();
-            let count = batch.limit.min(*left);
-            *left -= count;
-            claimed.extend(std::iter::repeat_n((Queue(*queue).topic(), *answer), count));
-            plan.note_claimed(&batch, count);
+        let is_resumed = plan.offer_last_survey();
+        claim(&mut self.queues, &mut plan, &mut claimed);
+        if !is_resumed || plan.capacity > 0 {
+            let last = plan.last_served.0;
+            let in_turn = self.queues.range(last + 1..).chain(self.queues.range(..=last));
+            let found = in_turn.filter(|(_, (left, _))| *left > 0).map(|(queue, _)| Queue(*queue));
+            plan.offer_survey(found.take(plan.reach()).collect(), false);
+            self.surveys += 1;
+            claim(&mut self.queues, &mut plan, &mut claimed);
         }
-        self.scheduler.last_served = plan.last_served;
+        (self.scheduler.last_served, self.scheduler.survey) = plan.finish();
         self.started += claimed.len();
         for (topic, (signal, takes)) in claimed {
             self.running.push((self.scheduler.start(topic, self.now), signal, self.now + takes));
         }
+    }
+}
+
+fn claim(queues: &mut BTreeMap<i64, (usize, Answer)>, plan: &mut Plan<'_>, claimed: &mut Vec<(Topic, Answer)>) {
+    while let Some(batch) = plan.next_batch() {
+        let (queue, (left, answer)) = queues.range_mut(batch.places[0]..=batch.places[1]).next().unwrap();
+        let count = batch.limit.min(*left);
+        *left -= count;
+        claimed.extend(std::iter::repeat_n((Queue(*queue).topic(), *answer), count));
+        plan.note_claimed(&batch, count);
+    }
+}
+
+#[test]
+fn a_relay_that_is_behind_seldom_surveys_and_still_serves_topics_in_turn() {
+    let mut model = Model::new(64);
+    // As many as a survey lasts cycles, and one that comes later.
+    for topics in [3, 4] {
+        (0..topics).for_each(|topic| model.set(topic, ENDLESS, (Signal::Accepted, TICK)));
+        model.surveys = 0;
+        model.run(1);
+        assert!(model.surveys <= 34, "{} surveys in 100 cycles", model.surveys);
+        let served: Vec<_> = model.queues.values().map(|(left, _)| ENDLESS - left).collect();
+        assert!(served.iter().all(|count| count.abs_diff(1600 / topics) <= 32), "{served:?}");
     }
 }
 
