@@ -6,6 +6,9 @@
 //! ```sh
 //! RESILIENCE_TEST_LONG=1 cargo test --release --test replicas -- --ignored --nocapture --test-threads 1
 //! ```
+//!
+//! On a busy machine that timeout passes, processes go on alone, and ceilings fail. `RESILIENCE_TEST_LONG=patient` is as
+//! long, and keeps the longer timeout of the quick tests. The outages always have the default.
 
 #![expect(clippy::cast_precision_loss, reason = "counts and microseconds here stay far below 2^53")]
 
@@ -40,6 +43,10 @@ async fn without_shared_the_ledger_finds_the_quota_exceeded() {
 
 fn is_long() -> bool {
     std::env::var_os("RESILIENCE_TEST_LONG").is_some_and(|value| !value.is_empty())
+}
+
+fn is_patient() -> bool {
+    !is_long() || std::env::var_os("RESILIENCE_TEST_LONG").is_some_and(|value| value == "patient")
 }
 
 fn quick_or_long<T>(quick: T, long: T) -> T {

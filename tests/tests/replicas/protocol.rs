@@ -6,7 +6,7 @@ use std::time::Duration;
 use resilience_tests::secs;
 use serde::{Deserialize, Serialize};
 
-use crate::{is_long, per_second};
+use crate::{is_patient, per_second};
 
 pub(crate) const SETUP_VARIABLE: &str = "RESILIENCE_TEST_REPLICA";
 pub(crate) const PROBES: u32 = 3;
@@ -46,7 +46,7 @@ impl Setup {
         Self {
             url,
             ledger: PathBuf::new(),
-            is_patient: !is_long(),
+            is_patient: is_patient(),
             is_shared: true,
             quota: per_second(200),
             per_limit: 10_000,
