@@ -70,9 +70,9 @@ async fn permits_come_back(is_killed: bool) {
 
     let stopped = now();
     if is_killed {
-        fleet.processes[0].kill().await
+        fleet.processes[0].kill().await;
     } else {
-        fleet.processes[0].freeze().await
+        fleet.processes[0].freeze().await;
     }
     until("the others have every permit", async || fleet.ledger().total() >= 2 * permits).await;
     if !is_killed {
