@@ -102,3 +102,14 @@ async fn a_process_that_has_never_met_its_fleet_keeps_to_the_whole_limit() {
     let limit = registry.rate_limit("api").unwrap();
     assert_eq!(offer(&limit, 1, secs(1), Instant::now() + secs(30), &Ledger::default()).await, 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_a_burst_too_what_was_spent_alone_is_owed_afterwards() {
+    let fleet = MemoryFleet::new();
+    let ((_members, limits), ledger) = (limits(&fleet, 2, per_minute(1).burst(10)).await, Ledger::default());
+    fleet.disconnect();
+    assert_eq!(offer(&limits[0], 10, ms(100), Instant::now() + secs(1), &ledger).await, 5);
+    fleet.reconnect();
+    sleep(secs(3)).await;
+    assert_eq!(offer(&limits[1], 10, ms(100), Instant::now() + secs(1), &ledger).await, 5);
+}

@@ -58,6 +58,8 @@ pub(super) struct Stock {
     next_batch_at: Timestamp,
     /// The usage of this process's share, since the fleet was lost.
     share: Option<(Usage, FleetClock)>,
+    /// With a `burst`: the units that it has spent of that, and not reported.
+    spent_alone: u64,
     /// When all that this process has spent is back.
     busy_until: Timestamp,
 }
@@ -81,6 +83,7 @@ impl Stock {
             trust_seen_until: Timestamp::MIN,
             next_batch_at: Timestamp::MIN,
             share: None,
+            spent_alone: 0,
             busy_until: Timestamp::MIN,
         }
     }
@@ -214,6 +217,7 @@ impl Stock {
     pub(super) fn spend(&mut self, Grant { units, entries, .. }: Grant, now: Timestamp) -> Entries {
         self.note_spent(units, now);
         if self.terms.quota.burst > 0 {
+            self.spent_alone += if entries.fleet.is_none() { units } else { 0 };
             return entries;
         }
         let due = self.terms.quota.entry_for(self.clock.at_most(now));
@@ -243,11 +247,12 @@ impl Stock {
         }
     }
 
-    /// Counts units that were used without a grant. With a `burst`, what is spent alone is never reported.
+    /// Counts units that were used without a grant.
     pub(super) fn charge(&mut self, units: u64, is_alone: bool, now: Timestamp) -> Entries {
         let (quota, part) = (self.terms.quota, self.terms.share(units));
         let share = is_alone.then(|| part.entry_for(self.share(now).1.at_least(now)));
         let fleet = (quota.burst == 0 || !is_alone).then(|| quota.entry_for(self.clock.at_most(now)));
+        self.spent_alone += if fleet.is_none() { units } else { 0 };
         self.note_spent(units, now);
         self.correct(Entries { fleet, share }, units.cast_signed(), now);
         // The fleet may now be overdrawn, and only it can tell.

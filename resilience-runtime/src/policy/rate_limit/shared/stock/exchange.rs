@@ -7,6 +7,11 @@ use crate::fleet::{Debit, Debited, FleetClock, micros};
 use crate::policy::rate_limit::shared::terms::{SHORTEST_LEASE, Terms};
 use crate::util::clock::Timestamp;
 
+const BRIEF_LOSS: Duration = Duration::from_millis(300);
+
+/// After this, units that were spent alone and have been earned back are not worth a report.
+const LONG_LOSS: Duration = Duration::from_secs(3);
+
 /// What the calls that wait for the fleet need.
 #[derive(Clone, Copy)]
 pub(in super::super) struct Wanted {
@@ -50,6 +55,13 @@ impl Stock {
     pub(in super::super) fn report(&mut self, now: Timestamp) -> Debit {
         let pause = if std::mem::take(&mut self.has_new_pause) { micros(self.paused_until.since(now)) } else { 0 };
         (self.report_at, self.wants_batch) = (Timestamp::NEVER, false);
+        if self.spent_alone > 0 && self.terms.quota.burst > 0 {
+            // All of it after a brief loss, in which the others had the whole rate. After a long one most is earned back.
+            let share = self.terms.share(1);
+            let most = share.burst + share.calls * micros(BRIEF_LOSS) / share.period;
+            self.news.change(self.clock.at_most(now), self.spent_alone.min(most).cast_signed());
+        }
+        self.spent_alone = 0;
         Debit { pause, changes: self.news.send(), ..self.probe() }
     }
 
@@ -62,7 +74,10 @@ impl Stock {
     /// Forgets what is too old to matter, and tells whether anything is left to report.
     pub(in super::super) fn has_news(&mut self, now: Timestamp) -> bool {
         self.news.forget_before(self.clock.at_least(now));
-        let has_news = !self.news.is_empty() || self.has_new_pause && self.paused_until > now;
+        if now > self.busy_until + LONG_LOSS {
+            self.spent_alone = 0;
+        }
+        let has_news = !self.news.is_empty() || self.spent_alone > 0 || self.has_new_pause && self.paused_until > now;
         (self.report_at, self.wants_batch) = (if has_news { now } else { Timestamp::NEVER }, false);
         has_news
     }
