@@ -176,7 +176,11 @@ impl Meter {
             let key = self.key(BODIES, Some(("outcome", ["success", "failure", "cut_off"][how as usize])));
             Box::new(Series::new(key, |to| describe(to, BODIES), |to, key| to.register_histogram(key, &METADATA)))
         });
-        series.with(now, |histogram| histogram.record(took));
+        match how {
+            // It is being dropped, perhaps with a runtime that is in a thread-local.
+            Ended::CutOff => series.fresh().record(took),
+            Ended::Success | Ended::Failure => series.with(now, |histogram| histogram.record(took)),
+        }
     }
 
     fn other_key(&self, metric: Metric, extra: Extra) -> Key {

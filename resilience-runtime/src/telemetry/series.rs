@@ -44,11 +44,18 @@ impl<H: Send + Sync> Series<H> {
         let slot = own.as_deref_mut().unwrap_or(&mut spare);
         let recorder = with_recorder(address);
         match slot {
-            Some(kept) if kept.recorder == recorder && now.0.abs_diff(kept.since.0) < nanos(KEEP) => {
-                report(&kept.handle)
-            }
+            Some(kept) if kept.recorder == recorder && is_recent(kept.since, now) => report(&kept.handle),
             _ => report(with_recorder(|recorder| self.renew(slot, recorder, now))),
         }
+    }
+
+    /// The current recorder's handle, for a thread that may be ending: `kept` panics while its locals are dropped.
+    #[cold]
+    pub(super) fn fresh(&self) -> H {
+        with_recorder(|recorder| {
+            (self.describe)(recorder);
+            (self.register)(recorder, &self.key)
+        })
     }
 
     #[cold]
@@ -65,9 +72,15 @@ impl<H: Send + Sync> Series<H> {
             }
             None => Arc::new(fresh),
         };
-        let since = if is_missing(recorder) || is_global(recorder) { now } else { Timestamp::NEVER };
+        let since = if is_missing(recorder) || is_global(recorder, now) { now } else { Timestamp::NEVER };
         &slot.insert(Kept { handle, recorder: address(recorder), since }).handle
     }
+}
+
+/// Either way, as another runtime's paused clock can be behind.
+#[inline]
+fn is_recent(then: Timestamp, now: Timestamp) -> bool {
+    now.0.abs_diff(then.0) < nanos(KEEP)
 }
 
 #[inline]
@@ -81,11 +94,14 @@ pub(super) fn is_missing(recorder: &dyn Recorder) -> bool {
     size_of_val(recorder) == 0 && address(recorder) != align_of_val(recorder)
 }
 
-/// The facade does not tell this either, but a new thread has no local recorder. One is asked once for each recorder.
-fn is_global(recorder: &dyn Recorder) -> bool {
+/// The facade does not tell this either, but a new thread has no local recorder. One is asked once for each recorder,
+/// and after a pause, as local ones may take turns at every call.
+fn is_global(recorder: &dyn Recorder, now: Timestamp) -> bool {
     static GLOBAL: OnceLock<usize> = OnceLock::new();
-    thread_local!(static ASKED_ABOUT: Cell<usize> = const { Cell::new(0) });
-    if GLOBAL.get().is_none() && ASKED_ABOUT.replace(address(recorder)) != address(recorder) {
+    thread_local!(static ASKED: Cell<(usize, Timestamp)> = const { Cell::new((0, Timestamp::MIN)) });
+    let (asked_about, asked_at) = ASKED.get();
+    if GLOBAL.get().is_none() && asked_about != address(recorder) && !is_recent(asked_at, now) {
+        ASKED.set((address(recorder), now));
         let look = || with_recorder(|global| (!is_missing(global)).then(|| GLOBAL.set(address(global))));
         // Where no thread can start, nothing is kept.
         let _ = std::thread::Builder::new().spawn(look).map(std::thread::JoinHandle::join);

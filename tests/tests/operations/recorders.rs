@@ -1,5 +1,7 @@
 //! The facade's version, and a recorder that is missing, late or forgetful.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::future::pending;
 use std::io::{Read, Seek};
 use std::sync::{Arc, Mutex};
@@ -141,4 +143,37 @@ async fn series_that_the_recorder_dropped_while_idle_come_back_with_the_next_cal
     let prometheus = series.lock().unwrap().handle();
     assert_eq!(pooled(async { running_and_done(&prometheus) }).await.unwrap(), [Some(1), None]);
     assert_eq!(running_and_done(&prometheus), [Some(0), Some(1)]);
+}
+
+#[test]
+fn a_call_that_is_dropped_with_its_threads_locals_counts_as_cut_off() {
+    thread_local!(static CALL: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) });
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    let global = PrometheusBuilder::new().install_recorder().unwrap();
+    // As a runtime in a thread-local is, it is used before the library's own, and so dropped after them.
+    let keep = || CALL.with_borrow_mut(|call| *call = Some(Box::new(in_flight(pooled(pending::<()>())))));
+    std::thread::spawn(keep).join().unwrap();
+    let page = global.render();
+    assert_eq!(read(&page, "attempt_duration_seconds_count", "cut_off"), Some(1));
+    assert_eq!(read(&page, "bulkhead_calls", "running"), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn local_recorders_that_take_turns_get_their_own_calls_and_start_no_thread_for_each() {
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    let next_thread = || -> u32 {
+        let id = format!("{:?}", std::thread::spawn(|| ()).thread().id());
+        id.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+    };
+    let (recorders, before) = ([(); 2].map(|()| PrometheusBuilder::new().build_recorder()), next_thread());
+    for recorder in recorders.iter().cycle().take(40) {
+        let _recording = set_default_local_recorder(recorder);
+        pooled(async {}).await.unwrap();
+    }
+    assert_eq!(next_thread() - before, 2);
+    assert_eq!(recorders.map(|recorder| running_and_done(&recorder.handle())), [[Some(0), Some(20)]; 2]);
 }
