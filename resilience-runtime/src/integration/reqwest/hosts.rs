@@ -39,7 +39,7 @@ impl<'a> Host<'a> {
     /// A key where the build has those, so that a host's policies can be shared.
     pub(super) fn digest(self) -> Digest {
         #[cfg(feature = "idempotent")]
-        return Digest::of_key(&(self.0, self.1, self.2.unwrap_or(0)));
+        return Digest::of_key(&(self.0, self.1, self.2.map_or(-1, i32::from)));
         #[cfg(not(feature = "idempotent"))]
         Digest::of(&self)
     }
@@ -73,4 +73,16 @@ impl<'a> Host<'a> {
 /// Whether there was any to forget.
 fn forget_all() -> bool {
     RECENT.iter().map(|stripe| stripe.lock().drain(..).count()).sum::<usize>() > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn port_zero_is_not_the_schemes_own() {
+        let digest = |url| Host::of(&Url::parse(url).unwrap()).digest();
+        assert_eq!(digest("https://shop.example:443"), digest("https://shop.example"));
+        assert_ne!(digest("https://shop.example:0"), digest("https://shop.example"));
+    }
 }
