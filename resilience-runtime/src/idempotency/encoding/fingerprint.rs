@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::util::canonical::Hash;
-use crate::util::canonical::draft::Draft;
+use crate::util::canonical::draft::{Draft, LazyDigest};
 use crate::util::canonical::serializer::{Canonical, Form, Unencodable};
 
 /// A call's arguments, on their way to an [`InputDigest`].
@@ -31,8 +31,8 @@ pub struct Fingerprint {
 pub(crate) enum InputDigest {
     Arguments {
         arguments: Arc<[Argument]>,
-        /// Records of format 1 hold its digest, which has no allowance for a deploy.
-        version_1: Draft,
+        /// Records of format 1 hold this, which has no allowance for a deploy.
+        version_1: LazyDigest,
     },
     /// Of input that has no fields to add or rename, and whose caller has hashed it.
     #[cfg(feature = "axum")]
@@ -105,7 +105,7 @@ impl Fingerprint {
     }
 
     pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
-        Ok(InputDigest::Arguments { arguments: self.arguments?.into(), version_1: self.version_1 })
+        Ok(InputDigest::Arguments { arguments: self.arguments?.into(), version_1: self.version_1.finish() })
     }
 }
 
@@ -142,7 +142,7 @@ impl InputDigest {
         let (now, then) = match (self, stored) {
             (Self::Arguments { arguments, .. }, StoredDigest::Version2(then)) => (&**arguments, &**then),
             (Self::Arguments { version_1, .. }, StoredDigest::Version1(whole)) => {
-                return version_1.digest() == Some(*whole);
+                return version_1.get() == Some(*whole);
             }
             #[cfg(feature = "axum")]
             (Self::Hashed(hash), stored) => return *stored == StoredDigest::Version1(*hash),

@@ -15,6 +15,22 @@ use super::verbatim::{Sink, Verbatim};
 #[derive(Clone)]
 pub(crate) struct Draft(Vec<u8>);
 
+/// What a call keeps until it ends.
+#[derive(Clone, Debug)]
+pub(crate) enum LazyDigest {
+    Draft(Draft),
+    Done(Option<Hash>),
+}
+
+impl LazyDigest {
+    pub(crate) fn get(&self) -> Option<Hash> {
+        match self {
+            Self::Draft(draft) => draft.digest(),
+            Self::Done(digest) => *digest,
+        }
+    }
+}
+
 impl Draft {
     pub(crate) fn new() -> Self {
         Self(Vec::with_capacity(FIRST_CAPACITY))
@@ -36,8 +52,13 @@ impl Draft {
         Ok(())
     }
 
+    /// A long text, map or set is as long in the first form, so its digest is worked out at once.
+    pub(crate) fn finish(self) -> LazyDigest {
+        if self.0.is_too_long() { LazyDigest::Done(self.digest()) } else { LazyDigest::Draft(self) }
+    }
+
     /// Of all arguments by name, in [`Form::Version1`]. `None` if a `Serialize` wrote a key with no value, or the like.
-    pub(crate) fn digest(&self) -> Option<Hash> {
+    fn digest(&self) -> Option<Hash> {
         let (mut draft, mut out) = (&self.0[..], Canonical::new(Form::Version1));
         let mut arguments = out.begin(tag::MAP, Order::Ignored, true);
         while !draft.is_empty() {
@@ -159,8 +180,9 @@ mod tests {
         draft.add("order", first).and(arguments.add(&mut out, "order", first)).unwrap();
         draft.add("id", second).and(arguments.add(&mut out, "id", second)).unwrap();
         arguments.finish(&mut out);
-        assert_eq!(draft.digest(), Some(Sha256::digest(&out.bytes).into()));
-        assert!(!draft.0.is_too_long());
+        let kept = draft.finish();
+        assert_eq!(kept.get(), Some(Sha256::digest(&out.bytes).into()));
+        assert!(!matches!(kept, LazyDigest::Draft(draft) if draft.0.is_too_long()));
     }
 
     #[test]
@@ -176,5 +198,10 @@ mod tests {
         for length in [20_000, 130_000] {
             assert_digests_as_the_first_form(&vec![7_u8; length], &[Some(1), None]);
         }
+    }
+
+    #[test]
+    fn a_long_text_is_not_kept() {
+        assert_digests_as_the_first_form(&"x".repeat(1 << 20), &None::<u8>);
     }
 }
