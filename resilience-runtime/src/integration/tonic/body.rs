@@ -32,7 +32,7 @@ pub(super) enum Side {
 pin_project! {
     struct CallBody {
         body: Body,
-        held: Option<Held>,
+        held: Option<Box<Held>>,
         deadline: Deadline,
         side: Side,
         #[pin]
@@ -41,7 +41,7 @@ pin_project! {
 }
 
 /// `body`, with the permits if there are any.
-pub(super) fn holding(body: Body, held: Option<Held>, deadline: Deadline, side: Side) -> Body {
+pub(super) fn holding(body: Body, held: Option<Box<Held>>, deadline: Deadline, side: Side) -> Body {
     if held.is_none() { body } else { Body::new(CallBody { body, held, deadline, side, timer: Timer::new() }) }
 }
 

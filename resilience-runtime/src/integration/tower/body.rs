@@ -22,7 +22,7 @@ pub trait HoldUntil<T> {
 }
 
 /// Keeps private types out of [`HoldUntil`].
-pub struct MaybeHeld(pub(super) Option<Held>, pub(super) Upload);
+pub struct MaybeHeld(pub(super) Option<Box<Held>>, pub(super) Upload);
 
 /// A layer gives its permits back when the service's future ends.
 ///
@@ -67,7 +67,9 @@ impl<B: Body> HoldUntil<Response<B>> for BodyEnds {
     fn attach(response: Response<B>, MaybeHeld(mut held, upload): MaybeHeld) -> Self::Response {
         // The head was good. If unread bodies counted as nothing, the breaker of a caller that reads only statuses
         // would see only failures.
-        held.iter_mut().for_each(Held::progress);
+        if let Some(held) = &mut held {
+            held.progress();
+        }
         response.map(|body| HeldBody { body, held, upload })
     }
 }
@@ -91,7 +93,7 @@ pin_project! {
     pub struct HeldBody<B> {
         #[pin]
         body: B,
-        held: Option<Held>,
+        held: Option<Box<Held>>,
         upload: Upload,
     }
 }

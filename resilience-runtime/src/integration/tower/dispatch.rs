@@ -64,14 +64,14 @@ macro_rules! for_each_limiter {
 
 policies!(limiters, for_each_limiter);
 
-/// The outcome, with the permits of a response that goes on.
+/// The outcome, with the permits of a response that goes on. They are boxed, or every request would pay to move them.
 pub(crate) async fn dispatch<S, Request, X>(
     policies: &Policies,
     per: Option<Digest>,
     mut inner: Instance<S>,
     request: Request,
     exchange: &mut X,
-) -> (Outcome<S::Response, X::Error>, Option<Held>)
+) -> (Outcome<S::Response, X::Error>, Option<Box<Held>>)
 where
     S: Service<Request>,
     X: Exchange<Request, S::Response, S::Error>,
@@ -92,7 +92,7 @@ where
                 && X::goes_on(response)
                 && exchange.class_of_response(response).kind().is_none()
             {
-                held = Some(attempt.hold());
+                held = Some(Box::new(attempt.hold()));
             } else if let Some(upload) = exchange.upload()
                 && (upload.is_broken() || (upload.is_awaited() && timed_out()))
             {
