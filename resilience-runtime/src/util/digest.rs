@@ -131,6 +131,6 @@ mod tests {
             Digest::of(&(1_u128 << 64)),
             Digest::of(&(0, 1)),
         ];
-        assert_eq!(digests.into_iter().map(|digest| (digest, ())).collect::<DigestMap<()>>().len(), digests.len());
+        assert_eq!(digests.into_iter().zip(0..).collect::<DigestMap<u8>>().len(), digests.len());
     }
 }
