@@ -122,7 +122,8 @@ impl Replica {
             }
             let Ok(task) = Arc::clone(&tasks).try_acquire_owned() else { continue };
             tokio::spawn(async move {
-                for _ in 0..count {
+                // A process that cannot keep up must still get to its orders.
+                for _ in (0..count).take_while(|_| now.elapsed() < 10 * CATCH_UP) {
                     self.call(load).await;
                 }
                 drop(task);
