@@ -82,6 +82,14 @@ async fn busy_members_make_one_request_for_many_calls_and_are_refused_nothing_be
 }
 
 #[tokio::test(start_paused = true)]
+async fn far_below_the_quota_a_few_calls_a_second_share_a_request_too() {
+    let (members, limits) = limits(&MemoryFleet::new(), 1, RateLimitOptions::new().rate(Rate::per_second(1000))).await;
+    let passed = offer(&limits[0], 1, ms(50), Instant::now() + secs(30), &Ledger::default()).await;
+    let requests = members[0].snapshot().fleet.unwrap().requests;
+    assert!(passed >= 599 && requests * 3 < passed, "{requests} for {passed}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_a_member_has_fetched_and_not_used_goes_back() {
     let (_members, limits) =
         limits(&MemoryFleet::new(), 2, RateLimitOptions::new().rate(Rate::new(1000, secs(60)))).await;

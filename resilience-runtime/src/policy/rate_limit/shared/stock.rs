@@ -18,6 +18,9 @@ use crate::util::clock::Timestamp;
 /// Others may be refused for want of units that were given back, so those are reported soon.
 const CORRECTION_DELAY: Duration = Duration::from_millis(10);
 
+/// While a quota is ample, a process with few calls keeps a small batch for this long.
+const LONG_LEASE: Duration = Duration::from_secs(1);
+
 /// Units that may be spent between two times.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::policy::rate_limit) struct Grant {
@@ -40,7 +43,8 @@ pub(in crate::policy::rate_limit) struct Entries {
 pub(super) struct Stock {
     pub(super) terms: Terms,
     grants: Vec<Grant>,
-    demand: Demand,
+    /// Over a lease, and over `LONG_LEASE`.
+    demand: [Demand; 2],
     wants_batch: bool,
     /// For the next request, which must be sent by `report_at`.
     news: News,
@@ -71,7 +75,7 @@ impl Stock {
         Self {
             terms,
             grants: Vec::new(),
-            demand: Demand::NONE,
+            demand: [Demand::NONE; 2],
             wants_batch: false,
             news: News::default(),
             report_at: Timestamp::NEVER,
@@ -116,7 +120,8 @@ impl Stock {
     pub(super) fn note_demand(&mut self, cost: u64, now: Timestamp) {
         // A call that no batch would serve must not make batches larger.
         if cost <= self.terms.largest_batch {
-            self.demand.add(cost, self.terms.lease, now);
+            self.demand[0].add(cost, self.terms.lease, now);
+            self.demand[1].add(cost, LONG_LEASE, now);
         }
     }
 
@@ -181,7 +186,7 @@ impl Stock {
 
     #[inline]
     fn is_running_low(&mut self, now: Timestamp) -> bool {
-        now >= self.next_batch_at && self.in_stock() < self.batch(now).div_ceil(2)
+        now >= self.next_batch_at && self.in_stock() < self.batch(now).0.div_ceil(2)
     }
 
     #[inline]
@@ -189,12 +194,18 @@ impl Stock {
         self.grants.iter().map(|grant| grant.units).sum()
     }
 
+    /// Its size, and its lease.
     #[inline]
-    fn batch(&mut self, now: Timestamp) -> u64 {
+    fn batch(&mut self, now: Timestamp) -> (u64, Duration) {
         let Terms { quota, lease, largest_batch, .. } = self.terms;
         let is_too_brief = quota.burst > 0 && lease < SHORTEST_LEASE / 5 + 2 * self.round_trip();
         let batches = if self.is_ample { LARGE_BATCHES_IN_A_SPAN } else { BATCHES_IN_A_SPAN };
-        if is_too_brief { 0 } else { self.demand.batch(largest_batch, batches, lease, now) }
+        let batch = if is_too_brief { 0 } else { self.demand[0].batch(largest_batch, batches, lease, now) };
+        if batch == 0 && self.is_ample && lease < LONG_LEASE {
+            let small = self.demand[1].batch(largest_batch / 4, batches, LONG_LEASE, now);
+            return (small, if small > 0 { LONG_LEASE } else { lease });
+        }
+        (batch, lease)
     }
 
     /// A stalled reply says little of the next one.

@@ -27,11 +27,11 @@ pub(in super::super) struct Wanted {
 impl Stock {
     /// The request for `wanted` and for a batch, with all that there is to report.
     pub(in super::super) fn request(&mut self, wanted: Option<Wanted>, now: Timestamp) -> Debit {
-        let Terms { quota, lease: span, .. } = self.terms;
+        let Terms { quota, lease, .. } = self.terms;
         let Wanted { cost, latest, total, lateness } =
             wanted.unwrap_or(Wanted { cost: 1, latest: now, total: 0, lateness: Duration::ZERO });
         let is_batched = (wanted.is_some() || self.is_running_low(now)) && cost <= quota.capacity() / 2;
-        let batch = if is_batched { self.batch(now) } else { 0 };
+        let (batch, span) = if is_batched { self.batch(now) } else { (0, lease) };
         if wanted.is_some() && quota.burst == 0 {
             // Too little for this call, and perhaps just what the fleet lacks for it.
             while let Some(place) = self.grants.iter().position(|grant| grant.units < cost && grant.from <= now) {
@@ -116,7 +116,7 @@ impl Stock {
         self.is_ample = debit.quota.burst == 0 && self.seen.unused(clock.read) > debit.quota.calls / 4 * 3;
         let is_short = units < debit.most;
         self.trust_seen_until = if is_short { now + self.terms.refusal_memory() } else { Timestamp::MIN };
-        if is_short && self.seen.unused(clock.read) == 0 && self.batch(now) > 0 {
+        if is_short && self.seen.unused(clock.read) == 0 && self.batch(now).0 > 0 {
             self.next_batch_at = clock.sent + self.terms.batch_time().min(self.terms.refusal_memory());
         }
         self.wants_batch = self.wants_batch && self.is_running_low(now);
