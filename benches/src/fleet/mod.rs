@@ -48,6 +48,8 @@ pub(crate) fn measure(run: &mut Run) -> anyhow::Result<()> {
     // Two workers even for one task, which never yields, so that trypema's own tasks run.
     let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let redis = runtime.block_on(connect(&url))?;
+    // A limiter's server would not sync each write, which would slow the script alone.
+    let synced = runtime.block_on(set_sync(&redis, "no"))?;
     for tasks in [1, 64] {
         let on = Callers { runtime: &runtime, tasks, rounds: run.options.rounds_or(ROUNDS) };
         rate_limit(run, &on, &redis, false)?;
@@ -55,6 +57,7 @@ pub(crate) fn measure(run: &mut Run) -> anyhow::Result<()> {
         on.race("bulkhead", &[on.contender("shared", ours::bulkhead), on.contender("local", ours::local_bulkhead)]);
         on.race("breaker", &[on.contender("shared", ours::breaker), on.contender("local", ours::local_breaker)]);
     }
+    runtime.block_on(set_sync(&redis, &synced))?;
     let status = Registry::current().snapshot().fleet.expect("the registry has a fleet");
     ensure!(status.losses == 0, "the fleet lost Redis: {:?}", status.last_error);
     Ok(())
@@ -92,4 +95,12 @@ fn tenants(is_per: bool) -> std::ops::Range<u64> {
 
 fn key_for<K>(job: Job, keys: &[K]) -> &K {
     usize::try_from(job.tenant()).ok().and_then(|tenant| keys.get(tenant)).unwrap_or(&keys[0])
+}
+
+/// Gives the setting that was in force.
+async fn set_sync(redis: &ConnectionManager, setting: &str) -> anyhow::Result<String> {
+    let redis = &mut redis.clone();
+    let (_, before): (String, String) = redis::cmd("CONFIG").arg("GET").arg("appendfsync").query_async(redis).await?;
+    redis::cmd("CONFIG").arg("SET").arg("appendfsync").arg(setting).exec_async(redis).await?;
+    Ok(before)
 }
