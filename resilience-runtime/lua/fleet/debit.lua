@@ -5,7 +5,7 @@ local numbers = {}
 for place = 2, #ARGV do numbers[place - 1] = tonumber(ARGV[place]) end
 local calls, period, burst, slice, least, most, wait, lease, slack, pause = unpack(numbers, 1, 10)
 local per_micro = calls / period
-local HEAD = '<dddddddd'
+local HEAD, UNSPENT = '<dddddddd', 2 ^ 52
 
 -- Reads a usage, as of now and under this request's quota. Its `pairs` are entries, or with a burst low-water marks.
 local function read(bytes)
@@ -45,8 +45,9 @@ local function entry(back_at)
 end
 
 -- These two are `LowWater` in src/util/low_water.rs.
-local function note_low_water()
-  local marks, owed = usage.pairs, math.floor(usage.owed)
+local function note_low_water(owed)
+  local marks = usage.pairs
+  owed = math.max(math.floor(owed), 0)
   while #marks > 0 and marks[#marks][2] >= owed do marks[#marks] = nil end
   marks[#marks + 1] = { now, owed }
   if #marks > 32 then
@@ -89,10 +90,10 @@ for place = 11, #numbers, 2 do
     local found = entry(time)
     found[2] = math.max(found[2] + units, 0)
   elseif units > 0 then
-    note_low_water()
+    note_low_water(usage.owed)
     usage.owed = usage.owed + units
-  elseif time ~= 0 or usage.owed <= burst then
-    refund(time == 0 and now or time, -units)
+  elseif time < UNSPENT or usage.owed <= burst then
+    refund(math.fmod(time, UNSPENT), -units)
   end
 end
 if pause > 0 then usage.paused_until = math.max(usage.paused_until, now + pause) end
@@ -101,9 +102,9 @@ local units, from, last_back = 0, math.max(now, usage.paused_until), 0
 if burst > 0 then
   from = math.max(from, now + math.ceil((usage.owed + least - burst) / per_micro))
   if most > 0 and from <= now + wait then
-    local owed = math.max(usage.owed, (math.max(from + slack, now + lease) - now) * per_micro)
+    local owed = math.max(usage.owed, (from + lease - now) * per_micro)
     units = math.max(math.min(math.floor(burst + (from - now) * per_micro - owed), most), least)
-    note_low_water()
+    note_low_water(usage.owed - (from + slack - now) * per_micro)
     usage.owed = owed + units
   end
 else

@@ -3,9 +3,9 @@
 use super::clock::Micros;
 use super::usage::Usage;
 
-/// With a `burst`: in place of an entry, for units that were granted and not spent. While later grants are waiting for
+/// With a `burst`: added to the entry of units that were granted and not spent. While later grants are waiting for
 /// their time the units stay owed, or a new grant would begin at the same time as one of those.
-pub(crate) const UNSPENT: Micros = 0;
+pub(crate) const UNSPENT: Micros = 1 << 52;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Quota {
@@ -60,12 +60,13 @@ pub(crate) struct Debit {
     pub(crate) most: u64,
     /// There is no grant if it would begin later than this from now.
     pub(crate) wait: Micros,
-    /// It ends no earlier than `lease` from now, and `slack` after it begins.
+    /// It ends no earlier than `lease` from now, and `slack` after it begins. With a `burst` it ends `lease` after it
+    /// begins, and may be spent up to `slack` after that moment if earlier grants are still being earned back.
     pub(crate) lease: Micros,
     pub(crate) slack: Micros,
     /// No grant begins within this time, for any member.
     pub(crate) pause: Micros,
-    /// Units to add or take away, by their [entry](Quota::entry_for), or `UNSPENT`.
+    /// Units to add or take away, by their [entry](Quota::entry_for).
     pub(crate) changes: Vec<(Micros, i64)>,
     /// The usage in the last reply, from which a fleet that has lost its data gets it back.
     pub(crate) seen: Usage,
@@ -74,7 +75,7 @@ pub(crate) struct Debit {
 impl Debit {
     /// The last moment for spending a grant that begins at `from`.
     pub(crate) fn end(&self, from: Micros, now: Micros) -> Micros {
-        (from + self.slack).max(now + self.lease)
+        if self.quota.burst > 0 { from + self.lease } else { (from + self.slack).max(now + self.lease) }
     }
 
     /// Where that grant is counted.

@@ -111,7 +111,8 @@ impl Usage {
             let earned_by = |time: Micros| (time - now) as f64 * quota.per_micro();
             let owed = self.owed.max(earned_by(debit.end(from, now)));
             units = ((quota.burst as f64 + earned_by(from) - owed) as u64).min(debit.most).max(debit.least);
-            self.low_water.note(now, self.owed as u64);
+            // As of the last moment at which this grant may be spent, so that no refund takes away what covers it.
+            self.low_water.note(now, (self.owed - earned_by(from + debit.slack)) as u64);
             self.owed = owed + units as f64;
         } else if debit.most > 0 && from <= now + debit.wait {
             units = quota.calls.saturating_sub(self.used_after(from)).min(debit.most);
@@ -133,9 +134,8 @@ impl Usage {
         } else if units > 0 {
             self.low_water.note(now, self.owed as u64);
             self.owed += units as f64;
-        } else if entry != UNSPENT || self.owed <= self.quota.burst as f64 {
-            let at = if entry == UNSPENT { now } else { entry };
-            let refund = self.low_water.refund(at, units.unsigned_abs(), self.owed.ceil() as u64);
+        } else if entry < UNSPENT || self.owed <= self.quota.burst as f64 {
+            let refund = self.low_water.refund(entry % UNSPENT, units.unsigned_abs(), self.owed.ceil() as u64);
             self.owed = (self.owed - refund as f64).max(0.0);
         }
     }

@@ -19,7 +19,7 @@ async fn the_script_debits_as_the_model_does() {
             let calls = [3, 100, 5000][kind % 3];
             Quota { calls, period: [200_000, 60_000_000][kind % 2], burst: if kind < 6 { 0 } else { calls / 2 + 1 } }
         };
-        let (mut model, mut seen, mut entries) = (Usage::default(), Usage::default(), vec![UNSPENT]);
+        let (mut model, mut seen, mut entries) = (Usage::default(), Usage::default(), vec![1]);
         let mut quota = quota_of(case % 12);
         for step in 0..200 {
             if case >= 12 && random.u8(..15) == 0 {
@@ -45,7 +45,7 @@ async fn the_script_debits_as_the_model_does() {
             let is_new = step % 100 == 0 || reply.usage == new && now >= seen.keep_until;
             model = if is_new { new } else { model };
             assert_eq!(((reply.units, reply.from), &reply.usage), (outcomes[usize::from(is_new)], &model), "{debit:?}");
-            entries.push(debit.entry(reply.from, now));
+            entries.push(debit.entry(reply.from, now) + if quota.burst > 0 && random.bool() { UNSPENT } else { 0 });
             seen = reply.usage;
             *if reply.units > 0 { &mut granted } else { &mut refused } += 1;
         }

@@ -253,7 +253,7 @@ impl Stock {
             // Later turns were planned around it, so it is for the next call or for none.
             self.grants.push(grant);
         } else {
-            let entries = Entries { fleet: fleet.and(Some(UNSPENT)), share: share.and(Some(UNSPENT)) };
+            let entries = Entries { fleet: fleet.map(|it| it + UNSPENT), share: share.map(|it| it + UNSPENT) };
             self.correct(entries, -grant.units.cast_signed(), now);
         }
     }

@@ -42,7 +42,7 @@ impl Stock {
         let (fewest, lease, slack) = match (quota.burst, batch) {
             (0, _) => (cost, span + 2 * round_trip + lateness, self.terms.slack() + round_trip + lateness),
             // Only the calls that wait for it will spend it, as soon as they can.
-            (_, 0) => (cost, Duration::ZERO, Duration::ZERO),
+            (_, 0) => (cost, Duration::ZERO, span),
             // A burst comes back a unit at a time, and waiters would need a request each.
             _ if wait >= span => (cost.max(batch.min(total)), span, span),
             _ => (cost, span, span),
