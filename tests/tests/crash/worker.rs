@@ -23,7 +23,7 @@ pub(crate) fn say(message: &Message) {
 /// Never returns in a worker.
 pub(crate) async fn serve_if_asked() {
     let Ok(setup) = std::env::var(SETUP_VARIABLE) else { return };
-    let served = LocalSet::new().run_until(open_and_serve(&serde_json::from_str(&setup).unwrap())).await;
+    let served = LocalSet::new().run_until(Box::pin(open_and_serve(&serde_json::from_str(&setup).unwrap()))).await;
     std::process::exit(served.inspect_err(|error| eprintln!("a worker failed: {error:#}")).map_or(1, |()| 0));
 }
 

@@ -69,7 +69,7 @@ impl Bucket {
         let reporter = &self.named.reporter;
         if next == Timestamp::NEVER {
             let capacity = self.shared.get().map_or_else(|| self.named.settings().capacity(), |it| it.capacity());
-            let remedy = format_args!("a cost must be from 0 to {capacity}");
+            let remedy = format!("a cost must be from 0 to {capacity}");
             return reporter.refuse(ErrorKind::RateLimited, NEVER_FITS).with_text(remedy);
         }
         let reason: Reason = if self.pause_end() > now { PAUSED } else { &"the rate limit is used up" };

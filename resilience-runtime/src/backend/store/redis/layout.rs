@@ -101,7 +101,7 @@ impl Layout {
 
     /// The shards that can have ids above `after`.
     pub(super) fn shards(&self, after: Option<RecordId>) -> RangeInclusive<Shard> {
-        after.map_or(0, |id| self.shard(id))..=self.shard(RecordId([u8::MAX; _]))
+        after.map_or(0, |id| self.shard(id))..=self.shard(RecordId([u8::MAX; 32]))
     }
 
     pub(super) fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> ScriptInvocation<'static> {
