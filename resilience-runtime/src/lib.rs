@@ -42,7 +42,8 @@
 //! | `reqwest` | classes for reqwest's errors and responses, and the `reqwest` module: a middleware; also `http` |
 //! | `tower` | the `tower` module: a layer for timeouts, retries, breakers, rate limits and bulkheads; also `http` |
 //! | `tonic` | classes for gRPC statuses, and the `tonic` module: layers for servers and clients; also `tower` |
-//! | `axum` | the `axum` module: idempotent routers and handlers, errors as responses and a status page; also `tower` |
+//! | `http-server` | the `axum` module: idempotent routers and handlers, and errors as responses; also `tower` |
+//! | `axum` | the status page; also `http-server` |
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -91,7 +92,7 @@ pub use crate::idempotency::inspect::{FinishedRecord, UnfinishedCount, Unfinishe
 pub use crate::idempotency::workflow::{Operation, Recovery, Saga, UnknownCause};
 #[cfg(feature = "idempotent")]
 pub use crate::idempotency::{ByDebug, Comparable, IdempotentCall, Key, Lossy, OnUnknown};
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 pub use crate::integration::axum;
 #[cfg(feature = "http")]
 pub use crate::integration::http;

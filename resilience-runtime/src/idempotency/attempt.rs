@@ -134,7 +134,7 @@ impl<T> Keyed<'_, T> {
         let outcome = replay(&recorded, self.values, errors, reporter);
         let outcome = outcome.map_err(|reason| attempt.stamp(reporter.refuse(ErrorKind::Store, reason)))?;
         reporter.emit(Event::Replay);
-        #[cfg(feature = "axum")]
+        #[cfg(feature = "http-server")]
         self.request.iter().for_each(|(_, request)| super::replay_mark::count_replay(&request.identity));
         outcome
     }

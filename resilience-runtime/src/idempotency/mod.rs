@@ -18,7 +18,7 @@ mod plain;
 mod policy;
 mod protocol;
 mod registry;
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 pub(crate) mod replay_mark;
 mod status;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -26,12 +26,12 @@ mod transaction;
 pub(crate) mod workflow;
 
 pub use self::encoding::{ByDebug, Comparable, Lossy};
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 pub(crate) use self::encoding::{Codec, MAX_BYTES, Payload, RecordedType, decode};
 pub use self::options::IdempotentOptions;
 pub use self::plain::{IdempotentCall, OnUnknown};
 pub use self::policy::Idempotent;
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 pub(crate) use self::protocol::identity::MAX_KEY_BYTES;
 pub use self::status::IdempotentStatus;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

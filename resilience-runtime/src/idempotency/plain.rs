@@ -118,7 +118,7 @@ impl Idempotent {
     }
 
     /// As [`call`](Self::call), for a caller that owns the parts of its scope and has hashed its input.
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     pub(crate) fn call_with_hash<E>(&self, scope: Vec<String>, key: String, input: [u8; 32]) -> IdempotentCall<'_, E> {
         use super::{encoding::fingerprint::InputDigest, protocol::identity::Identity};
 
@@ -182,7 +182,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     }
 
     /// As [`Call::keep_current_span`].
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     pub(crate) fn keep_current_span(self) -> Self {
         Self { keeps_current_span: true, ..self }
     }

@@ -8,11 +8,11 @@ use http::{HeaderMap, HeaderName, Response, StatusCode};
 use crate::error::{Class, Classify, Error};
 
 /// On a response that an idempotent server took from its record.
-#[cfg(any(feature = "axum", feature = "reqwest"))]
+#[cfg(any(feature = "http-server", feature = "reqwest"))]
 pub(super) const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 /// On an error response whose request may have had its effect, whatever its status says.
-#[cfg(any(feature = "axum", feature = "reqwest"))]
+#[cfg(any(feature = "http-server", feature = "reqwest"))]
 pub(super) const MAY_HAVE_RUN: HeaderName = HeaderName::from_static("resilience-may-have-run");
 
 /// Never `no_effect`: a status may answer a redirect or a retry, after a request that had its effect.

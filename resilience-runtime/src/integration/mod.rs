@@ -1,6 +1,6 @@
 //! The policies in other libraries' terms.
 
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 pub mod axum;
 #[cfg(feature = "http")]
 pub mod http;
@@ -14,7 +14,7 @@ mod sqlx;
 pub mod tonic;
 #[cfg(feature = "tower")]
 pub mod tower;
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 mod unhandled;
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 mod upload;

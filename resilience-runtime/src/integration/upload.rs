@@ -16,12 +16,12 @@ struct State {
 impl Upload {
     /// Watches the body of an axum or tonic request, if it has one and a policy learns from failures.
     #[cfg(feature = "tower")]
-    #[cfg_attr(not(any(feature = "axum", feature = "tonic")), expect(unused_variables))]
+    #[cfg_attr(not(any(feature = "http-server", feature = "tonic")), expect(unused_variables))]
     pub(crate) fn of(request: &mut dyn std::any::Any, policies: &crate::pipeline::Policies) -> Self {
         if policies.circuit_breaker.is_none() && policies.bulkhead.is_none() {
             return Self::default();
         }
-        #[cfg(feature = "axum")]
+        #[cfg(feature = "http-server")]
         if let Some(request) = request.downcast_mut::<axum::extract::Request>() {
             use axum::body::Body;
             use http_body_util::BodyExt;
@@ -53,7 +53,7 @@ impl Upload {
     }
 }
 
-#[cfg(any(feature = "axum", feature = "reqwest", feature = "tonic"))]
+#[cfg(any(feature = "http-server", feature = "reqwest", feature = "tonic"))]
 mod watched {
     use std::pin::Pin;
     use std::task::{Context, Poll};

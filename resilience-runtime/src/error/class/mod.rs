@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 use std::{fmt, io};
 
-#[cfg(any(feature = "axum", feature = "reqwest", feature = "tonic"))]
+#[cfg(any(feature = "http-server", feature = "reqwest", feature = "tonic"))]
 pub(crate) use self::causes::causes;
 pub use self::causes::{CauseType, TypeOf, cause_lookup};
 use super::{Error, ErrorKind, Failure};

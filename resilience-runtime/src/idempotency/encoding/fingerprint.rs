@@ -35,7 +35,7 @@ pub(crate) enum InputDigest {
         version_1: LazyDigest,
     },
     /// Of input that has no fields to add or rename, and whose caller has hashed it.
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     Hashed(Hash),
 }
 
@@ -125,7 +125,7 @@ impl InputDigest {
                 }
                 hasher.finalize().into()
             }
-            #[cfg(feature = "axum")]
+            #[cfg(feature = "http-server")]
             Self::Hashed(hash) => *hash,
         }
     }
@@ -133,7 +133,7 @@ impl InputDigest {
     pub(crate) fn stored(&self) -> StoredDigest {
         match self {
             Self::Arguments { arguments, .. } => StoredDigest::Version2(Arc::clone(arguments)),
-            #[cfg(feature = "axum")]
+            #[cfg(feature = "http-server")]
             Self::Hashed(hash) => StoredDigest::Version1(*hash),
         }
     }
@@ -144,7 +144,7 @@ impl InputDigest {
             (Self::Arguments { version_1, .. }, StoredDigest::Version1(whole)) => {
                 return version_1.get() == Some(*whole);
             }
-            #[cfg(feature = "axum")]
+            #[cfg(feature = "http-server")]
             (Self::Hashed(hash), stored) => return *stored == StoredDigest::Version1(*hash),
         };
         // Names go first, so that swapped values never pass for reordered parameters.

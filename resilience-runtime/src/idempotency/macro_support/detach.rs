@@ -52,7 +52,7 @@ where
     let (began, policy) = (Began::default(), policies.idempotent.clone());
     let (mut caller, waiting) = oneshot::channel();
     let call = Box::pin(start(policies, began.clone()));
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     let call = crate::idempotency::replay_mark::inherit(call);
     let call = Registry::current().scope(with_priority(context::priority(), recovering::inherit(call)));
     let task = async move {

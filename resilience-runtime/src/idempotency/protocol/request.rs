@@ -56,7 +56,7 @@ impl Request {
             reporter.emit(Event::RecordTrouble { reason });
             return Err(invalid(reason));
         }
-        #[cfg(feature = "axum")]
+        #[cfg(feature = "http-server")]
         crate::idempotency::replay_mark::count_call(&identity);
         Ok(Self { fingerprint: Some(fingerprint), ..Self::without_input(Arc::new(identity), id) })
     }

@@ -65,7 +65,7 @@ impl<E> Operation<E> {
     }
 
     /// The same operation, for steps whose errors are of another type and are not recorded.
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     pub(crate) fn with_errors<F: From<Error> + crate::error::Classify>(&self) -> Operation<F> {
         let reader = ErrorReader { class: F::classify, ..ErrorReader::default() };
         Operation { reader, ..Operation::new(&self.policy, self.id, self.lease.clone(), F::from) }

@@ -1,4 +1,5 @@
 //! For axum services: idempotent routers and handlers, errors as responses, and a status page.
+//! The page needs the feature `axum`, and the rest only `http-server`.
 //!
 //! [`IdempotencyLayer`] makes a whole router idempotent. [`#[idempotent]`](macro@crate::idempotent) can record a
 //! handler's status, headers and `Json<T>`, and [`Error`](crate::Error) is a problem+json response.
@@ -20,10 +21,12 @@ mod layer;
 mod problem;
 mod recorded;
 mod replays;
+#[cfg(feature = "axum")]
 mod status;
 
 pub use self::key::{IdempotencyKey, KeyRejection};
 pub use self::layer::{IdempotencyLayer, IdempotencyService, RecordedResponse};
 pub use self::problem::error_response;
 pub use self::replays::mark_replays;
+#[cfg(feature = "axum")]
 pub use self::status::status_router;

@@ -11,7 +11,7 @@ use tower_service::Service;
 use super::upload::Upload;
 use crate::__resilience_attempts as attempts;
 use crate::error::{Class, ErrorKind, Failure, On, Outcome};
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 use crate::integration::unhandled::{Admission, Marker};
 use crate::pipeline::{Call, Held, Narrowed, Policies, no_hook};
 use crate::table::{PolicyKind, policies};
@@ -84,7 +84,7 @@ where
     if X::KEEPS_CURRENT_SPAN {
         call.keep_current_span();
     }
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     Marker::note::<S::Error>(&request, Admission::Waiting);
     let (mut unsent, mut held) = (Some(request), None);
     let outcome = attempts!(
@@ -109,7 +109,7 @@ where
         retry(if unsent.is_some() && held.is_none() { On::RETRY } else { On::NOTHING }, no_hook(), no_hook(), no_hook(), no_hook()),
         text(|_| None)
     );
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     if let (Err(Failure::Policy(error)), Some(request)) = (&outcome, &unsent)
         && !error.may_have_run()
     {
@@ -137,7 +137,7 @@ where
     }
     inner.is_ready = false;
     let mut request = unsent.take().expect("an attempt starts only while there is a request");
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http-server")]
     Marker::note::<S::Error>(&request, Admission::Passed);
     *unsent = exchange.prepare(&mut request);
     inner.service.call(request).await.map_err(X::convert)

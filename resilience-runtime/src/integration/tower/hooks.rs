@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::ops::Deref;
 
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 use axum::response::{IntoResponse, Response};
 
 use crate::error::{Class, Classify, Error, ErrorKind};
@@ -197,11 +197,11 @@ impl<T, E: Into<Box<dyn StdError + Send + Sync>>> Refusals<T, E> for AsError {
 /// let layer: PolicyLayer<Fixed, ServerErrors, AsResponse> = PolicyLayer::for_axum();
 /// let app: axum::Router = axum::Router::new().route("/", axum::routing::get("hello")).layer(layer);
 /// ```
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 #[derive(Clone, Copy, Debug)]
 pub struct AsResponse;
 
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 impl<E> Refusals<Response, E> for AsResponse {
     type Error = E;
 

@@ -76,7 +76,7 @@ impl Default for PolicyLayer {
     }
 }
 
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 impl PolicyLayer<super::Fixed, super::ServerErrors, super::AsResponse> {
     /// A layer with no policies yet, for an axum `Router`. A policy's error becomes a problem+json
     /// response, and the handlers' 5xx responses count as failures.

@@ -8,7 +8,7 @@ mod request;
 mod service;
 
 pub use self::body::{BodyEnds, HeadReturns, HeldBody};
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 pub use self::hooks::AsResponse;
 pub use self::hooks::{AsError, Fixed, Predicate, Refusals, ServerErrors};
 pub use self::layer::PolicyLayer;
