@@ -3,7 +3,7 @@
 mod class;
 mod config;
 mod failure;
-#[cfg(feature = "axum")]
+#[cfg(feature = "http-server")]
 mod search;
 
 use std::error::Error as StdError;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-#[cfg(any(feature = "axum", feature = "reqwest", feature = "tonic"))]
+#[cfg(any(feature = "http-server", feature = "reqwest", feature = "tonic"))]
 pub(crate) use self::class::causes;
 pub use self::class::{CauseType, Class, ClassKind, Classify, TypeOf, cause_lookup};
 pub use self::config::ConfigError;
@@ -101,12 +101,25 @@ impl fmt::Display for ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     /// Not a `bool`: with no odd bytes or padding, results are moved in whole words, which is much faster.
-    may_have_run: u32,
+    may_have_run: u16,
+    shortage: Shortage,
     pub(crate) policy: &'static str,
     reason: Reason,
     /// Zero when unknown.
     retry_after_nanos: u64,
     detail: Option<Arc<Detail>>,
+}
+
+/// Why a rate limit had no units for a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+pub(crate) enum Shortage {
+    /// Other calls have used them. It is also what an error of any other kind holds.
+    UsedUp,
+    /// The dependency asked for a pause.
+    Paused,
+    /// The call's cost is over the limit's capacity, so no wait helps.
+    NeverFits,
 }
 
 /// A thin pointer keeps [`Error`], and so every user's `Result`, small.
@@ -142,7 +155,20 @@ impl StdError for LastFailure {}
 impl Error {
     pub(crate) fn new(kind: ErrorKind, policy: &'static str, reason: Reason) -> Self {
         let may_have_run = matches!(kind, ErrorKind::InProgress | ErrorKind::OutcomeUnknown).into();
-        Self { kind, may_have_run, policy, reason, retry_after_nanos: 0, detail: None }
+        Self { kind, may_have_run, shortage: Shortage::UsedUp, policy, reason, retry_after_nanos: 0, detail: None }
+    }
+
+    pub(crate) fn rate_limited(policy: &'static str, shortage: Shortage) -> Self {
+        let reason = match shortage {
+            Shortage::UsedUp => &"the rate limit is used up",
+            Shortage::Paused => &"the dependency asked for a pause",
+            Shortage::NeverFits => &"the call costs more than the rate limit ever allows at once",
+        };
+        Self { shortage, ..Self::new(ErrorKind::RateLimited, policy, reason) }
+    }
+
+    pub(crate) fn shortage(&self) -> Shortage {
+        self.shortage
     }
 
     pub(crate) fn with_retry_after(mut self, wait: Option<Duration>) -> Self {
@@ -174,7 +200,7 @@ impl Error {
     }
 
     pub(crate) fn after_running(mut self, ran: bool) -> Self {
-        self.may_have_run |= u32::from(ran);
+        self.may_have_run |= u16::from(ran);
         self
     }
 
@@ -251,7 +277,7 @@ impl Eq for Error {}
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        #[cfg(feature = "axum")]
+        #[cfg(feature = "http-server")]
         self.tell_search();
         let Detail { source, last_failure, .. } = self.detail.as_deref()?;
         match source {

@@ -11,9 +11,8 @@ use super::held::Keeper;
 use super::policies::{Policies, if_in};
 use super::policy_set::{Narrowed, PolicySet};
 use crate::context::{self, Deadline, Expiries, Priority};
-use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome};
+use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome, Shortage};
 use crate::policy::fallback::{Fallback, Memory};
-use crate::policy::rate_limit::{NEVER_FITS, PAUSED};
 use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
 use crate::telemetry::AttemptSpan;
@@ -155,7 +154,7 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
         let class = self.latest.class;
         let (cause, hint) = match outcome {
             _ if self.latest.finality == Finality::Final => return None,
-            Err(Failure::Policy(error)) if error.reason() == *NEVER_FITS => return None,
+            Err(Failure::Policy(error)) if error.shortage() == Shortage::NeverFits => return None,
             Ok(value) => {
                 let by_class = class.is_retried() && on.has_body();
                 let failed = when_ok.map_or(by_class, |when_ok| self.latest.is_false_ok(value, when_ok));
@@ -295,7 +294,7 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// Whether a retry ran into a pause of the rate limit, which other calls' answers have prolonged since its own hint.
     fn is_paused_retry<E>(&self, failure: &Failure<E>) -> bool {
-        self.attempts > 0 && matches!(failure, Failure::Policy(error) if error.reason() == *PAUSED)
+        self.attempts > 0 && matches!(failure, Failure::Policy(error) if error.shortage() == Shortage::Paused)
     }
 
     /// Whether `on` takes `failure`. If the deadline reached an inner call first, it comes as the body's error.

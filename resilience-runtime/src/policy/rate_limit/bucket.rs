@@ -9,8 +9,7 @@ use super::options::RateLimitSettings;
 use super::queue::Request;
 use super::shared::Stock;
 use super::state::{State, Turn};
-use super::{NEVER_FITS, PAUSED};
-use crate::error::{Error, ErrorKind, Reason};
+use crate::error::{Error, Shortage};
 use crate::fleet::Membership;
 use crate::policy::per::{Instance, PerValue};
 use crate::policy::{Named, shared_value};
@@ -140,10 +139,10 @@ impl Bucket {
         drop(state);
         if next == Timestamp::NEVER {
             let remedy = format!("a cost must be from 0 to {capacity}");
-            return reporter.refuse(ErrorKind::RateLimited, NEVER_FITS).with_text(remedy);
+            return reporter.refused(Error::rate_limited(reporter.name(), Shortage::NeverFits)).with_text(remedy);
         }
-        let reason: Reason = if is_paused { PAUSED } else { &"the rate limit is used up" };
-        reporter.refuse(ErrorKind::RateLimited, reason).with_retry_after(Some(next.since(now)))
+        let shortage = if is_paused { Shortage::Paused } else { Shortage::UsedUp };
+        reporter.refused(Error::rate_limited(reporter.name(), shortage)).with_retry_after(Some(next.since(now)))
     }
 }
 

@@ -25,7 +25,7 @@ use self::part::Part;
 use self::shared::{Stock, proposal};
 pub use self::status::RateLimitStatus;
 use self::waiter::Waiter;
-use crate::error::{Error, Reason};
+use crate::error::Error;
 use crate::fleet::{Member, Membership};
 use crate::policy::{Admission, Completion, Demand, Limiter, Named, Policy, SettingsOf, constructor, per_methods};
 use crate::table::PolicyKind;
@@ -35,9 +35,6 @@ use crate::util::digest::Digest;
 
 /// A wrong or hostile hint must not shut a function for longer.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-
-pub(crate) const PAUSED: Reason = &"the dependency asked for a pause";
-pub(crate) const NEVER_FITS: Reason = &"the call costs more than the rate limit ever allows at once";
 
 /// Bounds how often calls start: `#[rate_limit]` as a plain type. Clones share one limit.
 ///
