@@ -1,6 +1,5 @@
 //! Storage: a map with compare-and-swap, on each database. It knows nothing of what records mean.
 
-pub(crate) mod background;
 pub(crate) mod key_store;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) mod sql;

@@ -10,9 +10,9 @@ use super::backend::{ANSWER_WAIT, Answer, Backend, Swap};
 use super::clock::{FleetClock, micros};
 use super::debit::{Account, Debit, Debited};
 use super::leases::{Claim, Holding, LEASE, Lease};
-use crate::backend::background;
 use crate::error::ConfigError;
 use crate::redis_link::{Endpoint, Link, LinkOptions};
+use crate::util::background;
 use crate::util::clock::Timestamp;
 
 macro_rules! scripts {

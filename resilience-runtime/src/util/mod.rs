@@ -1,5 +1,7 @@
 //! Time, hashing, counting and synchronization, which know of no policy.
 
+#[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, reason = "features use parts of it"))]
+pub(crate) mod background;
 pub(crate) mod backoff;
 #[cfg(any(feature = "idempotent", feature = "last_good"))]
 #[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "`last_good` needs only a digest"))]

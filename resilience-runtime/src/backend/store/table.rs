@@ -10,9 +10,9 @@ use tokio::time::sleep;
 
 use super::open_tables::OpenTable;
 use super::pools::{LOCK_WAIT, Pools};
-use crate::backend::background;
 use crate::backend::key_store::{KeyStore, STORE_WAIT, StoreError, TableId};
 use crate::backend::sql::{Dialect, Schema, bounded, migrate, write_permit};
+use crate::util::background;
 use crate::util::backoff::Backoff;
 use crate::util::clock::scale;
 

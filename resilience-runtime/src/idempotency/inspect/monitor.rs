@@ -11,9 +11,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::count::count;
-use crate::backend::background;
 use crate::idempotency::policy::Idempotent;
 use crate::registry::Registry;
+use crate::util::background;
 use crate::util::backoff::Backoff;
 
 /// A crash shows only once its lease has ended, so counts are about a lease apart, within these bounds.

@@ -1,8 +1,6 @@
 //! Takes a connection from a pool, and gives it back clean, whenever its user is dropped.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sqlx::Pool;
@@ -11,10 +9,10 @@ use tokio::runtime::Handle;
 
 use super::claim::MAX_UNREAD_ERRORS;
 use super::{Session, Slot, State};
-use crate::backend::background;
 use crate::backend::sql::dialect::Dialect;
 use crate::backend::sql::failover;
 use crate::backend::sql::queue::{Class, Permit, Resource, address};
+use crate::util::background;
 use crate::util::timer::within;
 
 /// The pool's own check of a returned connection has no time limit, so a silent one would keep its slot.
@@ -56,7 +54,11 @@ impl<DB: Dialect> Pooled<DB> {
             (session.permit, session.checkout) = (permit, Some(Checkout { pool, end: Self::give_back }));
             Ok(session)
         };
-        if DB::IS_REMOTE { Acquiring(Some(Box::pin(session))).await } else { session.await }
+        if !DB::IS_REMOTE {
+            return session.await;
+        }
+        // If this were dropped, sqlx would close the connection that it was opening or testing.
+        background::finish_if_dropped(session, |rest| background::spawn(None, rest)).await
     }
 
     /// As a drop, but an idle SQLite connection is back in its pool, or closed by it, when this returns.
@@ -153,26 +155,4 @@ async fn file_permit<DB: Dialect>(pool: &Pool<DB>, class: Class, patience: Durat
     let Some(file) = DB::single_writer_file(&pool.connect_options()).map(ToOwned::to_owned) else { return Ok(None) };
     let late = || io::Error::new(io::ErrorKind::ResourceBusy, "other writers kept the database busy");
     Ok(Some(Resource::File(file).wait(1, class, patience).await.ok_or_else(late)?))
-}
-
-/// Goes on in the background if it is dropped. sqlx would close the connection that it was opening or testing.
-struct Acquiring<T: Send + 'static>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
-
-impl<T: Send> Future for Acquiring<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        let mut work = self.0.take().expect("it is not polled once it is ready");
-        let progress = work.as_mut().poll(cx);
-        self.0 = progress.is_pending().then_some(work);
-        progress
-    }
-}
-
-impl<T: Send> Drop for Acquiring<T> {
-    fn drop(&mut self) {
-        if let (Some(work), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
-            runtime.spawn(work);
-        }
-    }
 }
