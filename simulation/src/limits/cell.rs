@@ -3,6 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
+/// So many calls tell the share that is served to within half a percent.
+const ENOUGH_CALLS: f64 = 10_000.0;
+
 /// What stands before the dependency, beside a timeout. Only its ceiling is set, and every other option is the default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limiter {
@@ -159,11 +162,17 @@ impl Cell {
     }
 
     /// When the calls come that must be served: from ten body times or 30 s after the trouble began or ended, for a
-    /// minute, five body times or 200 calls.
+    /// minute, five body times or 200 calls. With many calls, 10 s or one body time is enough for a verdict.
     pub(super) fn measured(self) -> Range<f64> {
         let body = self.bodies()[1];
         let from = self.outage().end + (body * 10.0).max(30.0);
-        from..from + (body * 5.0).max(60.0).max(200.0 / self.calls_a_second())
+        let long = (body * 5.0).max(60.0).max(200.0 / self.calls_a_second());
+        from..from + long.min((ENOUGH_CALLS / self.calls_a_second()).max(body).max(10.0))
+    }
+
+    /// When the run with too low a ceiling ends: two body times or 30 s after the trouble began or ended.
+    pub(super) fn pressed_until(self) -> f64 {
+        self.outage().end + (self.bodies()[1] * 2.0).max(30.0)
     }
 }
 

@@ -99,9 +99,10 @@ async fn offer(cell: Cell, has_room: bool, seed: u64) -> Verdict {
     let mut processes: Vec<_> = (0..count).map(|place| (start_process(), place + 1, first_exit(place))).collect();
 
     let (start, mut due, mut running) = (Instant::now(), 0, tokio::task::JoinSet::new());
-    let all_calls = cell.calls_a_second() * measured.end;
+    let end = if has_room { measured.end } else { cell.pressed_until() };
+    let all_calls = cell.calls_a_second() * end;
     let visitors = if has_room { all_calls / 2.0 } else { all_calls / 200.0 } as u64;
-    for at in arrivals(cell.calls_a_second(), 0..measured.end as u32, rng.fork()) {
+    for at in arrivals(cell.calls_a_second(), 0..end as u32, rng.fork()) {
         sleep_until(start + at).await;
         let at = at.as_secs_f64();
         if begins.take_if(|begins| at >= *begins).is_some() {

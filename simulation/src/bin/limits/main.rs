@@ -3,7 +3,10 @@
 //! The first argument is the seed. Any further ones pick the cells whose name holds each `Word`, and no `-Word`.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::thread;
 
 use resilience_simulation::limits::{Cell, Scale, Verdict};
 
@@ -19,12 +22,8 @@ fn main() -> ExitCode {
     };
     let cells = Cell::all(Scale::FULL).into_iter().zip(u64::from(seed) << 32..);
     let mut by_limiter = BTreeMap::<String, Vec<(Cell, Verdict)>>::new();
-    for (cell, seed) in cells.filter(|(cell, _)| is_wanted(cell.to_string())) {
-        let (verdict, name) = (cell.run(seed), cell.to_string());
-        if !verdict.holds() {
-            println!("{name}: {:.1}% served, {:.1}% of the ceiling", verdict.served * 100.0, verdict.peak * 100.0);
-        }
-        by_limiter.entry(name.split(':').take(1).collect()).or_default().push((cell, verdict));
+    for (cell, verdict) in run_on_all_cores(cells.filter(|(cell, _)| is_wanted(cell.to_string()))) {
+        by_limiter.entry(cell.to_string().split(':').take(1).collect()).or_default().push((cell, verdict));
     }
 
     println!("\n| Cells | Failing | Most of a ceiling | Fewest served | In the cell |\n|--:|--:|--:|--:|---|");
@@ -39,4 +38,25 @@ fn main() -> ExitCode {
     } else {
         ExitCode::FAILURE
     }
+}
+
+/// Prints each cell that fails as soon as it is known. The verdicts keep the order of `cells`.
+fn run_on_all_cores(cells: impl Iterator<Item = (Cell, u64)> + Send) -> Vec<(Cell, Verdict)> {
+    let (cells, verdicts) = (Mutex::new(cells), Mutex::new(BTreeMap::new()));
+    let next_cell = || cells.lock().expect("no cell panics").next();
+    let work = || {
+        while let Some((cell, seed)) = next_cell() {
+            let verdict = cell.run(seed);
+            if !verdict.holds() {
+                println!("{cell}: {:.1}% served, {:.1}% of the ceiling", verdict.served * 100.0, verdict.peak * 100.0);
+            }
+            verdicts.lock().expect("no cell panics").insert(seed, (cell, verdict));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
+    });
+    verdicts.into_inner().expect("no cell panics").into_values().collect()
 }
