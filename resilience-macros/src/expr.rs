@@ -1,4 +1,4 @@
-//! Recognizes the simplest expressions: a literal, and a lone word.
+//! Recognizes the simplest expressions: a literal, a lone word and a place.
 
 use syn::{Expr, ExprLit, Ident, Lit};
 
@@ -27,4 +27,13 @@ pub(crate) fn word(expr: &Expr) -> Option<&Ident> {
 /// A word that is not spelled like a constant.
 pub(crate) fn lowercase_word(expr: &Expr) -> Option<&Ident> {
     word(expr).filter(|word| word.to_string().starts_with(char::is_lowercase))
+}
+
+/// `a`, `a.b` or `&a`, which can be evaluated again with no effect.
+pub(crate) fn is_place(expr: &Expr) -> bool {
+    match ungrouped(expr) {
+        Expr::Field(field) => is_place(&field.base),
+        Expr::Reference(reference) => is_place(&reference.expr),
+        other => matches!(other, Expr::Path(_)),
+    }
 }

@@ -41,8 +41,8 @@ impl Body {
         let again = |argument: &Argument| retries || in_hooks(&hooks, argument);
         let mut block = expansion.body.clone();
         if let Some(idempotent @ Idempotent { operation: Some(operation), .. }) = idempotent {
-            let choice = |span| expansion.comparison_choice(span, idempotent);
-            block = regroup(&block, redirect_steps(block.stream(), operation, &choice));
+            let codec = |span| expansion.codec(span, idempotent);
+            block = regroup(&block, redirect_steps(block.stream(), operation, &codec));
         }
         Self::new(expansion, &prelude, &block, arguments, again)
     }

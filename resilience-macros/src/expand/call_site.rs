@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::Ident;
 use syn::spanned::Spanned;
-use syn::{Expr, ExprField, ExprReference, Ident};
 
 use super::{Expansion, hygienic};
 use crate::attr::{Attribute, Given, Options, Policy, Setting, Syntax, Unit, Value};
+use crate::expr::is_place;
 use crate::tokens::generated_at;
 use crate::tokens::scan::names_self_type;
 
@@ -157,16 +158,6 @@ fn digests_of<'a>(values: impl Iterator<Item = (&'a Attribute, &'a TokenStream)>
         variables.push(variable);
     }
     (statements, variables)
-}
-
-fn is_place(expr: &Expr) -> bool {
-    match expr {
-        Expr::Path(_) => true,
-        Expr::Field(ExprField { base: inner, .. }) | Expr::Reference(ExprReference { expr: inner, .. }) => {
-            is_place(inner)
-        }
-        _ => false,
-    }
 }
 
 fn optional(value: Option<impl ToTokens>) -> TokenStream {

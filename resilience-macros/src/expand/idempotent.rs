@@ -8,7 +8,7 @@ use syn::spanned::Spanned;
 use super::body::{Body, capture};
 use super::{Expansion, borrowed, hygienic};
 use crate::attr::{Idempotent, OnUnknown, Transaction};
-use crate::expr::{ungrouped, word};
+use crate::expr::{is_place, ungrouped, word};
 use crate::function::written_name;
 use crate::tokens::scan::find_word;
 use crate::tokens::steps::{Label, Steps};
@@ -63,54 +63,48 @@ impl Expansion<'_> {
                 Some(pool) => holder_of(pool),
                 None => Some(&transaction.connection),
             }));
-            self.digest(idempotent.skip.as_ref(), &covered, &hygienic!(#private::fingerprint()), |argument| {
+            self.digest(idempotent.skip.as_ref(), &covered, &hygienic!(#private::Fingerprint::empty()), |argument| {
                 let (ident, name) = (&argument.ident, argument.name());
                 let add_to = self.method(ident.span(), "Fingerprinted::add_to");
                 hygienic!(at ident.span() => #add_to(&#ident, digest, #name))
             })
         };
-        let identity = identity.into_iter().map(borrowed);
+        let identity = identity.into_iter().map(|expr| self.call_on(expr, "Key::add_parts", &hygienic!(&mut parts)));
+        let identity = hygienic!([#({ let mut parts = ::std::vec::Vec::new(); #identity; parts }),*]);
         let mode = match idempotent.on_unknown.as_deref() {
             Some(OnUnknown::Rerun) => quote!(Rerun),
             Some(OnUnknown::Reconcile(_)) => quote!(Reconcile),
             _ => quote!(Refuse),
         };
         let span = self.function.output_span();
-        let (serde, comparison) = self.recorded_at(span, idempotent);
-        let mut codec = hygienic!(at span => shape.codec(#serde, #comparison));
+        let codec = self.codec(span, idempotent);
+        let mut codec = hygienic!(at span => shape.codec(#codec));
         // A type that is still to be inferred would be taken for a response.
         if find_word(self.function.output_tokens.clone(), "impl").is_none() {
             codec = self.with_trait("RecordsResponse", &codec);
         }
         // A response brings its own comparison.
         let lossy = idempotent.lossy.is_some().then(|| hygienic!(.lossy()));
-        let errors = idempotent.record_err.as_deref().map_or_else(
-            || quote!(()),
-            |select| {
-                let (serde, comparison) = self.recorded_at(select.span(), idempotent);
-                let replay = hygienic!(at select.span() => <_ as #private::Replays<_>>::replay);
-                hygienic!(at select.span() => shape.record_err(#select, #serde, #comparison, #replay))
-            },
-        );
-        let keyed = hygienic!(#private::Keys.keyed(&policies, #codec #lossy, #private::Mode::#mode, #(#identity,)* #fingerprint));
+        let errors = idempotent.record_err.as_deref().map_or(quote!(()), |select| {
+            let codec = self.codec(select.span(), idempotent);
+            hygienic!(at select.span() => shape.record_err(#select, #codec, <_ as #private::Replays<_>>::replay))
+        });
         let kept = idempotent.keep_input.as_deref().map(|input| {
             let checks = if idempotent.lossy.is_some() { Vec::new() } else { self.kept_parts(input) };
-            let kept = self.call_on(input, "Input::keep", &hygienic!(keyed, true #(&& #checks)*));
-            hygienic!(let keyed = #kept;)
+            let kept = self.call_on(input, "Input::kept", &quote!());
+            hygienic!(let keyed = keyed.keeping(#kept, true #(&& #checks)*);)
         });
-        let mutable = records_step_errors(idempotent).then(|| quote!(mut));
-        let effects = idempotent.effects.is_some().then(|| hygienic!(.with_effects_in_steps()));
-        let code = self.code(idempotent);
+        let steps = self.steps(idempotent);
         hygienic! {
-            let keyed = #keyed #effects #code;
+            let keyed = #private::Keyed::new(&policies, #codec #lossy, #private::Mode::#mode, #identity, #fingerprint) #steps;
             #kept
-            let #mutable errors = #errors;
+            let mut errors = #errors;
             let keyed = keyed.recording(shape.error_type(&errors));
         }
     }
 
     /// Tells the runtime what the body says of its steps, so that it can tell a renamed one from another order.
-    fn code(&self, idempotent: &Idempotent) -> Option<TokenStream> {
+    fn steps(&self, idempotent: &Idempotent) -> Option<TokenStream> {
         let operation = idempotent.operation.as_deref().filter(|_| idempotent.transaction.is_none())?;
         let (private, steps) = (self.private(), Steps::of(self.body.stream(), operation));
         let Steps { digest, labels, has_outside_labels, is_concurrent } = steps;
@@ -121,22 +115,20 @@ impl Expansion<'_> {
                 is_conditional: #is_conditional, repeats: #repeats,
             })
         });
-        Some(hygienic!(.with_code(&#private::Code {
+        let effects_in_steps = idempotent.effects.is_some();
+        Some(hygienic!(.with_steps(&#private::Code {
             digest: #digest, labels: &[#(#labels),*],
             has_outside_labels: #has_outside_labels, is_concurrent: #is_concurrent,
-        })))
+        }, #effects_in_steps)))
     }
 
     /// How a recorded value is encoded, and how it is compared. A type that lacks either is reported at `span`.
-    fn recorded_at(&self, span: Span, idempotent: &Idempotent) -> (TokenStream, TokenStream) {
-        let (private, serde) = (self.private(), self.method(span, "Recordable::serde"));
-        let choice = self.comparison_choice(span, idempotent);
-        (hygienic!(at span => #serde()), hygienic!(at span => <_ as #private::Compared<_>>::comparison(#choice)))
-    }
-
-    pub(super) fn comparison_choice(&self, span: Span, idempotent: &Idempotent) -> TokenStream {
-        let private = self.private();
-        if idempotent.lossy.is_some() { hygienic!(#private::Unchecked) } else { hygienic!(at span => 0) }
+    pub(super) fn codec(&self, span: Span, idempotent: &Idempotent) -> TokenStream {
+        let (private, codec) = (self.private(), self.method(span, "Recordable::codec"));
+        if idempotent.lossy.is_some() {
+            return hygienic!(at span => #codec(#private::always));
+        }
+        hygienic!(at span => #codec(<_ as #private::Compared<_>>::comparison(0)))
     }
 
     /// For each variable or field in `keep_input`, whether it survives serialization. Other expressions may
@@ -164,12 +156,9 @@ impl Expansion<'_> {
             Some(map_err) => hygienic!(at map_err.span() => shape.converting(#map_err)),
             None => self.default_conversion(),
         };
-        let (private, reader) = (self.private(), idempotent.transaction.is_none().then(|| hygienic!(&reader)));
-        Some(if records_step_errors(idempotent) {
-            hygienic!(let (#binding, mut step_errors) = #private::StepErrors::of(owned.operation(#convert, #reader));)
-        } else {
-            hygienic!(let #binding = owned.operation(#convert, #reader);)
-        })
+        let records_errors = idempotent.record_err.is_some();
+        let for_steps = idempotent.transaction.is_none().then(|| hygienic!(&reader, #records_errors));
+        Some(hygienic!(let #binding = owned.operation(#convert, #for_steps);))
     }
 
     fn transacted_attempt(
@@ -206,20 +195,13 @@ impl Expansion<'_> {
 
     fn claimed_attempt(&self, idempotent: &Idempotent, body: &Body, lend: &TokenStream) -> TokenStream {
         let (private, operation, classification) = (self.private(), self.operation(idempotent), self.classification());
-        let serving = |work: TokenStream| {
-            if !records_step_errors(idempotent) {
-                return work;
-            }
-            hygienic!(step_errors.serve(&mut errors, ::core::pin::pin!(#work)))
-        };
-        let asking = match idempotent.on_unknown.as_deref() {
-            Some(OnUnknown::Reconcile(ask)) => Some(serving(hygienic! {
-                owned.reconcile(&mut attempt, ::core::pin::pin!(async { (shape.reconciled())(#ask) }))
-            })),
+        let reconcile = match idempotent.on_unknown.as_deref() {
+            Some(OnUnknown::Reconcile(ask)) => Some(hygienic!(reconcile: {
+                owned.reconcile(&mut attempt, &mut errors, ::core::pin::pin!(async { (shape.reconciled())(#ask) })).await
+            },)),
             _ => None,
         };
-        let reconcile = asking.map(|asking| hygienic!(reconcile: { #asking.await },));
-        let ran = body.run(lend, &serving(hygienic!(owned.run(&mut attempt, body))));
+        let ran = body.run(lend, &hygienic!(owned.run(&mut attempt, &mut errors, body)));
         let release_when =
             idempotent.release_when.as_deref().map_or_else(|| hygienic!(|_| false), |hook| self.hook(hook));
         let (classifiers, text) = (self.classifiers(), self.error_text());
@@ -230,18 +212,6 @@ impl Expansion<'_> {
                 classify(#classification), release_when(#release_when)
             )
         })
-    }
-}
-
-fn records_step_errors(idempotent: &Idempotent) -> bool {
-    idempotent.record_err.is_some() && idempotent.operation.is_some() && idempotent.transaction.is_none()
-}
-
-/// `a` or `a.b`.
-fn is_place(expr: &Expr) -> bool {
-    match ungrouped(expr) {
-        Expr::Field(field) => is_place(&field.base),
-        other => word(other).is_some(),
     }
 }
 

@@ -4,7 +4,7 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Expr;
 
-use super::scan::{STEPS, find_step, find_word};
+use super::scan::{STEPS, STEPS_AND_SAGA, find_method, find_word};
 use super::{generated_at, is_any_punct, is_any_word, is_punct, is_word, regroup, trees};
 
 /// Joins tokens that were taken apart. rustc then ignores the invisible group around a
@@ -56,46 +56,33 @@ pub(crate) fn rename_self(tokens: TokenStream, name: &Ident) -> TokenStream {
     rejoin(&renamed.collect::<Vec<_>>())
 }
 
-/// Turns `op.step(..)` into `op.__step(choice, ..)`, which can compare its value by `Debug` too. The same goes
+/// Turns `op.step(..)` into `op.step_with(codec, None, ..)`, which can compare its value by `Debug` too. The same goes
 /// for the steps in `op.saga(|saga| ..)`.
 pub(crate) fn redirect_steps(
     tokens: TokenStream,
     operation: &Ident,
-    choice: &impl Fn(Span) -> TokenStream,
+    codec: &impl Fn(Span) -> TokenStream,
 ) -> TokenStream {
-    if find_step(tokens.clone(), operation).or_else(|| find_saga(tokens.clone(), operation)).is_none() {
+    if find_method(tokens.clone(), operation, &STEPS_AND_SAGA).is_none() {
         return tokens;
     }
     let redirect = |token| match token {
-        TokenTree::Group(group) => regroup(&group, redirect_steps(group.stream(), operation, choice)).into(),
+        TokenTree::Group(group) => regroup(&group, redirect_steps(group.stream(), operation, codec)).into(),
         other => other,
     };
     let mut tokens: Vec<_> = tokens.into_iter().map(redirect).collect();
     for at in (2..tokens.len()).rev() {
         if let Some((saga, arguments)) = saga_at(&tokens, at, operation) {
-            tokens[at + 1] = regroup(&arguments, redirect_steps(arguments.stream(), &saga, choice)).into();
+            tokens[at + 1] = regroup(&arguments, redirect_steps(arguments.stream(), &saga, codec)).into();
         }
         let is_step = is_any_word(&tokens[at], &STEPS) && is_method_of(&tokens, at, operation);
         let Some((end, arguments)) = arguments_after(&tokens, at).filter(|_| is_step) else { continue };
         let (span, rest) = (tokens[at].span(), arguments.stream());
-        let choice = choice(span);
-        tokens[end] = regroup(&arguments, quote!(#choice, #rest)).into();
-        tokens[at] = Ident::new(&format!("__{}", tokens[at]), span).into();
-        if end > at + 1 {
-            let inferred = if is_punct(tokens.get(end - 2), ',') { quote!(_) } else { quote!(, _) };
-            tokens.splice(end - 1..end - 1, inferred);
-        }
+        let codec = codec(span);
+        tokens[end] = regroup(&arguments, quote!(#codec, ::core::option::Option::None, #rest)).into();
+        tokens[at] = Ident::new(&format!("{}_with", tokens[at]), span).into();
     }
     rejoin(&tokens)
-}
-
-/// The first `op.saga`.
-pub(crate) fn find_saga(tokens: TokenStream, operation: &Ident) -> Option<Span> {
-    let tokens = trees(tokens);
-    tokens.iter().enumerate().find_map(|(at, token)| match token {
-        TokenTree::Group(group) => find_saga(group.stream(), operation),
-        _ => (is_word(Some(token), "saga") && is_method_of(&tokens, at, operation)).then(|| token.span()),
-    })
 }
 
 /// The closure's parameter and the arguments, if `at` is the method of `op.saga(|saga| ..)`.

@@ -9,6 +9,7 @@ const ITEMS: [&str; 8] = ["impl", "trait", "struct", "enum", "union", "fn", "mod
 
 /// The methods of an `Operation` that run a step.
 pub(super) const STEPS: [&str; 2] = ["step", "transaction_step"];
+pub(crate) const STEPS_AND_SAGA: [&str; 3] = ["step", "transaction_step", "saga"];
 
 /// The tokens before and after one.
 #[derive(Clone, Copy)]
@@ -64,11 +65,11 @@ pub(crate) fn names_self_type(tokens: TokenStream) -> bool {
     })
 }
 
-/// The first call of a step on the variable `operation`.
-pub(crate) fn find_step(tokens: TokenStream, operation: &Ident) -> Option<Span> {
+/// The first call of one of `methods` on the variable `operation`.
+pub(crate) fn find_method(tokens: TokenStream, operation: &Ident, methods: &[&str]) -> Option<Span> {
     find(tokens, false, &|place| {
         let is_call = place.is_variable(&operation.to_string()) && is_punct(place.after.first(), '.');
-        place.after.get(1).filter(|method| is_call && is_any_word(method, &STEPS)).map(TokenTree::span)
+        place.after.get(1).filter(|method| is_call && is_any_word(method, methods)).map(TokenTree::span)
     })
 }
 

@@ -6,8 +6,7 @@ use crate::attr::{Attributes, Common, Given, Idempotent, ON_UNKNOWN_CHOICES, OnU
 use crate::diagnose::{Errors, list};
 use crate::expr::word;
 use crate::function::Function;
-use crate::tokens::rewrite::find_saga;
-use crate::tokens::scan::find_step;
+use crate::tokens::scan::{STEPS_AND_SAGA, find_method};
 
 pub(super) fn check_required(idempotent: &Idempotent, common: &Common, errors: &mut Errors) {
     let Idempotent { key, scope, on_unknown, transaction, .. } = idempotent;
@@ -65,9 +64,9 @@ pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, bo
         errors.at(*span, message);
     }
 
-    let saga = idempotent.operation.as_ref().and_then(|operation| find_saga(body.stream(), operation));
+    let call_of = |methods: &[&str]| find_method(body.stream(), idempotent.operation.as_ref()?, methods);
     let Some(Transaction { connection, pool }) = idempotent.transaction.as_deref() else {
-        if let (Some(saga), None) = (saga, &idempotent.record_err) {
+        if let (Some(saga), None) = (call_of(&["saga"]), &idempotent.record_err) {
             let message =
                 "a saga is undone after an error that `record_err` takes: add `record_err` to `#[idempotent]`";
             errors.at(saga, message);
@@ -92,8 +91,7 @@ pub(super) fn check_transaction(idempotent: &Idempotent, function: &Function, bo
         );
         errors.at(connection.span(), message);
     }
-    if let Some(step) = idempotent.operation.as_ref().and_then(|operation| find_step(body.stream(), operation)).or(saga)
-    {
+    if let Some(step) = call_of(&STEPS_AND_SAGA) {
         let message =
             "a function with `transaction` commits as a whole, and has no steps: use `on_unknown = rerun` instead";
         errors.at(step, message);

@@ -5,20 +5,22 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::encoding::{Codec, ErrorCodec, Payload, RecordedType, TIMED_OUT};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::encoding::fingerprint::Fingerprint;
+use super::encoding::{Codec, ErrorCodec, Payload, RecordedType, saga_timeout};
 use super::policy::Idempotent;
+use super::protocol::cause::UnknownCause;
 use super::protocol::claim::{Claim, Claimed};
 use super::protocol::code::Code;
 use super::protocol::machine::{Ending, Mode};
 use super::protocol::request::Request;
-use super::workflow::UnknownCause;
-use super::workflow::error_reader::ErrorReader;
+use super::workflow::errors::{ErrorReader, Query, answering};
 use super::workflow::operation::Operation;
 use crate::backend::key_store::STORE_WAIT;
 use crate::error::{Classify, Error, ErrorKind, Failure, Outcome, Reason};
 use crate::pipeline::{Attempt, Finality, Policies};
-use crate::policy::Policy;
-use crate::telemetry::{Event, Reporter};
+use crate::telemetry::Event;
 use crate::util::clock::Timestamp;
 use crate::util::timer::Timer;
 
@@ -64,13 +66,39 @@ pub struct Keyed<'a, T> {
 }
 
 /// One attempt's claim. Dropping it records what is known so far, in the background.
-pub struct ClaimedAttempt<T> {
+pub struct ClaimedAttempt<T, E> {
     claim: Claim,
     mode: Mode,
     values: Codec<T>,
+    /// What the body's steps ask of `record_err`, if it has both.
+    queries: Option<UnboundedReceiver<Query<E>>>,
 }
 
-impl<T> Keyed<'_, T> {
+impl<'a, T> Keyed<'a, T> {
+    /// The key of a call of the function that has `policies`.
+    #[must_use]
+    pub fn new(
+        policies: &'a Policies,
+        values: Codec<T>,
+        mode: Mode,
+        [scope, key]: [Vec<String>; 2],
+        input: Fingerprint,
+    ) -> Self {
+        let request = match (&policies.idempotent, policies.fault()) {
+            (_, Some(fault)) if fault.kind() == ErrorKind::Config => Err(policies.function.refused(fault.clone())),
+            (Some(policy), _) => Request::new(policy, scope, key, input.finish()).map(|request| (policy, request)),
+            (None, _) => Err(policies.function.refuse(ErrorKind::Config, &"the function has no idempotent policy")),
+        };
+        Self { request, mode, values }
+    }
+
+    /// `keep_input`.
+    #[must_use]
+    pub fn keeping(self, input: Payload, comes_back_whole: bool) -> Self {
+        let keep = |(policy, request): (_, Request)| Ok((policy, request.keeping(policy, input, comes_back_whole)?));
+        Self { request: self.request.and_then(keep), ..self }
+    }
+
     /// Notes the types that the function records, for whoever resolves its record.
     #[must_use]
     pub fn recording(mut self, error_type: Option<RecordedType>) -> Self {
@@ -80,20 +108,11 @@ impl<T> Keyed<'_, T> {
         self
     }
 
-    /// `effects = steps`.
+    /// What the attribute has read of the body's steps, and whether it has `effects = steps`.
     #[must_use]
-    pub fn with_effects_in_steps(mut self) -> Self {
+    pub fn with_steps(mut self, code: &'static Code, effects_in_steps: bool) -> Self {
         if let Ok((_, request)) = &mut self.request {
-            request.effects_in_steps = true;
-        }
-        self
-    }
-
-    /// What the attribute has read of the body's steps.
-    #[must_use]
-    pub fn with_code(mut self, code: &'static Code) -> Self {
-        if let Ok((_, request)) = &mut self.request {
-            request.code = code;
+            (request.code, request.effects_in_steps) = (code, effects_in_steps);
         }
         self
     }
@@ -105,14 +124,19 @@ impl<T> Keyed<'_, T> {
     ///
     /// # Cancellation
     /// A claim that may have landed is released in the background.
-    pub async fn claim(&self, attempt: &mut Attempt<&Policies>) -> Result<ClaimedAttempt<T>, Result<Payload, Error>> {
+    pub async fn claim<E>(
+        &self,
+        attempt: &mut Attempt<&Policies>,
+    ) -> Result<ClaimedAttempt<T, E>, Result<Payload, Error>> {
         attempt.cooperate().await;
         let (policy, request) = self.request.as_ref().map_err(|error| Err(error.clone()))?;
         let mut tried_before = false;
         let claimed = attempt.bound(Box::pin(request.claim(policy, self.mode, &mut tried_before)).as_mut()).await;
         attempt.report.may_have_run |= tried_before;
         match claimed {
-            Ok(Ok(Claimed::Acquired(claim))) => Ok(ClaimedAttempt { claim, mode: self.mode, values: self.values }),
+            Ok(Ok(Claimed::Acquired(claim))) => {
+                Ok(ClaimedAttempt { claim, mode: self.mode, values: self.values, queries: None })
+            }
             Ok(Ok(Claimed::Recorded(outcome))) => Err(Ok(outcome)),
             Ok(Err(error)) | Err(error) => Err(Err(attempt.stamp(error))),
         }
@@ -129,54 +153,67 @@ impl<T> Keyed<'_, T> {
         errors: &(impl ErrorCodec<E> + ?Sized),
     ) -> Outcome<T, E> {
         let recorded = found?;
-        let reporter = self.request.as_ref().map_err(Error::clone)?.0.reporter();
+        let policy = self.request.as_ref().map_err(Error::clone)?.0;
         attempt.report.finality = Finality::Final;
-        let outcome = replay(&recorded, self.values, errors, reporter);
-        let outcome = outcome.map_err(|reason| attempt.stamp(reporter.refuse(ErrorKind::Store, reason)))?;
-        reporter.emit(Event::Replay);
+        let outcome = replay(policy, &recorded, self.values, errors).map_err(|error| attempt.stamp(error))?;
+        policy.reporter().emit(Event::Replay);
         #[cfg(feature = "http-server")]
-        self.request.iter().for_each(|(_, request)| super::replay_mark::count_replay(&request.identity));
+        self.request.iter().for_each(|(_, request)| super::replay_mark::count_replay(&request.identity.key));
         outcome
     }
 }
 
+/// The outer error is `Store`, for an outcome that cannot be replayed.
 fn replay<T, E>(
+    policy: &Idempotent,
     recorded: &Payload,
     values: Codec<T>,
     errors: &(impl ErrorCodec<E> + ?Sized),
-    reporter: &Reporter,
-) -> Result<Outcome<T, E>, Reason> {
-    if *recorded == Payload::TimedOut {
-        return Ok(Err(Error::new(ErrorKind::Timeout, reporter.name(), TIMED_OUT).after_running(true).into()));
-    }
-    recorded.replay(values, errors).map(|result| result.map_err(Failure::Body))
+) -> Result<Outcome<T, E>, Error> {
+    let replayed = match recorded {
+        Payload::TimedOut => Ok(Err(saga_timeout(policy.reporter().name()).after_running(true).into())),
+        Payload::Failure(bytes) => errors.decode(bytes).map(|error| Err(Failure::Body(error))),
+        _ => recorded.value(values).map(|mut value| {
+            (values.on_replay)(&mut value);
+            Ok(value)
+        }),
+    };
+    replayed.map_err(|reason| policy.refuse(ErrorKind::Store, reason))
 }
 
-impl<T> ClaimedAttempt<T> {
-    /// The body's `op`.
-    pub fn operation<E>(&self, convert: fn(Error) -> E, reader: &ErrorReader<E>) -> Operation<E> {
+impl<T, E> ClaimedAttempt<T, E> {
+    /// The body's `op`. Its steps record their errors if the function has `record_err`.
+    pub fn operation(
+        &mut self,
+        convert: fn(Error) -> E,
+        reader: &ErrorReader<E>,
+        records_errors: bool,
+    ) -> Operation<E> {
         let lease = &self.claim.lease;
         let mut operation = Operation::new(&lease.policy, lease.id, Some(Arc::clone(lease)), convert);
         operation.reader = reader.clone();
+        (operation.record_err, self.queries) = records_errors.then(unbounded_channel).unzip();
         operation
     }
 
-    /// Asks what became of an earlier attempt, if one is in doubt. `None` lets the body run.
+    /// Asks what became of an earlier attempt, if one is in doubt and the mode is `reconcile`. `None` lets the body run.
     ///
     /// # Cancellation
     /// The record stays unknown.
-    pub async fn reconcile<E, F>(
+    pub async fn reconcile<F>(
         &mut self,
         attempt: &mut Attempt<&Policies>,
-        mut ask: Pin<&mut F>,
+        errors: &mut (impl ErrorCodec<E> + ?Sized),
+        ask: Pin<&mut F>,
     ) -> Option<Outcome<T, E>>
     where
         F: Future<Output = Result<Option<T>, E>>,
     {
-        let may_land_for = self.claim.lease.in_doubt.filter(|it| !it.only_to_undo)?.may_land_for;
+        let may_land_for =
+            self.claim.lease.in_doubt.filter(|it| self.mode == Mode::Reconcile && !it.only_to_undo)?.may_land_for;
         self.claim.keep_renewed();
         self.claim.lease.state.lock().journal.position.is_reconciling = true;
-        let found = attempt.bound(ask.as_mut()).await;
+        let found = attempt.bound(pin!(answering(&mut self.queries, errors, ask))).await;
         self.claim.lease.state.lock().journal.position.is_reconciling = false;
         Some(match found {
             Ok(Ok(Some(value))) => {
@@ -203,26 +240,28 @@ impl<T> ClaimedAttempt<T> {
     pub async fn run<F: Future>(
         &mut self,
         attempt: &mut Attempt<&Policies>,
+        errors: &mut (impl ErrorCodec<E> + ?Sized),
         body: Pin<&mut F>,
     ) -> Result<F::Output, Error> {
         let (mut run, mut lease_end) = (pin!(attempt.run(body)), pin!(Timer::new()));
         // A successor takes the end of the lease for the end of this attempt, and may then act itself.
         let stops_with_lease = self.mode == Mode::Reconcile;
-        poll_fn(|cx| {
+        let claim = &mut self.claim;
+        let running = poll_fn(|cx| {
             let began = run.attempt().body_began();
-            if (stops_with_lease || !began) && self.claim.lease.held_until() <= Timestamp::now() {
+            if (stops_with_lease || !began) && claim.lease.held_until() <= Timestamp::now() {
                 let (kind, reason) = if began {
-                    self.claim.set_ending(Ending::Unknown(UnknownCause::LostLease));
+                    claim.set_ending(Ending::Unknown(UnknownCause::LostLease));
                     (ErrorKind::OutcomeUnknown, &"the lease ran out, so the body was stopped")
                 } else {
                     (ErrorKind::Store, &"the lease ran out before the body began")
                 };
-                return Poll::Ready(Err(run.attempt().stamp(self.refuse(kind, reason))));
+                return Poll::Ready(Err(run.attempt().stamp(claim.lease.policy.refuse(kind, reason))));
             }
             // Set before the poll, because the body may begin and panic within it.
-            self.claim.set_ending(Ending::Unknown(UnknownCause::Panic));
+            claim.set_ending(Ending::Unknown(UnknownCause::Panic));
             let progress = run.as_mut().poll(cx);
-            self.claim.set_ending(match &progress {
+            claim.set_ending(match &progress {
                 _ if !run.attempt().body_began() => Ending::Release,
                 Poll::Ready(Err(error)) if error.kind() == ErrorKind::Timeout => Ending::Unknown(UnknownCause::Timeout),
                 Poll::Ready(Err(error)) => Ending::Unknown(UnknownCause::error(error.classify(), None)),
@@ -231,18 +270,18 @@ impl<T> ClaimedAttempt<T> {
                 Poll::Pending => Ending::Unknown(UnknownCause::Cancelled),
             });
             if progress.is_pending() {
-                self.claim.keep_renewed();
-                if stops_with_lease && lease_end.as_mut().poll_until(self.claim.lease.held_until(), cx).is_ready() {
+                claim.keep_renewed();
+                if stops_with_lease && lease_end.as_mut().poll_until(claim.lease.held_until(), cx).is_ready() {
                     cx.waker().wake_by_ref();
                 }
             }
             progress
-        })
-        .await
+        });
+        answering(&mut self.queries, errors, pin!(running)).await
     }
 
     /// Decides what the body's outcome makes of the record.
-    pub fn classify<E>(
+    pub fn classify(
         &mut self,
         attempt: &mut Attempt<&Policies>,
         outcome: &mut Outcome<T, E>,
@@ -255,9 +294,8 @@ impl<T> ClaimedAttempt<T> {
             Err(Failure::Body(error)) => match errors.encode(error).ok_or_else(|| self.error_after_undos()) {
                 Ok(recorded) => self.complete_unless_midway(attempt, recorded, outcome),
                 Err(Some(original)) => {
-                    let replayed = replay(&original, self.values, errors, self.claim.lease.policy.reporter());
-                    *outcome = replayed
-                        .unwrap_or_else(|reason| Err(attempt.stamp(self.refuse(ErrorKind::Store, reason)).into()));
+                    let replayed = replay(&self.claim.lease.policy, &original, self.values, errors);
+                    *outcome = replayed.unwrap_or_else(|error| Err(attempt.stamp(error).into()));
                     self.complete(attempt, original);
                 }
                 Err(None) if release_when(error) => self.claim.set_ending(Ending::Release),
@@ -291,7 +329,7 @@ impl<T> ClaimedAttempt<T> {
     }
 
     fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
-        self.claim.lease.policy.reporter().refuse(kind, reason)
+        self.claim.lease.policy.refuse(kind, reason)
     }
 
     /// The error that ended the saga, once all its steps are undone.
@@ -300,7 +338,7 @@ impl<T> ClaimedAttempt<T> {
         state.journal.open.progress.undoing.as_ref().filter(|undoing| undoing.left == 0).map(|it| it.error.clone())
     }
 
-    fn complete_unless_midway<E>(
+    fn complete_unless_midway(
         &mut self,
         attempt: &mut Attempt<&Policies>,
         recorded: Payload,

@@ -1,15 +1,22 @@
 //! Idempotency: one effect for one key.
 //!
+//! A module imports only those that are below it here. A test checks that there is no circle.
+//!
 //! | Module | Job |
 //! |---|---|
-//! | `protocol` | Claims, leases and records. Its `machine` decides every transition. |
-//! | `encoding` | Users' values as bytes, and fingerprints |
+//! | `macro_support`, `plain` | The two ways in: the attribute's expansion, and `Idempotent::call` |
+//! | `setup`, `registry` | Making a policy, and what a registry does for its policies |
+//! | `transaction` | A claim that commits with the body's SQL |
+//! | `attempt` | Claim, run and settle, in a call's pipeline |
 //! | `workflow` | Steps, sagas and recovery |
 //! | `inspect` | Listing, counting and resolving records |
-//! | `transaction` | A claim that commits with the body's SQL |
-//! | `attempt` | Where all that stands in a call's pipeline |
+//! | `protocol` | Claims, leases and records. Its `machine` decides every transition. |
+//! | `policy` | One function's settings, store and work in progress |
+//! | `single_flight` | The duplicates that wait in this process |
+//! | `encoding` | Users' values as bytes, and fingerprints |
 
 mod attempt;
+mod background;
 mod encoding;
 pub(crate) mod inspect;
 pub(crate) mod macro_support;
@@ -20,6 +27,8 @@ mod protocol;
 mod registry;
 #[cfg(feature = "http-server")]
 pub(crate) mod replay_mark;
+mod setup;
+mod single_flight;
 mod status;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;
@@ -32,7 +41,7 @@ pub use self::options::IdempotentOptions;
 pub use self::plain::{IdempotentCall, OnUnknown};
 pub use self::policy::Idempotent;
 #[cfg(feature = "http-server")]
-pub(crate) use self::protocol::identity::MAX_KEY_BYTES;
+pub(crate) use self::protocol::request::MAX_KEY_BYTES;
 pub use self::status::IdempotentStatus;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use self::transaction::StepConnection;

@@ -29,3 +29,12 @@ options! {
         report_error: bool = false;
     }
 }
+
+/// The settings that a record's transitions depend on, with their defaults filled in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LeaseSettings {
+    pub(crate) ttl: Duration,
+    pub(crate) lease: Duration,
+    pub(crate) rerun_within: Duration,
+    pub(crate) undo_after: Option<Duration>,
+}

@@ -8,19 +8,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::attempt::Keyed;
-use super::encoding::fingerprint::Fingerprint;
+use super::encoding::fingerprint::Input;
 use super::encoding::{Codec, Comparable, ErrorCodec, RecordErr};
 use super::policy::Idempotent;
 use super::protocol::machine::Mode;
-use super::protocol::request::Request;
-use super::workflow::error_reader::ErrorReader;
+use super::protocol::request::{Request, parts_of};
+use super::workflow::errors::ErrorReader;
 use super::workflow::operation::Operation;
-use super::workflow::step_errors::StepErrors;
 use crate::error::{Error, ErrorKind, Failure, On, Reason};
 use crate::pipeline::{
     Call, Classifier, ErrorClassifier, Finality, Pipeline, Policies, PolicySet, Unclassified, ValueClassifier, no_hook,
 };
-use crate::policy::Policy;
 use crate::util::key::Key;
 use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
 
@@ -114,16 +112,14 @@ impl Idempotent {
         key: &(impl Key + ?Sized),
         input: &(impl Serialize + ?Sized),
     ) -> IdempotentCall<'_, E> {
-        self.call_of(Request::new(self.reporter(), scope, key, Fingerprint::of(input)))
+        self.call_of(Request::new(self, parts_of(scope), parts_of(key), input.fingerprint().finish()))
     }
 
     /// As [`call`](Self::call), for a caller that owns the parts of its scope and has hashed its input.
     #[cfg(feature = "http-server")]
     pub(crate) fn call_with_hash<E>(&self, scope: Vec<String>, key: String, input: [u8; 32]) -> IdempotentCall<'_, E> {
-        use super::{encoding::fingerprint::InputDigest, protocol::identity::Identity};
-
-        let identity = Identity::of_parts(self.reporter().name(), scope, vec![key]);
-        self.call_of(Request::of(self.reporter(), identity, Ok(InputDigest::Hashed(input))))
+        let input = super::encoding::fingerprint::InputDigest::hashed(input);
+        self.call_of(Request::new(self, scope, vec![key], Ok(input)))
     }
 
     fn call_of<E>(&self, request: Result<Request, Error>) -> IdempotentCall<'_, E> {
@@ -151,7 +147,8 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
         D: Serialize + DeserializeOwned + Comparable + 'a,
         E: From<D>,
     {
-        self.errors = Box::new(RecordErr { select, codec: Codec::comparable() });
+        self.errors =
+            Box::new(RecordErr { select, codec: Codec::comparable(), replay: |recorded: D| E::from(recorded) });
         self
     }
 
@@ -233,24 +230,15 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
             |attempt| {
                 let mut is_free_of_doubt = false;
                 let outcome = claimed!(attempt, keyed, (*self.errors), reader, |claimed|
-                    bind: {
-                        let (mut operation, mut step_errors) = StepErrors::of(claimed.operation(E::from, &reader));
-                        operation.record_err.take_if(|_| !records_errors);
-                    },
+                    bind: { let operation = claimed.operation(E::from, &reader, records_errors); },
                     reconcile: {
-                        let asked = || self.policy.reporter().refuse(ErrorKind::OutcomeUnknown, ALREADY_RECONCILED);
+                        let asked = || self.policy.refuse(ErrorKind::OutcomeUnknown, ALREADY_RECONCILED);
                         let asking = pin!(async { ask.take().ok_or_else(asked)?(operation.clone()).await });
-                        let found = pin!(async {
-                            if mode == Mode::Reconcile { claimed.reconcile(&mut attempt, asking).await } else { None }
-                        });
-                        step_errors.serve(&mut *self.errors, found).await
+                        claimed.reconcile(&mut attempt, &mut *self.errors, asking).await
                     },
                     run: {
-                        let ran = {
-                            let body = pin!(async { body(operation).await });
-                            let run = pin!(claimed.run(&mut attempt, body));
-                            step_errors.serve(&mut *self.errors, run).await
-                        };
+                        let body = async { body(operation).await };
+                        let ran = claimed.run(&mut attempt, &mut *self.errors, pin!(body)).await;
                         is_free_of_doubt = claimed.is_free_of_doubt();
                         Failure::flatten(ran)
                     },

@@ -1,23 +1,19 @@
 //! One idempotent function's settings, store and work in progress.
 
-use std::any::Any;
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 
+use super::background::BackgroundJobs;
 use super::encoding::outcome_types::SeenTypes;
-use super::inspect::count::Warned;
-use super::inspect::monitor::Monitor;
-use super::inspect::stores::Tables;
-use super::options::{IdempotentOptions, IdempotentSettings};
-use super::protocol::background::BackgroundJobs;
-use super::protocol::machine::LeaseSettings;
-use super::protocol::single_flight::SingleFlight;
-use super::status::IdempotentStatus;
-use crate::backend::key_store::{KeyStore, Store, StoreError};
-use crate::error::{ConfigError, Error, ErrorKind};
-use crate::policy::{Named, Policy, SettingsOf};
-use crate::registry::stores::StoreOffer;
+use super::options::{IdempotentSettings, LeaseSettings};
+use super::single_flight::SingleFlight;
+use super::status::{IdempotentStatus, UnfinishedState};
+use crate::backend::key_store::{RecordId, Store, StoreError};
+use crate::error::{Error, ErrorKind, Reason};
+use crate::policy::Named;
 use crate::telemetry::Reporter;
 
 /// Gives one key one effect: `#[idempotent]` as a plain type. Clones share their store.
@@ -45,9 +41,10 @@ pub(crate) struct Shared {
     pub(super) store: OnceLock<Store>,
     /// Only for a function with `transaction`, which has no store.
     pub(super) tables: Mutex<Option<Tables>>,
-    /// Only for a policy that belongs to no registry.
-    monitor: OnceLock<Option<Monitor>>,
-    pub(super) warned: Warned,
+    /// The task that counts unfinished operations, for a policy that belongs to no registry. It ends with the policy.
+    pub(super) monitor: OnceLock<Option<JoinSet<()>>>,
+    /// The state in which each operation was last warned of. It holds only those that the latest count saw.
+    pub(super) warned: Mutex<HashMap<RecordId, UnfinishedState>>,
     pub(super) background: BackgroundJobs,
     pub(super) single_flight: SingleFlight,
     /// Each body that has run for long holds a clone.
@@ -55,25 +52,16 @@ pub(crate) struct Shared {
     pub(super) types: SeenTypes,
 }
 
-impl Idempotent {
-    /// A policy that belongs to no registry. `name` is part of every record's identity.
-    ///
-    /// It counts its unfinished operations in the background, unless it is made on a paused clock or in an
-    /// isolated registry.
-    ///
-    /// # Errors
-    /// If an option is out of range.
-    pub fn new(
-        name: &'static str,
-        store: impl KeyStore,
-        configure: impl FnOnce(IdempotentOptions) -> IdempotentOptions,
-    ) -> Result<Self, ConfigError> {
-        let policy = Self::standalone(name, configure)?;
-        policy.0.store.get_or_init(|| Store::new(store));
-        policy.0.monitor.get_or_init(|| Monitor::start_for(&policy));
-        Ok(policy)
-    }
+/// Where to look for the records of a function with `transaction`.
+#[derive(Debug)]
+pub(super) struct Tables {
+    /// The registry's SQL stores.
+    pub(super) installed: Vec<Store>,
+    /// Whether to look in every table that the process has open. An isolated registry would find other tests' there.
+    pub(super) includes_open: bool,
+}
 
+impl Idempotent {
     /// Waits until nothing is being recorded in the background.
     ///
     /// While the store is down that can take as long as `ttl`, so put a timeout around it.
@@ -84,14 +72,23 @@ impl Idempotent {
         self.0.background.emptied().await;
     }
 
+    pub(super) fn reporter(&self) -> &Reporter {
+        &self.0.named.reporter
+    }
+
+    /// Reports a refusal, and gives its error.
+    pub(super) fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
+        self.reporter().refuse(kind, reason)
+    }
+
     pub(super) fn store(&self) -> Result<&Store, Error> {
         let missing = &"no key store is configured: give the registry's builder a `key_store`";
-        self.0.store.get().ok_or_else(|| self.reporter().refuse(ErrorKind::Config, missing))
+        self.0.store.get().ok_or_else(|| self.refuse(ErrorKind::Config, missing))
     }
 
     pub(super) fn check_backlog(&self) -> Result<(), Error> {
         if self.0.background.is_full() {
-            return Err(self.reporter().refuse(ErrorKind::Store, &"too many attempts still wait to be recorded"));
+            return Err(self.refuse(ErrorKind::Store, &"too many attempts still wait to be recorded"));
         }
         Ok(())
     }
@@ -100,7 +97,7 @@ impl Idempotent {
     pub(super) fn check_renewals(&self, store: &Store) -> Result<(), Error> {
         if Arc::strong_count(&self.0.long_bodies) > 1 && !store.can_keep_another_lease() {
             let reason = &"the key store could not keep another lease renewed";
-            return Err(self.reporter().refuse(ErrorKind::Store, reason));
+            return Err(self.refuse(ErrorKind::Store, reason));
         }
         Ok(())
     }
@@ -130,50 +127,6 @@ impl Idempotent {
         } else {
             &"the key store failed"
         };
-        self.reporter().refuse(ErrorKind::Store, reason).with_source(cause)
-    }
-}
-
-impl Policy for Idempotent {
-    type Options = IdempotentOptions;
-
-    const SHARES_NAME: bool = false;
-
-    fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
-        Self(Arc::new(Shared {
-            named: Named::new(reporter, settings),
-            store: OnceLock::new(),
-            tables: Mutex::default(),
-            monitor: OnceLock::new(),
-            warned: Warned::default(),
-            background: BackgroundJobs::default(),
-            single_flight: SingleFlight::default(),
-            long_bodies: Arc::default(),
-            types: SeenTypes::default(),
-        }))
-    }
-
-    fn reporter(&self) -> &Reporter {
-        &self.0.named.reporter
-    }
-
-    fn apply(&self, settings: SettingsOf<Self>) {
-        self.0.named.set(settings);
-    }
-
-    /// The first store stays.
-    fn attach(&self, offer: &dyn Any) {
-        let Some(StoreOffer { chosen, all, is_global }) = offer.downcast_ref() else { return };
-        if let Some(store) = chosen.as_ref().and_then(|store| store.downcast_ref::<Store>()) {
-            self.0.store.get_or_init(|| store.clone());
-        }
-        if let Some(all) = all {
-            let stores = all.iter().filter_map(|store| store.downcast_ref::<Store>());
-            let installed = stores.filter(|store| store.is_sql()).cloned().collect();
-            *self.0.tables.lock() = Some(Tables { installed, includes_open: *is_global });
-        }
-        if *is_global {
-            Monitor::start_global();
-        }
+        self.refuse(ErrorKind::Store, reason).with_source(cause)
     }
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use super::inspect::count::count;
 use super::policy::Idempotent;
 use crate::backend::key_store::{KeyStore, Store};
-use crate::policy::Policy;
 use crate::registry::snapshot::Snapshot;
 use crate::registry::{Registry, RegistryBuilder, Status};
 

@@ -6,8 +6,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::protocol::identity::Identity;
-
 tokio::task_local! {
     static WATCHED: Option<Arc<Watched>>;
 }
@@ -27,18 +25,18 @@ pub(crate) async fn watch<F: Future>(key: String, work: F) -> (F::Output, Option
     (output, (calls > 0).then(|| watched.replays.load(Relaxed) == calls))
 }
 
-pub(super) fn count_call(identity: &Identity) {
-    count(identity, |watched| &watched.calls);
+pub(super) fn count_call(key: &[String]) {
+    count(key, |watched| &watched.calls);
 }
 
-pub(super) fn count_replay(identity: &Identity) {
-    count(identity, |watched| &watched.replays);
+pub(super) fn count_replay(key: &[String]) {
+    count(key, |watched| &watched.replays);
 }
 
-fn count(identity: &Identity, counter: fn(&Watched) -> &AtomicUsize) {
+fn count(key: &[String], counter: fn(&Watched) -> &AtomicUsize) {
     // Without the middleware nobody asks.
     let _ = WATCHED.try_with(|watched| {
-        let watched = watched.as_deref().filter(|watched| identity.key.contains(&watched.key));
+        let watched = watched.as_deref().filter(|watched| key.contains(&watched.key));
         watched.map(|watched| counter(watched).fetch_add(1, Relaxed))
     });
 }

@@ -1,7 +1,5 @@
 //! What a snapshot says of an idempotent function.
 
-use super::inspect::UnfinishedCount;
-
 /// An idempotent function's state.
 ///
 /// ```
@@ -34,4 +32,58 @@ pub struct IdempotentStatus {
     pub partly_counted: bool,
     /// Whether the store was asked and did not answer.
     pub store_failed: bool,
+}
+
+/// A function's operations in one state.
+///
+/// ```
+/// use resilience::{UnfinishedCount, UnfinishedState};
+///
+/// fn is_stuck(found: &UnfinishedCount) -> bool {
+///     found.state != UnfinishedState::Running && found.oldest_seconds > 600
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct UnfinishedCount {
+    /// The state.
+    pub state: UnfinishedState,
+    /// How many are in it.
+    pub count: usize,
+    /// How long ago the oldest of them began.
+    pub oldest_seconds: u64,
+}
+
+/// Where an operation that has no outcome stands. The most urgent comes first.
+///
+/// ```
+/// assert_eq!(resilience::UnfinishedState::UndoFailed.as_str(), "undo_failed");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum UnfinishedState {
+    /// A saga decided to undo its steps, and an undo failed or was cut off.
+    UndoFailed,
+    /// An attempt may or may not have had its effect.
+    Unknown,
+    /// It stopped between two steps, with nothing in doubt. The next call goes on from there.
+    PartDone,
+    /// A call holds its lease.
+    Running,
+}
+
+impl UnfinishedState {
+    pub(super) const ALL: [Self; 4] = [Self::UndoFailed, Self::Unknown, Self::PartDone, Self::Running];
+
+    /// As metrics, logs and JSON spell it.
+    #[must_use]
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::UndoFailed => "undo_failed",
+            Self::Unknown => "unknown",
+            Self::PartDone => "part_done",
+            Self::Running => "running",
+        }
+    }
 }

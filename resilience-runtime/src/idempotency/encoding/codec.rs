@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::compare::{self, Comparable, Same};
-use super::{NO_RECORD_ERR, Payload, decode, encode};
+use super::payload::{NO_RECORD_ERR, Payload};
+use super::strict::{UNREADABLE, decode, encode};
 use crate::error::Reason;
 
 /// How values of one type are recorded.
@@ -38,9 +39,22 @@ impl RecordedType {
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Codec<T> {
-    pub(crate) fn new(same: Same<T>) -> Self {
-        Self {
+/// `Serialize` and `DeserializeOwned`, with an error message for an expansion.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must be `Serialize` and `Deserialize`, because `#[idempotent]` records and replays it",
+    label = "recorded in the key store",
+    note = "derive `serde::Serialize` and `serde::Deserialize`, and return owned data",
+    note = "for an axum handler that returns `Response` or `impl IntoResponse`, use `resilience::axum::IdempotencyLayer`"
+)]
+pub trait Recordable: Sized {
+    /// How it is recorded, if `same` compares it with its decoded copy.
+    fn codec(same: Same<Self>) -> Codec<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Recordable for T {
+    fn codec(same: Same<Self>) -> Codec<Self> {
+        Codec {
             serialize: Payload::unchecked,
             decode,
             alike: compare::by_content,
@@ -50,13 +64,12 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
             on_replay: |_| {},
         }
     }
+}
 
+impl<T: Serialize + DeserializeOwned + Comparable> Codec<T> {
     /// Where the type is a parameter, and so cannot be asked whether it is `Debug`.
-    pub(crate) fn comparable() -> Self
-    where
-        T: Comparable,
-    {
-        let checked = Self::new(compare::by_eq);
+    pub(crate) fn comparable() -> Self {
+        let checked = T::codec(compare::by_eq);
         T::EXACT_ENCODING.map_or(checked, |serialize| Self { serialize, is_exact: true, ..checked })
     }
 }
@@ -75,6 +88,16 @@ impl<T> Codec<T> {
                 Payload::Unencodable
             }
             payload => payload,
+        }
+    }
+}
+
+impl Payload {
+    /// The `Ok` value that this holds.
+    pub(crate) fn value<T>(&self, values: Codec<T>) -> Result<T, Reason> {
+        match self {
+            Self::Value(bytes) => (values.decode)(bytes),
+            _ => Err(self.loss().unwrap_or(UNREADABLE)),
         }
     }
 }
@@ -117,23 +140,42 @@ impl<E> ErrorCodec<E> for () {
     }
 }
 
-/// `record_err = select`.
+/// `record_err = select`. `replay` makes an error of what was recorded.
 #[derive(Debug)]
-pub struct RecordErr<F, D> {
+pub struct RecordErr<F, D, R> {
     pub(crate) select: F,
     pub(crate) codec: Codec<D>,
+    pub(crate) replay: R,
 }
 
-impl<E: From<D>, F: Fn(&E) -> Option<D>, D> ErrorCodec<E> for RecordErr<F, D> {
+impl<E, F: Fn(&E) -> Option<D>, D, R: Fn(D) -> E> ErrorCodec<E> for RecordErr<F, D, R> {
     fn encode(&self, error: &E) -> Option<Payload> {
         (self.select)(error).map(|recorded| self.codec.encode(&recorded).into_failure())
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<E, Reason> {
-        (self.codec.decode)(bytes).map(E::from)
+        (self.codec.decode)(bytes).map(&self.replay)
     }
 
     fn recorded(&self) -> Option<RecordedType> {
         Some(self.codec.recorded)
+    }
+}
+
+/// `From<D>`, with an error message for an expansion.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must implement `From<{D}>`, to replay what `record_err` recorded",
+    label = "records a `{D}`",
+    note = "write `impl From<{D}> for {Self}`, or record a type that it converts from"
+)]
+pub trait Replays<D> {
+    /// Converts.
+    fn replay(recorded: D) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<D, E: From<D>> Replays<D> for E {
+    fn replay(recorded: D) -> Self {
+        recorded.into()
     }
 }

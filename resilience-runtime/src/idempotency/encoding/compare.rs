@@ -1,6 +1,7 @@
 //! Whether a decoded copy is the value that was encoded.
 //!
-//! Serializing both cannot tell: what `Serialize` redacts, rounds or skips, it does on both sides.
+//! Serializing both cannot tell: what `Serialize` redacts, rounds or skips, it does on both sides. So a value is also
+//! compared by `PartialEq`, or by `Debug` where that is all it has.
 
 use std::any::type_name;
 use std::fmt::Debug;
@@ -8,7 +9,7 @@ use std::mem::discriminant;
 
 use serde::{Deserialize, Serialize};
 
-use super::Payload;
+use super::payload::Payload;
 use crate::util::canonical::same_content;
 
 /// Of a value and its copy. The third argument tells whether they serialize alike.
@@ -103,11 +104,43 @@ impl<T> Comparable for Lossy<T> {
     }
 }
 
+/// `PartialEq` or `Debug`, for an expansion.
+///
+/// No bound can say "one or the other", so an expansion passes an integer literal, and each way of comparing belongs to
+/// one integer type. The compiler picks the only type that fits, or `i32` if several do.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must be `PartialEq` or `Debug`, to check that a replay would be the first answer",
+    label = "compared with its decoded copy before it is recorded",
+    note = "derive `PartialEq`",
+    note = "to accept the round trip as it is, add `lossy` to `#[idempotent]`"
+)]
+pub trait Compared<Choice>: Sized {
+    /// `choice` is an integer literal.
+    fn comparison(choice: Choice) -> Same<Self>;
+}
+
+macro_rules! comparisons {
+    ($($choice:ty: [$($bounds:tt)*] => $same:ident;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: $($bounds)*> Compared<$choice> for T {
+            fn comparison(_: $choice) -> Same<T> {
+                $same
+            }
+        }
+    )*};
+}
+
+comparisons! {
+    i32: [Comparable + Debug] => by_eq_or_debug;
+    u8: [Comparable] => by_eq;
+    u16: [Debug] => by_debug;
+}
+
 pub(crate) fn by_eq<T: Comparable>(value: &T, copy: &T, alike: fn(&T, &T) -> bool) -> bool {
     value.is_same_as(copy, alike).unwrap_or_else(|| alike(value, copy))
 }
 
-pub(crate) fn by_eq_or_debug<T: Comparable + Debug>(value: &T, copy: &T, alike: fn(&T, &T) -> bool) -> bool {
+fn by_eq_or_debug<T: Comparable + Debug>(value: &T, copy: &T, alike: fn(&T, &T) -> bool) -> bool {
     value.is_same_as(copy, alike).unwrap_or_else(|| by_debug(value, copy, alike))
 }
 
@@ -118,12 +151,14 @@ pub(crate) fn by_debug<T: Debug>(value: &T, copy: &T, alike: fn(&T, &T) -> bool)
     alike(value, copy) && (format!("{value:?}") == format!("{copy:?}") || same_lines())
 }
 
-pub(crate) fn always<T>(_: &T, _: &T, _: fn(&T, &T) -> bool) -> bool {
+/// `lossy`.
+#[must_use]
+pub fn always<T>(_: &T, _: &T, _: fn(&T, &T) -> bool) -> bool {
     true
 }
 
 /// Two variants of an untagged enum can serialize alike. A `Cow` is the same value in either of its own.
-pub(super) fn by_content<T: Serialize>(value: &T, copy: &T) -> bool {
+pub(crate) fn by_content<T: Serialize>(value: &T, copy: &T) -> bool {
     let same_variant = discriminant(value) == discriminant(copy) || type_name::<T>().starts_with("alloc::borrow::Cow<");
     same_variant && same_content(value, copy, true)
 }

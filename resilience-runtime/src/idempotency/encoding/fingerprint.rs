@@ -14,6 +14,7 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::payload::Payload;
 use crate::util::canonical::Hash;
 use crate::util::canonical::draft::{Draft, LazyDigest};
 use crate::util::canonical::serializer::{Canonical, Form, Unencodable};
@@ -28,19 +29,15 @@ pub struct Fingerprint {
 
 /// One call's input. Equal values agree, in every process.
 #[derive(Clone, Debug)]
-pub(crate) enum InputDigest {
-    Arguments {
-        arguments: Arc<[Argument]>,
-        /// Records of format 1 hold this, which has no allowance for a deploy.
-        version_1: LazyDigest,
-    },
-    /// Of input that has no fields to add or rename, and whose caller has hashed it.
-    #[cfg(feature = "http-server")]
-    Hashed(Hash),
+pub(crate) struct InputDigest {
+    /// Equal only for input that matches the same records of the current format.
+    pub(crate) stored: StoredDigest,
+    /// Records of format 1 hold this, which has no allowance for a deploy.
+    version_1: LazyDigest,
 }
 
 /// What a record holds of its first call's input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub(crate) enum StoredDigest {
     Version2(Arc<[Argument]>),
@@ -72,7 +69,7 @@ impl<'de> Visitor<'de> for EitherVersion {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Argument {
     name: Cow<'static, str>,
     #[serde(with = "serde_bytes")]
@@ -85,67 +82,77 @@ pub(crate) struct Argument {
     is_empty: bool,
 }
 
+/// `Serialize`, for an argument.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must be `Serialize`, because this argument is part of the call's fingerprint",
+    label = "tells one call's input from another's",
+    note = "derive `serde::Serialize`, or take a wrapper apart, as in `Json(body): Json<T>`",
+    note = "name the argument in `skip(..)` only if the result does not depend on it"
+)]
+pub trait Fingerprinted {
+    /// Adds the argument.
+    fn add_to(&self, fingerprint: Fingerprint, name: &'static str) -> Fingerprint;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> Fingerprinted for T {
+    fn add_to(&self, mut fingerprint: Fingerprint, name: &'static str) -> Fingerprint {
+        if let Fingerprint { version_1, scratch, arguments: Ok(arguments) } = &mut fingerprint {
+            match version_1.add(name, self).and_then(|()| Argument::new(name, self, scratch)) {
+                Ok(argument) => arguments.push(argument),
+                Err(failure) => fingerprint.arguments = Err(failure),
+            }
+        }
+        fingerprint
+    }
+}
+
+/// `Serialize`, for an option's value.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must be `Serialize`, because it stands for the call's input",
+    label = "the value of `fingerprint` or `keep_input`",
+    note = "derive `serde::Serialize`, or give a tuple of the fields that matter"
+)]
+pub trait Input {
+    /// `fingerprint = expr`.
+    fn fingerprint(&self) -> Fingerprint;
+    /// `keep_input = expr`.
+    fn kept(&self) -> Payload;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> Input for T {
+    fn fingerprint(&self) -> Fingerprint {
+        self.add_to(Fingerprint::empty(), "")
+    }
+
+    fn kept(&self) -> Payload {
+        Payload::unchecked(self)
+    }
+}
+
 impl Fingerprint {
-    pub(crate) fn new() -> Self {
+    /// Of no arguments.
+    #[must_use]
+    pub fn empty() -> Self {
         Self { version_1: Draft::new(), scratch: Canonical::new(Form::Sparse), arguments: Ok(Vec::new()) }
     }
 
-    pub(crate) fn of(input: &(impl Serialize + ?Sized)) -> Self {
-        let mut fingerprint = Self::new();
-        fingerprint.add("", input);
-        fingerprint
-    }
-
-    pub(crate) fn add(&mut self, name: &'static str, value: &(impl Serialize + ?Sized)) {
-        let Self { version_1, scratch, arguments: Ok(arguments) } = self else { return };
-        match version_1.add(name, value).and_then(|()| Argument::new(name, value, scratch)) {
-            Ok(argument) => arguments.push(argument),
-            Err(failure) => self.arguments = Err(failure),
-        }
-    }
-
     pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
-        Ok(InputDigest::Arguments { arguments: self.arguments?.into(), version_1: self.version_1.finish() })
+        Ok(InputDigest { stored: StoredDigest::Version2(self.arguments?.into()), version_1: self.version_1.finish() })
     }
 }
 
 impl InputDigest {
-    /// Equal only for input that matches the same records of the current format.
-    pub(crate) fn summary(&self) -> Hash {
-        match self {
-            Self::Arguments { arguments, .. } => {
-                let mut hasher = Sha256::new();
-                for Argument { name, exact, sparse, omitted, is_empty } in &**arguments {
-                    // No name holds a byte above 0xf7.
-                    for part in
-                        [exact, sparse, &omitted.to_le_bytes()[..], name.as_bytes(), &[0xfe | u8::from(*is_empty)]]
-                    {
-                        hasher.update(part);
-                    }
-                }
-                hasher.finalize().into()
-            }
-            #[cfg(feature = "http-server")]
-            Self::Hashed(hash) => *hash,
-        }
+    /// Of input that has no fields to add or rename, and whose caller has hashed it.
+    #[cfg(feature = "http-server")]
+    pub(crate) fn hashed(hash: Hash) -> Self {
+        Self { stored: StoredDigest::Version1(hash), version_1: LazyDigest::Done(Some(hash)) }
     }
 
-    pub(crate) fn stored(&self) -> StoredDigest {
-        match self {
-            Self::Arguments { arguments, .. } => StoredDigest::Version2(Arc::clone(arguments)),
-            #[cfg(feature = "http-server")]
-            Self::Hashed(hash) => StoredDigest::Version1(*hash),
-        }
-    }
-
-    pub(crate) fn matches(&self, stored: &StoredDigest) -> bool {
-        let (now, then) = match (self, stored) {
-            (Self::Arguments { arguments, .. }, StoredDigest::Version2(then)) => (&**arguments, &**then),
-            (Self::Arguments { version_1, .. }, StoredDigest::Version1(whole)) => {
-                return version_1.get() == Some(*whole);
-            }
-            #[cfg(feature = "http-server")]
-            (Self::Hashed(hash), stored) => return *stored == StoredDigest::Version1(*hash),
+    pub(crate) fn matches(&self, first: &StoredDigest) -> bool {
+        let (StoredDigest::Version2(now), StoredDigest::Version2(then)) = (&self.stored, first) else {
+            return self.version_1.get().is_some_and(|whole| *first == StoredDigest::Version1(whole));
         };
         // Names go first, so that swapped values never pass for reordered parameters.
         now.iter().all(|argument| argument.namesake_in(then).is_none_or(|namesake| argument.matches(namesake)))

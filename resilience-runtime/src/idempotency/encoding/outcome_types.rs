@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::{Payload, RecordedType};
+use super::codec::RecordedType;
+use super::payload::Payload;
 
 /// These are stored as what they hold.
 const TRANSPARENT: [&str; 5] = ["ByDebug", "Lossy", "Box", "Arc", "Rc"];

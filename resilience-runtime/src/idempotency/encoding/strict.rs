@@ -1,26 +1,35 @@
-//! Decodes a value only as what it was.
+//! Encodes a value as MessagePack, and decodes it only as what it was.
 //!
 //! A derived `Deserialize` takes a number for a variant and a list for a struct, so an outcome from before
 //! a deploy could come back with another meaning. [`Strict`] stands around each of serde's traits in turn,
 //! and refuses those.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor,
+    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, IgnoredAny, MapAccess, SeqAccess,
+    VariantAccess, Visitor,
 };
 use serde::{Deserialize, Serialize};
 
-use super::shape::list_became_fields;
-use super::{UNREADABLE, encode};
 use crate::error::Reason;
+
+pub(super) const UNREADABLE: Reason = &"the recorded outcome does not decode as the type that the function now returns";
 
 /// `serde_json`'s `RawValue` writes a struct of this name, and asks to read a newtype.
 const RAW_JSON: &str = "$serde_json::private::RawValue";
 
 /// Of a struct's fields, or of an enum's variants.
 type Names = &'static [&'static str];
+
+pub(super) fn encode(value: &(impl Serialize + ?Sized)) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(128);
+    // Human-readable, because serde's buffering of flattened fields assumes so when it reads.
+    value.serialize(&mut rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable()).ok()?;
+    Some(bytes)
+}
 
 /// The decoder's message is dropped, because it may quote the value.
 pub(crate) fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Reason> {
@@ -34,6 +43,32 @@ pub(crate) fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T,
 
 pub(crate) fn decode_input<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Reason> {
     Decoding::default().read(bytes)
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Shape {
+    Fields(BTreeMap<String, Shape>),
+    List(Vec<Shape>),
+    Other(IgnoredAny),
+}
+
+/// Whether `recorded` has a list in a place where its decoded value, encoded `again`, has fields. This finds a list
+/// that was read as a struct, where serde's buffering hid that from [`Strict`].
+fn list_became_fields(recorded: &[u8], again: &[u8]) -> bool {
+    let shape = |bytes| rmp_serde::from_slice(bytes).unwrap_or(Shape::Other(IgnoredAny));
+    recorded != again && differs(&shape(recorded), &shape(again))
+}
+
+fn differs(then: &Shape, now: &Shape) -> bool {
+    match (then, now) {
+        (Shape::List(_), Shape::Fields(_)) => true,
+        (Shape::List(then), Shape::List(now)) => then.iter().zip(now).any(|(then, now)| differs(then, now)),
+        (Shape::Fields(then), Shape::Fields(now)) => {
+            then.iter().any(|(name, then)| now.get(name).is_some_and(|now| differs(then, now)))
+        }
+        _ => false,
+    }
 }
 
 /// What the wrappers of one decoding share.

@@ -5,14 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::state::{UnfinishedState, age};
+use super::unfinished::age;
 use crate::backend::key_store::{RecordId, Store, Version};
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::record::Record;
-use crate::idempotency::status::IdempotentStatus;
-use crate::policy::Policy;
+use crate::idempotency::status::{IdempotentStatus, UnfinishedCount, UnfinishedState};
 use crate::telemetry::Event;
 use crate::util::clock::Timestamp;
 
@@ -23,26 +20,6 @@ const MOST_RECORDS: usize = 10_000;
 
 /// No further page is asked of a store after this long.
 const MOST_TIME: Duration = Duration::from_secs(10);
-
-/// A function's operations in one state.
-///
-/// ```
-/// use resilience::{UnfinishedCount, UnfinishedState};
-///
-/// fn is_stuck(found: &UnfinishedCount) -> bool {
-///     found.state != UnfinishedState::Running && found.oldest_seconds > 600
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct UnfinishedCount {
-    /// The state.
-    pub state: UnfinishedState,
-    /// How many are in it.
-    pub count: usize,
-    /// How long ago the oldest of them began.
-    pub oldest_seconds: u64,
-}
 
 struct Seen {
     id: RecordId,
@@ -58,10 +35,6 @@ struct Listing {
     is_whole: bool,
     has_failed: bool,
 }
-
-/// The state in which each operation was last warned of. It holds only those that the latest count saw.
-#[derive(Debug, Default)]
-pub(crate) struct Warned(Mutex<HashMap<RecordId, UnfinishedState>>);
 
 impl Idempotent {
     /// Counts this name's unfinished operations now, as [`Registry::snapshot_with_stores`](crate::Registry::snapshot_with_stores)
@@ -148,7 +121,8 @@ fn report(policy: &Idempotent, listings: &[&Listing]) -> IdempotentStatus {
     }
     reporter.show_counted(is_whole);
     if is_answered {
-        for state in policy.0.warned.replace(&seen) {
+        let states = states_to_warn_of(&mut policy.0.warned.lock(), &seen);
+        for state in states {
             reporter.emit(Event::UnfinishedFound { state: state.as_str(), count: counts[&state].count });
         }
     }
@@ -162,17 +136,14 @@ fn report(policy: &Idempotent, listings: &[&Listing]) -> IdempotentStatus {
     }
 }
 
-impl Warned {
-    /// The states in which an operation is found for the first time. A rerun that fails again is not news.
-    fn replace(&self, seen: &[&Seen]) -> impl Iterator<Item = UnfinishedState> + use<> {
-        let (mut warned, mut news) = (self.0.lock(), BTreeSet::new());
-        let before = std::mem::take(&mut *warned);
-        for seen in seen {
-            let earlier = before.get(&seen.id).copied();
-            let state = if seen.state == UnfinishedState::Running { earlier } else { Some(seen.state) };
-            news.extend(state.filter(|_| state != earlier));
-            warned.extend(state.map(|state| (seen.id, state)));
-        }
-        news.into_iter()
+/// The states in which an operation is found for the first time. A rerun that fails again gives no second warning.
+fn states_to_warn_of(warned: &mut HashMap<RecordId, UnfinishedState>, seen: &[&Seen]) -> BTreeSet<UnfinishedState> {
+    let (before, mut states) = (std::mem::take(warned), BTreeSet::new());
+    for seen in seen {
+        let earlier = before.get(&seen.id).copied();
+        let state = if seen.state == UnfinishedState::Running { earlier } else { Some(seen.state) };
+        states.extend(state.filter(|_| state != earlier));
+        warned.extend(state.map(|state| (seen.id, state)));
     }
+    states
 }

@@ -11,11 +11,10 @@ use serde::de::DeserializeOwned;
 
 use crate::backend::key_store::{RecordId, Store, Swap, Version, Write};
 use crate::error::{Error, ErrorKind};
-use crate::idempotency::encoding::{Payload, TIMED_OUT, decode};
+use crate::idempotency::encoding::{Payload, decode, saga_timeout};
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::machine;
 use crate::idempotency::protocol::record::Record;
-use crate::policy::Policy;
 use crate::telemetry::Event;
 use crate::util::key::Key;
 
@@ -33,7 +32,7 @@ impl Idempotent {
         key: &(impl Key + ?Sized),
     ) -> Result<Option<FinishedRecord>, Error> {
         let Some((store, id, entry)) = self.find(scope, key).await? else { return Ok(None) };
-        let record = Record::decode(&entry).map_err(|reason| self.reporter().refuse(ErrorKind::Store, reason))?;
+        let record = Record::decode(&entry).map_err(|reason| self.refuse(ErrorKind::Store, reason))?;
         let is_undone = matches!(record, Record::Undone { .. });
         let (Record::Complete { outcome, .. } | Record::Undone { outcome, .. }) = record else { return Ok(None) };
         let age = entry.read_at.saturating_sub(entry.written_at);
@@ -93,7 +92,7 @@ impl FinishedRecord {
 
     fn decode<T: Serialize + DeserializeOwned>(&self, bytes: Option<&[u8]>) -> Result<Option<T>, Error> {
         if self.outcome == Payload::TimedOut {
-            return Err(Error::new(ErrorKind::Timeout, self.policy.reporter().name(), TIMED_OUT));
+            return Err(saga_timeout(self.policy.reporter().name()));
         }
         let decoded = self.outcome.loss().map_or_else(|| bytes.map(decode).transpose(), Err);
         decoded.map_err(|reason| Error::new(ErrorKind::Store, self.policy.reporter().name(), reason))

@@ -22,41 +22,33 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 const LONGEST_AFTER_FAILURE: Duration = Duration::from_secs(120);
 
-/// Dropping this ends the counts.
-#[derive(Debug)]
-pub(crate) struct Monitor {
-    _task: JoinSet<()>,
+/// Counts for all the functions of the process's registry. Only the first call that can start it does anything.
+pub(crate) fn start_global() {
+    static GLOBAL: OnceLock<Option<JoinSet<()>>> = OnceLock::new();
+    if is_real_time() {
+        GLOBAL.get_or_init(|| start(SHORTEST_PAUSE, || Registry::global().all_named()));
+    }
 }
 
-impl Monitor {
-    /// For all the functions of the process's registry. Only the first call that can start it does anything.
-    pub(crate) fn start_global() {
-        static GLOBAL: OnceLock<Option<Monitor>> = OnceLock::new();
-        if is_real_time() {
-            GLOBAL.get_or_init(|| Self::start(SHORTEST_PAUSE, || Registry::global().all_named()));
-        }
+/// Counts for a policy that belongs to no registry, until the task is dropped. `None` in what is plainly a test.
+pub(crate) fn start_for(policy: &Idempotent) -> Option<JoinSet<()>> {
+    if !is_real_time() || !Registry::current().is_global() {
+        return None;
     }
+    let weak = Arc::downgrade(&policy.0);
+    start(pause(std::slice::from_ref(policy)), move || weak.upgrade().map(Idempotent).into_iter().collect())
+}
 
-    /// For a policy that belongs to no registry. `None` in what is plainly a test.
-    pub(crate) fn start_for(policy: &Idempotent) -> Option<Self> {
-        if !is_real_time() || !Registry::current().is_global() {
-            return None;
-        }
-        let weak = Arc::downgrade(&policy.0);
-        Self::start(pause(std::slice::from_ref(policy)), move || weak.upgrade().map(Idempotent).into_iter().collect())
-    }
-
-    fn start(first_pause: Duration, policies: impl Fn() -> Vec<Idempotent> + Send + 'static) -> Option<Self> {
-        let failed = |error: &std::io::Error| {
-            tracing::warn!(target: "resilience", event = "count_failed", %error, "cannot start the thread that counts");
-        };
-        let runtime = background::runtime().inspect_err(failed).ok()?;
-        // A user's store may call `block_in_place`, which our own runtime does not allow.
-        let home = Handle::try_current().ok().filter(|home| home.runtime_flavor() == RuntimeFlavor::MultiThread);
-        let mut task = JoinSet::new();
-        task.spawn_on(keep_counting(first_pause, home, policies), &runtime);
-        Some(Self { _task: task })
-    }
+fn start(first_pause: Duration, policies: impl Fn() -> Vec<Idempotent> + Send + 'static) -> Option<JoinSet<()>> {
+    let failed = |error: &std::io::Error| {
+        tracing::warn!(target: "resilience", event = "count_failed", %error, "cannot start the thread that counts");
+    };
+    let runtime = background::runtime().inspect_err(failed).ok()?;
+    // A user's store may call `block_in_place`, which our own runtime does not allow.
+    let home = Handle::try_current().ok().filter(|home| home.runtime_flavor() == RuntimeFlavor::MultiThread);
+    let mut task = JoinSet::new();
+    task.spawn_on(keep_counting(first_pause, home, policies), &runtime);
+    Some(task)
 }
 
 /// Each count is a task on `home` for as long as that runs, and here after that.

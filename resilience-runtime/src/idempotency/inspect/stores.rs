@@ -7,20 +7,10 @@ use crate::backend::key_store::{Entry, RecordId, Store};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use crate::backend::store::open_tables;
 use crate::error::{Error, ErrorKind};
-use crate::idempotency::policy::Idempotent;
-use crate::idempotency::protocol::identity::Identity;
+use crate::idempotency::policy::{Idempotent, Tables};
 use crate::idempotency::protocol::record::Record;
-use crate::policy::Policy;
+use crate::idempotency::protocol::request::{identify, parts_of};
 use crate::util::key::Key;
-
-/// Where to look for the records of a function with `transaction`.
-#[derive(Debug, Default)]
-pub(crate) struct Tables {
-    /// The registry's SQL stores.
-    pub(crate) installed: Vec<Store>,
-    /// Whether to look in every table that the process has open. An isolated registry would find other tests' there.
-    pub(crate) includes_open: bool,
-}
 
 impl Tables {
     /// The installed ones come first, because their admission control knows of the calls.
@@ -58,7 +48,7 @@ impl Idempotent {
         if self.0.tables.lock().is_some() {
             let reason = &"no database is known for this function's transactions: give the registry's builder a SQL \
                            store that is open on it";
-            return Err(self.reporter().refuse(ErrorKind::Config, reason));
+            return Err(self.refuse(ErrorKind::Config, reason));
         }
         self.store().map(|store| vec![store.clone()])
     }
@@ -69,8 +59,7 @@ impl Idempotent {
         scope: &(impl Key + ?Sized),
         key: &(impl Key + ?Sized),
     ) -> Result<Option<(Store, RecordId, Entry)>, Error> {
-        let identity = Identity::new(self.reporter().name(), scope, key);
-        let id = identity.map_err(|reason| self.reporter().refuse(ErrorKind::InvalidKey, reason))?.id();
+        let (_, id) = identify(self, parts_of(scope), parts_of(key))?;
         let mut found = None::<(Store, RecordId, Entry)>;
         for store in self.stores()? {
             let entry = store.get(id).await.map_err(|error| self.store_failed(error))?;
@@ -79,7 +68,7 @@ impl Idempotent {
             };
             if found.as_ref().is_some_and(|(.., first)| first.version != entry.version) {
                 let reason = &"several databases have a record for this key: choose one with `Idempotent::new`";
-                return Err(self.reporter().refuse(ErrorKind::Config, reason));
+                return Err(self.refuse(ErrorKind::Config, reason));
             }
             found.get_or_insert((store, id, entry));
         }

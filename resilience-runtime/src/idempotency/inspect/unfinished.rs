@@ -1,13 +1,17 @@
 //! Reads the operations that have no outcome, and changes them without a claim.
 
+use std::time::Duration;
+
 use crate::backend::key_store::{Entry, RecordId, Store};
 use crate::error::{Error, ErrorKind};
+use crate::idempotency::options::LeaseSettings;
 use crate::idempotency::policy::Idempotent;
+use crate::idempotency::protocol::cause::UnknownCause;
 use crate::idempotency::protocol::journal::Journal;
-use crate::idempotency::protocol::machine::{KEEP_FOR_GOOD, LeaseSettings};
-use crate::idempotency::protocol::record::{Open, Record};
+use crate::idempotency::protocol::machine::{KEEP_FOR_GOOD, unknown_since};
+use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::idempotency::protocol::spill;
-use crate::policy::Policy;
+use crate::idempotency::status::UnfinishedState;
 
 const PAGE: usize = 100;
 
@@ -29,7 +33,7 @@ impl Unfinished {
         id: RecordId,
         mut entry: Entry,
     ) -> Result<Option<Self>, Error> {
-        let record = Record::decode(&entry).map_err(|reason| policy.reporter().refuse(ErrorKind::Store, reason))?;
+        let record = Record::decode(&entry).map_err(|reason| policy.refuse(ErrorKind::Store, reason))?;
         entry.value = Vec::new();
         Ok(match record {
             Record::Open(open) if open.identity.name == policy.reporter().name() => {
@@ -41,13 +45,6 @@ impl Unfinished {
 
     /// The policy's operations in the next page of its store's list, and where the page after starts.
     pub(crate) async fn page(
-        policy: &Idempotent,
-        after: Option<RecordId>,
-    ) -> Result<(Vec<Self>, Option<RecordId>), Error> {
-        Self::page_in(policy, policy.store()?, after).await
-    }
-
-    pub(super) async fn page_in(
         policy: &Idempotent,
         store: &Store,
         after: Option<RecordId>,
@@ -88,7 +85,7 @@ impl Unfinished {
         let older = self.older_steps().await?;
         if older.is_partial {
             let reason = &"the key store has lost steps of this operation";
-            return Err(self.policy.reporter().refuse(ErrorKind::Store, reason));
+            return Err(self.policy.refuse(ErrorKind::Store, reason));
         }
         Ok(Journal::of(self.open.clone(), older))
     }
@@ -97,4 +94,26 @@ impl Unfinished {
         let older = spill::older_steps(&self.store, &self.open, self.policy.lease_settings()).await;
         older.map_err(|error| self.policy.store_failed(error))
     }
+}
+
+impl UnfinishedState {
+    /// `None` for an operation that has nothing done and nothing in doubt, and so needs nobody.
+    pub(super) fn of(open: &Open, entry: &Entry) -> Option<Self> {
+        let is_released = open.status == RecordStatus::Released;
+        if !is_released && unknown_since(open, entry).is_none() {
+            Some(Self::Running)
+        } else if open.is_undoing() {
+            Some(Self::UndoFailed)
+        } else if is_released || (open.progress.cause == UnknownCause::LostLease && open.progress.is_free_of_doubt()) {
+            // With `effects = steps`, an owner that died outside its steps has left no doubt either.
+            open.has_finished_steps().then_some(Self::PartDone)
+        } else {
+            Some(Self::Unknown)
+        }
+    }
+}
+
+/// How long before the read the operation was first claimed, or was last released by a person.
+pub(super) fn age(open: &Open, entry: &Entry) -> Duration {
+    entry.read_at.saturating_sub(open.first_claim.unwrap_or(entry.written_at))
 }

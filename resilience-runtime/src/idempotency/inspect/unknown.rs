@@ -8,17 +8,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::state::{UnfinishedState, age};
-use super::unfinished::Unfinished;
+use super::unfinished::{Unfinished, age};
 use crate::backend::key_store::{RecordId, Version};
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
 use crate::idempotency::policy::Idempotent;
-use crate::idempotency::protocol::identity::derived_key;
+use crate::idempotency::protocol::cause::UnknownCause;
 use crate::idempotency::protocol::machine::{self, Ending};
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus, RecoveryMarks};
-use crate::idempotency::workflow::UnknownCause;
-use crate::policy::Policy;
+use crate::idempotency::protocol::request::derived_key;
+use crate::idempotency::status::UnfinishedState;
 use crate::telemetry::Event;
 use crate::util::key::Key;
 
@@ -58,7 +57,7 @@ impl Idempotent {
         limit: usize,
     ) -> Result<Vec<UnknownRecord>, Error> {
         if state == UnfinishedState::Running {
-            return Err(self.reporter().refuse(ErrorKind::Config, &"running operations are counted, and not listed"));
+            return Err(self.refuse(ErrorKind::Config, &"running operations are counted, and not listed"));
         }
         let (stores, after, mut found) = (self.stores()?, after.map(UnknownRecord::place), Vec::new());
         // Another database may have the last record's id too.
@@ -67,7 +66,7 @@ impl Idempotent {
         for store in &stores {
             let (mut start, enough) = (start, found.len().saturating_add(limit));
             loop {
-                let (page, next) = Unfinished::page_in(self, store, start).await?;
+                let (page, next) = Unfinished::page(self, store, start).await?;
                 found.extend(page.into_iter().filter_map(UnknownRecord::of).filter(is_wanted));
                 if next.is_none() || found.len() >= enough {
                     break;
@@ -150,17 +149,14 @@ fn preceding(RecordId(mut id): RecordId) -> Option<RecordId> {
 pub struct UnknownRecord {
     record: Unfinished,
     state: UnfinishedState,
-    since_last_attempt: Duration,
     /// Read once the record is known to be wanted.
     steps: Vec<String>,
 }
 
 impl UnknownRecord {
     fn of(record: Unfinished) -> Option<Self> {
-        let Unfinished { open, entry, .. } = &record;
-        let state = UnfinishedState::of(open, entry).filter(|state| *state != UnfinishedState::Running)?;
-        let last_attempt = machine::unknown_since(open, entry).unwrap_or(entry.written_at);
-        Some(Self { since_last_attempt: entry.read_at.saturating_sub(last_attempt), state, steps: Vec::new(), record })
+        let state = UnfinishedState::of(&record.open, &record.entry)?;
+        (state != UnfinishedState::Running).then_some(Self { record, state, steps: Vec::new() })
     }
 
     /// Its place in a listing. The version tells the records of two databases apart.
@@ -206,31 +202,32 @@ impl UnknownRecord {
     /// Why the last attempt, or its undo, did not finish. `None` if the record was released since.
     #[must_use]
     pub fn cause(&self) -> Option<&UnknownCause> {
-        (self.record.open.status != RecordStatus::Released).then(|| self.record.open.cause())
+        self.record.open.cause()
     }
 
     /// The labels of the steps that began and may have had their effect, in alphabetical order. A record of format 1
     /// names none.
     pub fn steps_in_doubt(&self) -> impl Iterator<Item = &str> {
-        self.record.open.steps_in_doubt()
+        self.record.open.progress.in_doubt.keys().map(String::as_str)
     }
 
     /// In a saga that is being undone, the step whose undo has failed or comes next. Later steps are undone already.
     #[must_use]
     pub fn step_to_undo(&self) -> Option<&str> {
-        self.record.open.undoing_step()
+        self.record.open.progress.undoing.as_ref()?.step.as_deref()
     }
 
     /// Whether that undo began, and may have had its effect.
     #[must_use]
     pub fn undo_is_in_doubt(&self) -> bool {
-        self.record.open.undo_is_in_doubt()
+        self.record.open.progress.undoing.as_ref().is_some_and(|undoing| undoing.in_doubt_since.is_some())
     }
 
     /// How long before the listing the last attempt ended. A recent one's request may still land.
     #[must_use]
     pub fn since_last_attempt(&self) -> Duration {
-        self.since_last_attempt
+        let Unfinished { open, entry, .. } = &self.record;
+        entry.read_at.saturating_sub(machine::unknown_since(open, entry).unwrap_or(entry.written_at))
     }
 
     /// How often a [`Recovery`](crate::Recovery) has tried to finish the operation, since a person last resolved it or
@@ -249,9 +246,7 @@ impl UnknownRecord {
     /// # Cancellation
     /// See the [type](Self).
     pub async fn complete<T: Serialize + DeserializeOwned + Comparable>(self, value: &T) -> Result<(), Error> {
-        if self.state == UnfinishedState::UndoFailed {
-            return Err(self.refuse(ErrorKind::Config, UNDOING));
-        }
+        self.check_not_undoing()?;
         let outcome = self.checked(Codec::comparable().encode(value), type_name::<T>())?;
         self.finish(outcome).await
     }
@@ -267,9 +262,7 @@ impl UnknownRecord {
     /// # Cancellation
     /// See the [type](Self).
     pub async fn fail<D: Serialize + DeserializeOwned + Comparable>(self, error: &D) -> Result<(), Error> {
-        if self.state == UnfinishedState::UndoFailed {
-            return Err(self.refuse(ErrorKind::Config, UNDOING));
-        }
+        self.check_not_undoing()?;
         let error = self.checked(Codec::comparable().encode(error).into_failure(), type_name::<D>())?;
         if !self.record.open.progress.saga_is_open {
             return self.finish(error).await;
@@ -294,9 +287,8 @@ impl UnknownRecord {
     where
         T: Serialize + DeserializeOwned + Comparable,
     {
-        if self.state == UnfinishedState::UndoFailed {
-            return Err(self.refuse(ErrorKind::Config, UNDOING));
-        } else if !self.record.open.progress.in_doubt.contains_key(label) {
+        self.check_not_undoing()?;
+        if !self.record.open.progress.in_doubt.contains_key(label) {
             return Err(self.refuse(ErrorKind::Config, &"no step with this label is in doubt"));
         }
         let mut journal = self.record.journal().await?;
@@ -318,9 +310,7 @@ impl UnknownRecord {
     /// # Cancellation
     /// See the [type](Self).
     pub async fn allow_new_steps(self) -> Result<(), Error> {
-        if self.state == UnfinishedState::UndoFailed {
-            return Err(self.refuse(ErrorKind::Config, UNDOING));
-        }
+        self.check_not_undoing()?;
         let mut journal = self.record.journal().await?;
         journal.make_steps_optional();
         self.resume_unless_in_doubt(journal.open).await
@@ -371,7 +361,11 @@ impl UnknownRecord {
     }
 
     fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
-        self.record.policy.reporter().refuse(kind, reason)
+        self.record.policy.refuse(kind, reason)
+    }
+
+    fn check_not_undoing(&self) -> Result<(), Error> {
+        if self.state == UnfinishedState::UndoFailed { Err(self.refuse(ErrorKind::Config, UNDOING)) } else { Ok(()) }
     }
 
     fn checked(&self, outcome: Payload, given: &str) -> Result<Payload, Error> {
@@ -429,7 +423,7 @@ impl fmt::Debug for UnknownRecord {
             .field("key", &self.key())
             .field("state", &self.state)
             .field("cause", &self.cause().map(UnknownCause::as_str))
-            .field("since_last_attempt", &self.since_last_attempt)
+            .field("since_last_attempt", &self.since_last_attempt())
             .finish_non_exhaustive()
     }
 }

@@ -17,7 +17,7 @@ use tracing::instrument::WithSubscriber;
 
 use crate::context::{self, with_priority};
 use crate::idempotency::policy::Idempotent;
-use crate::idempotency::workflow::recovering;
+use crate::idempotency::protocol::request::RecoveryTarget;
 use crate::pipeline::Policies;
 use crate::registry::Registry;
 
@@ -54,7 +54,7 @@ where
     let call = Box::pin(start(policies, began.clone()));
     #[cfg(feature = "http-server")]
     let call = crate::idempotency::replay_mark::inherit(call);
-    let call = Registry::current().scope(with_priority(context::priority(), recovering::inherit(call)));
+    let call = Registry::current().scope(with_priority(context::priority(), RecoveryTarget::inherit(call)));
     let task = async move {
         let mut call = pin!(call);
         // Decided between two polls, so that no body can begin in the meantime.

@@ -7,7 +7,8 @@ use std::fmt::Debug;
 
 use serde::{Deserialize, Serialize};
 
-use crate::idempotency::encoding::{Comparable, compare, round_trips};
+use crate::idempotency::encoding::compare::{self, Comparable, Same};
+use crate::idempotency::encoding::{Payload, decode_input};
 
 /// A variable or a field.
 pub struct KeptPart<'a, T: ?Sized>(pub &'a T);
@@ -44,3 +45,11 @@ pub trait Uncheckable {
 }
 
 impl<T: ?Sized> Uncheckable for KeptPart<'_, T> {}
+
+/// False if `value` decodes to another value. The copy may borrow from `buffer`.
+fn round_trips<'de, T: Serialize + Deserialize<'de>>(value: &T, same: Same<T>, buffer: &'de mut Vec<u8>) -> bool {
+    let Payload::Value(bytes) = Payload::unchecked(value) else { return false };
+    *buffer = bytes.into_vec();
+    // A `&[u8]`, for one, does not decode as itself. The recovery has its own type, and reports a failure.
+    decode_input(buffer).ok().is_none_or(|copy| same(value, &copy, compare::by_content))
+}

@@ -17,7 +17,6 @@ use crate::context::remaining;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
-use crate::policy::Policy;
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
@@ -41,35 +40,35 @@ impl Request {
         mode: Mode,
         tried_before: &mut bool,
     ) -> Result<Claimed, Error> {
-        let (store, reporter) = (policy.store()?, policy.reporter());
+        let store = policy.store()?;
         policy.check_backlog()?;
         let failed = |error| policy.store_failed(error);
         let join = || {
             let until = Timestamp::now() + policy.0.named.settings().max_wait;
-            policy.0.single_flight.join(self.id, self.input_digest(), until)
+            policy.0.single_flight.join(self.id, self.stored_digest(), until)
         };
         // A claim that fails tells what is there, so a read first would only add a round trip.
-        let (mut found, mut waiter) = (None, None);
+        let (mut found, mut member) = (None, None);
         if store.is_in_process() {
             found = self.read(store).await.map_err(failed)?;
         } else {
-            waiter = join();
+            member = join();
         }
         // A burst of duplicates must not crowd the other keys out of the store.
-        if let Some(waiter) = &mut waiter {
-            *tried_before = waiter.is_duplicate;
-            let has_turn = waiter.take_turn().await;
-            if let Some(outcome) = waiter.recorded() {
+        if let Some(member) = &mut member {
+            *tried_before = member.is_duplicate;
+            let has_turn = member.take_turn().await;
+            if let Some(outcome) = member.recorded() {
                 return Ok(Claimed::Recorded(outcome));
-            } else if !has_turn && waiter.is_known_to_run() {
-                return Err(reporter.refuse(ErrorKind::InProgress, IN_PROGRESS));
+            } else if !has_turn && member.is_known_to_run() {
+                return Err(policy.refuse(ErrorKind::InProgress, IN_PROGRESS));
             }
         }
         let mut races = 0;
         while races < MAX_RACES {
             let decision = machine::decide(found.as_ref(), self, mode, policy.lease_settings());
             *tried_before |= !matches!(decision, Ok(Decision::Claim(None, _)));
-            found = match decision.map_err(|reason| reporter.refuse(ErrorKind::Store, reason))? {
+            found = match decision.map_err(|reason| policy.refuse(ErrorKind::Store, reason))? {
                 Decision::Claim(earlier, in_doubt) => {
                     policy.check_renewals(store)?;
                     let admitted = store.admit(ticket).await.map_err(failed)?;
@@ -88,12 +87,12 @@ impl Request {
                     }
                 }
                 Decision::Wait => {
-                    waiter = waiter.or_else(join);
-                    let Some(waiter) = &mut waiter else { break };
-                    if !waiter.wait_to_poll().await {
+                    member = member.or_else(join);
+                    let Some(member) = &mut member else { break };
+                    if !member.wait_to_poll().await {
                         break;
                     }
-                    if let Some(outcome) = waiter.recorded() {
+                    if let Some(outcome) = member.recorded() {
                         return Ok(Claimed::Recorded(outcome));
                     }
                     match self.read(store).await {
@@ -102,18 +101,18 @@ impl Request {
                     }
                 }
                 Decision::Replay(outcome) => {
-                    waiter.inspect(|waiter| waiter.share(&outcome));
+                    member.inspect(|member| member.share(&outcome));
                     return Ok(Claimed::Recorded(outcome));
                 }
                 Decision::KeyReused => {
                     // A duplicate that was here first got no further.
                     *tried_before = false;
-                    return Err(reporter.refuse(ErrorKind::KeyReused, KEY_REUSED));
+                    return Err(policy.refuse(ErrorKind::KeyReused, KEY_REUSED));
                 }
-                Decision::Unknown(reason) => return Err(reporter.refuse(ErrorKind::OutcomeUnknown, reason)),
+                Decision::Unknown(reason) => return Err(policy.refuse(ErrorKind::OutcomeUnknown, reason)),
             };
         }
-        Err(reporter.refuse(ErrorKind::InProgress, IN_PROGRESS))
+        Err(policy.refuse(ErrorKind::InProgress, IN_PROGRESS))
     }
 
     async fn read(&self, store: &Store) -> Result<Option<Entry>, StoreError> {
@@ -152,7 +151,7 @@ impl Claim {
         let policy = &self.lease.policy;
         let spilled = Box::pin(self.lease.read_spilled()).await.map_err(|error| policy.store_failed(error))?;
         if spilled.is_partial {
-            return Err(policy.reporter().refuse(ErrorKind::Store, &"the key store has lost steps of this operation"));
+            return Err(policy.refuse(ErrorKind::Store, &"the key store has lost steps of this operation"));
         }
         self.lease.state.lock().journal.load(spilled);
         Ok(self)

@@ -12,7 +12,7 @@ use crate::backend::key_store::Version;
 use crate::util::canonical::hash_lists;
 
 /// Where a step is called. `None` for one in the body that the attribute has read.
-pub(crate) type CallSite = Option<&'static Location<'static>>;
+pub(crate) type StepSite = Option<&'static Location<'static>>;
 
 /// What the attribute has read of a body.
 #[derive(Debug)]
@@ -77,6 +77,9 @@ pub(super) fn site_id(site: &Location<'_>) -> u64 {
 
 /// A digest of the executable's headers, where linkers put an id of the build. An ELF file may lack that id, and its
 /// time of writing then stands in for it.
+///
+/// No id of our own can take its place. One that a macro made would stay the same when a helper in another crate
+/// changes, and the plain type has no macro. One for each process would send unchanged code to a person after a crash.
 fn build_id() -> io::Result<u64> {
     const HEADER_BYTES: u64 = 16 * 1024;
     const GNU_BUILD_ID_NOTE: &[u8] = b"\x03\0\0\0GNU\0";

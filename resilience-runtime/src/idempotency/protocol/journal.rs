@@ -6,21 +6,22 @@
 //! A rerun must take the path of the attempts before it. So with `effects = steps` or a saga, no step starts once the
 //! body has seen something of a step that a rerun would not see.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use super::cause::UnknownCause;
 use super::code::Code;
 use super::machine::{Ending, InDoubtAttempt};
-use super::path::{Position, STEPS_CHANGED};
-use super::progress::{Coverage, SagaEvent, Undoing};
-use super::record::Open;
-use super::spill::{Chunk, ChunkId, Spilled};
+use super::record::{ChunkId, Coverage, MAX_STEPS, Open, SagaEvent, Undoing};
+use super::spill::{Chunk, Spilled};
 use crate::error::{ErrorKind, Reason};
 use crate::idempotency::encoding::{MAX_BYTES, Payload};
-use crate::idempotency::workflow::UnknownCause;
 
-pub(super) const MAX_STEPS: usize = 256;
 pub(super) const MAX_LABEL_BYTES: usize = 255;
+
+pub(crate) const STEPS_CHANGED: Reason = &"the body reached a new step before one that an earlier attempt ran, so the \
+                                           new one did not start: keep the old label and path, or guard the change \
+                                           with `patched`";
 
 const AFTER_UNRECORDED: Reason = &"an earlier step ended with no recorded result, so no other can start until the \
                                    operation is called again: to go on after an error, have `record_err` take it";
@@ -30,13 +31,12 @@ pub(crate) struct Journal {
     /// What the next write stores.
     pub(crate) open: Open,
     pub(super) spilled: Spilled,
-    /// Of the values of all steps.
-    bytes: usize,
     /// Why the operation was unknown before this attempt, if it was.
     earlier_cause: Option<UnknownCause>,
     /// When an attempt that did not note its steps ended.
     untracked_attempt: Option<Duration>,
     pub(super) labels_used: HashSet<String>,
+    pub(crate) code: &'static Code,
     pub(crate) position: Position,
     timing: Timing,
     /// This attempt's steps that are running or may have had their effect.
@@ -47,14 +47,26 @@ pub(crate) struct Journal {
     loss: Option<Reason>,
     /// Why a step was not let start. What the body makes of that is no outcome.
     pub(crate) refusal: Option<(ErrorKind, Reason)>,
-    /// All of the saga's events, spilled or not.
-    saga_events: HashSet<SagaEvent>,
-    saga_steps: usize,
     has_begun_saga: bool,
     /// Whether the store may lack a step that has finished.
     pub(crate) missed_checkpoint: bool,
     /// Why this attempt's undo failed. The body may give any error after that.
     pub(crate) undo_failure: Option<UnknownCause>,
+}
+
+/// How far one attempt is along the path of the attempts before it: see `path`.
+#[derive(Debug, Default)]
+pub(crate) struct Position {
+    /// The steps of earlier attempts that this one must still reach.
+    pub(super) unreached: BTreeSet<String>,
+    pub(super) call_sites: BTreeSet<u64>,
+    pub(super) patches_asked: HashSet<String>,
+    /// One call site has given two labels, so the steps are in a loop that the attribute did not read.
+    pub(super) is_in_loop: bool,
+    /// The steps of `reconcile` are not the body's, and not every attempt asks.
+    pub(crate) is_reconciling: bool,
+    /// Why a new step was not let start.
+    pub(super) change: Option<UnknownCause>,
 }
 
 /// Whether `undo_after` had passed at this attempt's claim.
@@ -92,18 +104,16 @@ impl Journal {
         let mut journal = Self {
             open,
             spilled: Spilled::default(),
-            bytes: 0,
             earlier_cause,
             untracked_attempt: in_doubt.filter(|_| is_untracked).map(|attempt| attempt.last_attempt),
             labels_used: HashSet::new(),
-            position: Position::new(code),
+            code,
+            position: Position::default(),
             timing: if in_doubt.is_some_and(|it| it.only_to_undo) { Timing::OnlyToUndo } else { Timing::InTime },
             tries: Vec::new(),
             has_unrecorded_step: false,
             loss: None,
             refusal: None,
-            saga_events: HashSet::new(),
-            saga_steps: 0,
             has_begun_saga: false,
             missed_checkpoint: false,
             undo_failure: None,
@@ -119,12 +129,16 @@ impl Journal {
         journal
     }
 
+    /// Takes in the older steps. The attempt has then reached none of the record's steps.
     pub(super) fn load(&mut self, spilled: Spilled) {
         self.spilled = spilled;
-        self.bytes = self.spilled.steps.values().chain(self.open.steps.values()).map(Payload::len).sum();
-        self.saga_events = self.spilled.saga.iter().chain(&self.open.progress.saga).cloned().collect();
-        self.saga_steps = self.started().count();
-        self.go_to_start();
+        let optional = &self.open.progress.path.optional;
+        self.position.unreached = self.known_steps().filter(|label| !optional.contains(*label)).cloned().collect();
+    }
+
+    /// The steps that have a result or are in doubt.
+    pub(super) fn known_steps(&self) -> impl Iterator<Item = &String> {
+        self.spilled.steps.keys().chain(self.open.steps.keys()).chain(self.open.progress.in_doubt.keys())
     }
 
     /// Takes what the store now has under `id` out of the record.
@@ -140,15 +154,11 @@ impl Journal {
         self.open.steps.get(label).or_else(|| self.spilled.steps.get(label))
     }
 
-    pub(super) fn began_no_step(&self) -> bool {
-        self.labels_used.is_empty()
-    }
-
     /// Reserves `label` for one step of this attempt.
     pub(crate) fn use_label(&mut self, label: &str) -> Result<(), Reason> {
         let (finished, in_doubt) = (self.open.steps.len() + self.spilled.steps.len(), &self.open.progress.in_doubt);
         let is_new = self.result_of(label).is_none() && !in_doubt.contains_key(label);
-        let saga_is_full = self.saga_steps >= MAX_STEPS && !self.has(SagaEvent::Started, label);
+        let saga_is_full = self.started().count() >= MAX_STEPS && !self.has(SagaEvent::Started, label);
         if label.len() > MAX_LABEL_BYTES {
             Err(&"a step's label must be at most 255 bytes long")
         } else if self.labels_used.len() >= MAX_STEPS
@@ -156,7 +166,7 @@ impl Journal {
         {
             Err(&"an operation can have at most 256 steps")
         } else if self.labels_used.insert(label.to_owned()) {
-            self.position.reach(label);
+            self.position.unreached.remove(label);
             Ok(())
         } else {
             Err(&"a step's label was used twice in one attempt")
@@ -200,8 +210,8 @@ impl Journal {
     pub(crate) fn finish_step(&mut self, label: &str, result: Payload) -> Option<Reason> {
         self.tries.retain(|it| it.label != label);
         self.open.progress.in_doubt.remove(label);
-        let result = if self.bytes + result.len() <= MAX_BYTES { result } else { Payload::TooLarge };
-        self.bytes += result.len();
+        let bytes: usize = self.spilled.steps.values().chain(self.open.steps.values()).map(Payload::len).sum();
+        let result = if bytes + result.len() <= MAX_BYTES { result } else { Payload::TooLarge };
         let loss = self.open.steps.entry(label.to_owned()).or_insert(result).loss();
         self.loss = self.loss.or(loss);
         loss
@@ -285,7 +295,7 @@ impl Journal {
     /// False for a second saga.
     pub(crate) fn begin_saga(&mut self) -> bool {
         // One that has returned `Ok` is not undone for its age.
-        if self.saga_steps > 0 && !self.open.progress.saga_is_open {
+        if self.started().next().is_some() && !self.open.progress.saga_is_open {
             self.timing = Timing::InTime;
         }
         !std::mem::replace(&mut self.has_begun_saga, true)
@@ -302,24 +312,27 @@ impl Journal {
         !is_overdue && self.timing != Timing::OnlyToUndo && !self.open.is_undoing()
     }
 
+    fn saga_events(&self) -> impl Iterator<Item = &SagaEvent> {
+        self.spilled.saga.iter().chain(&self.open.progress.saga)
+    }
+
     pub(crate) fn has(&self, event: fn(String) -> SagaEvent, label: &str) -> bool {
-        self.saga_events.contains(&event(label.to_owned()))
+        let wanted = event(label.to_owned());
+        self.saga_events().any(|event| *event == wanted)
     }
 
     /// `failed` has the steps that have given the body an error since the last start.
     pub(crate) fn start_saga_step(&mut self, label: &str, failed: Vec<String>) {
-        let is_new = !self.has(SagaEvent::Started, label);
-        self.saga_steps += usize::from(is_new);
-        self.open.progress.saga_is_open |= is_new || self.result_of(label).is_none();
+        self.open.progress.saga_is_open |= !self.has(SagaEvent::Started, label) || self.result_of(label).is_none();
         for event in failed.into_iter().map(SagaEvent::Tolerated).chain([SagaEvent::Started(label.to_owned())]) {
-            if self.saga_events.insert(event.clone()) {
+            if self.saga_events().all(|earlier| *earlier != event) {
                 self.open.progress.saga.push(event);
             }
         }
     }
 
     pub(super) fn started(&self) -> impl Iterator<Item = &str> {
-        self.spilled.saga.iter().chain(&self.open.progress.saga).filter_map(|event| match event {
+        self.saga_events().filter_map(|event| match event {
             SagaEvent::Started(label) => Some(label.as_str()),
             SagaEvent::Tolerated(_) => None,
         })

@@ -11,20 +11,19 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::journal::Journal;
-use super::machine::{self, Ending, InDoubtAttempt, LeaseSettings};
-use super::progress::Coverage;
-use super::record::{Open, Record, RecordStatus};
+use super::machine::{self, Ending, InDoubtAttempt};
+use super::record::{Coverage, Open, Record};
 use super::request::Request;
 use super::spill::{Chunk, Chunks, Spilled};
 use crate::backend::key_store::{
     Admitted, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write,
 };
 use crate::error::Reason;
+use crate::idempotency::encoding::fingerprint::StoredDigest;
+use crate::idempotency::options::LeaseSettings;
 use crate::idempotency::policy::Idempotent;
-use crate::policy::Policy;
 use crate::telemetry::Event;
 use crate::util::backoff::Backoff;
-use crate::util::canonical::Hash;
 use crate::util::clock::Timestamp;
 
 /// An owner renews its lease this many times in one lease.
@@ -42,7 +41,8 @@ const MAX_CONFLICTS: usize = 16;
 pub(crate) struct Lease {
     pub(crate) policy: Idempotent,
     pub(crate) id: RecordId,
-    input: Hash,
+    /// With `id`, this names the duplicates that wait for our ending.
+    input: StoredDigest,
     pub(crate) in_doubt: Option<InDoubtAttempt>,
     store: Store,
     pub(crate) settings: LeaseSettings,
@@ -96,7 +96,7 @@ impl Lease {
         in_doubt: Option<InDoubtAttempt>,
     ) -> Self {
         let (owner, settings) = (Version::fresh(), policy.lease_settings());
-        let earlier_cause = earlier.as_ref().filter(|it| it.status != RecordStatus::Released).map(Open::cause).cloned();
+        let earlier_cause = earlier.as_ref().and_then(Open::cause).cloned();
         let open = machine::claim(earlier, request, owner, settings);
         let settings = LeaseSettings { ttl: open.ttl.unwrap_or(settings.ttl), ..settings };
         let state = State {
@@ -108,7 +108,7 @@ impl Lease {
         Self {
             policy: policy.clone(),
             id: request.id,
-            input: request.input_digest(),
+            input: request.stored_digest(),
             in_doubt,
             store: store.clone(),
             settings,
@@ -225,7 +225,7 @@ impl Lease {
                 Ok(Some(_)) if !record.is_listed() => self.remove_spilled(),
                 _ => {}
             }
-            self.policy.0.single_flight.notify_settled(self.id, self.input);
+            self.policy.0.single_flight.notify_settled(self.id, &self.input);
         }
     }
 
@@ -239,7 +239,7 @@ impl Lease {
             let (now, journal) = (state.store_time(), &mut state.journal);
             let ending = journal.conclude(ending, now);
             // A takeover that did nothing has replaced nobody.
-            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, journal.began_no_step()) {
+            if let (Ending::Release, Some(in_doubt), true) = (&ending, self.in_doubt, journal.labels_used.is_empty()) {
                 journal.open.owner = in_doubt.owner;
             }
             let unfinished = if journal.open.is_undoing() { Event::UndoFailed } else { Event::OutcomeUnknown };
@@ -337,7 +337,7 @@ impl Lease {
 }
 
 /// The lease that ends first goes first. Among retries a fresh one does, so that one bad key holds up no other.
-pub(super) fn owners_ticket(lease_end: Timestamp, failures: u32, until: Timestamp) -> Ticket {
+fn owners_ticket(lease_end: Timestamp, failures: u32, until: Timestamp) -> Ticket {
     match failures {
         0 => Ticket { rank: Rank::Owner, order: lease_end.0, until },
         _ => Ticket { rank: Rank::OwnerRetry, order: failures.into(), until },

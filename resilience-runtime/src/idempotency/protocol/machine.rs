@@ -6,14 +6,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::progress::{Coverage, Progress};
-use super::record::{Open, Record, RecordStatus, RecoveryMarks};
+use super::cause::UnknownCause;
+use super::record::{Coverage, Open, Progress, Record, RecordStatus, RecoveryMarks};
 use super::request::Request;
 use crate::backend::key_store::{Entry, Version};
 use crate::error::Reason;
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::encoding::fingerprint::StoredDigest;
-use crate::idempotency::workflow::UnknownCause;
+use crate::idempotency::options::LeaseSettings;
 
 /// For a record whose expiry would hide an effect or let it repeat. A store needs a number, so it is ten years.
 pub(crate) const KEEP_FOR_GOOD: Duration = Duration::from_secs(3653 * 24 * 3600);
@@ -35,14 +35,6 @@ pub enum Mode {
     Rerun,
     /// Ask what happened first.
     Reconcile,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LeaseSettings {
-    pub(crate) ttl: Duration,
-    pub(crate) lease: Duration,
-    pub(crate) rerun_within: Duration,
-    pub(crate) undo_after: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -185,7 +177,7 @@ pub(crate) fn end(open: &Open, in_doubt: Option<InDoubtAttempt>, ending: Ending)
         (Ending::Complete(outcome), _) => return Record::Complete { fingerprint: open.fingerprint.clone(), outcome },
         (Ending::Unknown(cause), _) => (RecordStatus::Unknown { last_attempt: None }, cause),
         (Ending::Release, Some(in_doubt)) => {
-            (RecordStatus::Unknown { last_attempt: Some(in_doubt.last_attempt) }, open.cause().clone())
+            (RecordStatus::Unknown { last_attempt: Some(in_doubt.last_attempt) }, open.progress.cause.clone())
         }
         // Only the claim that made the record: an older generation may have a step that committed unheard.
         (Ending::Release, None) if !open.has_history() && open.generation == open.owner => return Record::Tombstone,

@@ -4,99 +4,20 @@
 //! Before that it could be one of those under another name, or the other branch of an `if`. So it starts earlier only
 //! where the code shows that it is neither: see `Journal::is_only_reordered`.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-
-use serde::{Deserialize, Serialize};
-
-use super::code::{CallSite, Code, site_id};
-use super::journal::{Journal, MAX_LABEL_BYTES, MAX_STEPS};
-use super::progress::Coverage;
+use super::cause::UnknownCause;
+use super::code::{StepSite, site_id};
+use super::journal::{Journal, MAX_LABEL_BYTES, Position, STEPS_CHANGED};
+use super::record::{Coverage, MAX_STEPS, Patch};
 use crate::error::{ErrorKind, Reason};
-use crate::idempotency::workflow::UnknownCause;
-
-pub(crate) const STEPS_CHANGED: Reason = &"the body reached a new step before one that an earlier attempt ran, so the \
-                                           new one did not start: keep the old label and path, or guard the change \
-                                           with `patched`";
-
-/// What a record keeps of the path that its operation has taken. The default is what formats 1 and 2 say.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Path {
-    /// The version of the latest code that is known to have all of the record's steps.
-    code: Option<u64>,
-    /// Where that code called them, for those that the attribute did not read.
-    call_sites: BTreeSet<u64>,
-    /// The steps that began and had no effect.
-    tried: BTreeSet<String>,
-    /// The steps that an attempt need not reach.
-    optional: BTreeSet<String>,
-    patches: BTreeMap<String, Patch>,
-}
-
-/// What `patched` has answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Patch {
-    Old,
-    /// With the number of steps that the record had then.
-    New(usize),
-}
-
-/// How far along that path one attempt is.
-#[derive(Debug)]
-pub(crate) struct Position {
-    pub(crate) code: &'static Code,
-    /// The steps of earlier attempts that this one must still reach.
-    unreached: BTreeSet<String>,
-    call_sites: BTreeSet<u64>,
-    patches_asked: HashSet<String>,
-    /// One call site has given two labels, so the steps are in a loop that the attribute did not read.
-    is_in_loop: bool,
-    /// The steps of `reconcile` are not the body's, and not every attempt asks.
-    pub(crate) is_reconciling: bool,
-    /// Why a new step was not let start.
-    pub(super) change: Option<UnknownCause>,
-}
-
-impl Path {
-    pub(super) fn note_no_effect(&mut self, label: String) {
-        if self.tried.len() < MAX_STEPS {
-            self.tried.insert(label);
-        }
-    }
-}
-
-impl Position {
-    pub(super) fn new(code: &'static Code) -> Self {
-        let (unreached, call_sites, patches_asked) = Default::default();
-        Self { code, unreached, call_sites, patches_asked, is_in_loop: false, is_reconciling: false, change: None }
-    }
-
-    pub(crate) fn is_behind(&self) -> bool {
-        !self.unreached.is_empty()
-    }
-
-    pub(super) fn reach(&mut self, label: &str) {
-        self.unreached.remove(label);
-    }
-}
 
 impl Journal {
-    /// The steps that have a result or are in doubt.
-    fn known_steps(&self) -> impl Iterator<Item = &String> {
-        self.spilled.steps.keys().chain(self.open.steps.keys()).chain(self.open.progress.in_doubt.keys())
-    }
-
-    pub(super) fn go_to_start(&mut self) {
-        let optional = &self.open.progress.path.optional;
-        self.position.unreached = self.known_steps().filter(|label| !optional.contains(*label)).cloned().collect();
-    }
-
     /// A person's word that no new step repeats one that the record has.
     pub(crate) fn make_steps_optional(&mut self) {
         self.open.progress.path.optional = self.known_steps().cloned().collect();
     }
 
     /// Takes the step `label` into the path, unless it is new and must wait for the attempt to catch up.
-    pub(crate) fn extend_path(&mut self, label: &str, site: CallSite) -> bool {
+    pub(crate) fn extend_path(&mut self, label: &str, site: StepSite) -> bool {
         let site = site.map(site_id);
         self.position.call_sites.extend(site);
         if self.position.is_reconciling {
@@ -107,14 +28,14 @@ impl Journal {
             return true;
         }
         let was_tried = self.open.progress.path.tried.contains(label);
-        if !self.position.is_behind() {
+        if self.position.unreached.is_empty() {
             self.start_path_anew();
         } else if was_tried || self.open.progress.in_doubt.contains_key(label) {
             return true;
         } else if !self.is_only_reordered(label, site) {
             return false;
         }
-        let (path, code) = (&mut self.open.progress.path, self.position.code);
+        let (path, code) = (&mut self.open.progress.path, self.code);
         if path.code.replace(code.version()) != Some(code.version()) {
             path.call_sites.clear();
             // This step may be one that the other code tried, under a new label.
@@ -136,7 +57,8 @@ impl Journal {
 
     /// Whether the new step `label` can stand for none of those that are unreached.
     fn is_only_reordered(&mut self, label: &str, site: Option<u64>) -> bool {
-        let (path, Position { code, unreached, is_in_loop, .. }) = (&self.open.progress.path, &mut self.position);
+        let (path, code) = (&self.open.progress.path, self.code);
+        let Position { unreached, is_in_loop, .. } = &mut self.position;
         let is_same_code = path.code == Some(code.version());
         *is_in_loop |= is_same_code && site.is_some_and(|site| path.call_sites.contains(&site));
         *is_in_loop
@@ -156,13 +78,13 @@ impl Journal {
 
     /// Whether the body names `label`, and is the one that ran the record's steps.
     pub(crate) fn is_in_unchanged_body(&self, label: &str) -> bool {
-        let code = self.position.code;
+        let code = self.code;
         self.open.progress.path.code == Some(code.version()) && code.patterns_of(label).next().is_some()
     }
 
     /// Refuses the new step `label`, and all after it.
     pub(crate) fn refuse_new_step(&mut self, label: &str) -> UnknownCause {
-        let Position { code, unreached, change, .. } = &mut self.position;
+        let (code, Position { unreached, change, .. }) = (self.code, &mut self.position);
         let missing = unreached.iter().find(|old| code.patterns_of(old).next().is_none()).or(unreached.first());
         self.refusal = Some((ErrorKind::OutcomeUnknown, STEPS_CHANGED));
         let cause = UnknownCause::StepsChanged { missing: missing.cloned().unwrap_or_default(), new: label.to_owned() };

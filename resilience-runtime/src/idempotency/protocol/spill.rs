@@ -10,12 +10,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::lease::owners_ticket;
-use super::machine::{self, LeaseSettings};
-use super::progress::SagaEvent;
-use super::record::{Open, Record};
-use crate::backend::key_store::{Entry, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write};
+use super::machine;
+use super::record::{ChunkId, Open, Record, SagaEvent};
+use crate::backend::key_store::{Entry, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write};
 use crate::idempotency::encoding::Payload;
+use crate::idempotency::options::LeaseSettings;
 use crate::util::canonical::hash_lists;
 use crate::util::clock::Timestamp;
 
@@ -27,9 +26,6 @@ const MAX_CHUNKS: usize = 1024;
 
 /// Only another owner of the same operation can get in the way of a write.
 const MAX_CONFLICTS: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ChunkId(#[serde(with = "serde_bytes")] [u8; 32]);
 
 /// Steps and saga events, with the entry that holds those before them.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -139,7 +135,7 @@ impl Chunks<'_> {
     }
 
     fn ticket(&self) -> Option<Ticket> {
-        self.lease_end.map(|lease_end| owners_ticket(lease_end, 0, Timestamp::now() + STORE_WAIT))
+        self.lease_end.map(|end| Ticket { rank: Rank::Owner, order: end.0, until: Timestamp::now() + STORE_WAIT })
     }
 
     fn record_keep(&self) -> Duration {

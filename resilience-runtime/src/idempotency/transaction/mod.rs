@@ -17,19 +17,19 @@ use sqlx::{Connection, Pool};
 pub use self::step::StepConnection;
 use self::step_mark::StepMark;
 use super::encoding::Payload;
+use super::options::LeaseSettings;
 use super::policy::Idempotent;
 use super::protocol::claim::{IN_PROGRESS, KEY_REUSED, MAX_RACES};
-use super::protocol::machine::{self, Decision, Ending, LeaseSettings, Mode};
+use super::protocol::machine::{self, Decision, Ending, Mode};
 use super::protocol::record::Record;
 use super::protocol::request::Request;
-use super::protocol::single_flight::Waiter;
+use super::single_flight::GroupMember;
 use super::workflow::UnknownCause;
 use super::workflow::operation::Operation;
 use crate::backend::key_store::{Entry, OwnedWrite, RecordId, STORE_WAIT, Swap, Version, Write};
 use crate::backend::sql::{CommitError, Dialect, LockWait, Resource, Session, bounded, is_stale, stayed_busy};
 use crate::context::remaining;
 use crate::error::{Error, ErrorKind};
-use crate::policy::Policy;
 use crate::telemetry::Event;
 use crate::util::canonical::hash_lists;
 use crate::util::clock::Timestamp;
@@ -79,7 +79,7 @@ pub(crate) struct Transaction<'a, H, DB: Dialect> {
 
 /// A call's turn among this process's duplicates on one database.
 struct Turn<'a, DB: Dialect> {
-    waiter: Waiter<'a>,
+    waiter: GroupMember<'a>,
     /// The duplicates know their database by the address of these options. A pool drops them when its password is
     /// rotated, so each waiter keeps them, or another database's options could get that address.
     _options: Arc<<DB::Connection as Connection>::Options>,
@@ -312,7 +312,7 @@ async fn wait_for_turn<'a, DB: Dialect>(
     let database = Arc::as_ptr(&options).addr().to_be_bytes();
     if let Some(mut waiter) = policy.0.single_flight.join(
         RecordId(hash_lists([[&request.id.0[..], &database]])),
-        request.input_digest(),
+        request.stored_digest(),
         until,
     ) && waiter.take_turn().await
     {

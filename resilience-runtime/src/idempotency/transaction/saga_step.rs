@@ -15,7 +15,7 @@ use super::step::{STEP_ROW, StepConnection, Uncommitted, is_unknown};
 use crate::backend::sql::Dialect;
 use crate::error::Error;
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
-use crate::idempotency::protocol::code::CallSite;
+use crate::idempotency::protocol::code::StepSite;
 use crate::idempotency::workflow::saga::{Undo, UndoFuture};
 use crate::idempotency::workflow::{Operation, Saga, UnknownCause};
 
@@ -50,10 +50,12 @@ impl<'a, E: Send + 'a> Saga<'a, E> {
         self.transaction_step_with(Codec::comparable(), Some(Location::caller()), label, pool, work, undo)
     }
 
-    pub(crate) fn transaction_step_with<DB: Dialect, T: 'a, F, U, G>(
+    /// What the attribute makes of `saga.transaction_step(..)`.
+    #[doc(hidden)]
+    pub fn transaction_step_with<DB: Dialect, T: 'a, F, U, G>(
         &self,
         values: Codec<T>,
-        site: CallSite,
+        site: StepSite,
         label: &str,
         pool: &'a Pool<DB>,
         work: impl FnOnce(StepConnection<DB>) -> F,

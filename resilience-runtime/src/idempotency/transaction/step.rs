@@ -17,9 +17,10 @@ use crate::backend::key_store::RecordId;
 use crate::backend::sql::{Dialect, Session};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
-use crate::idempotency::protocol::code::CallSite;
+use crate::idempotency::options::LeaseSettings;
+use crate::idempotency::protocol::code::StepSite;
 use crate::idempotency::protocol::lease::Lease;
-use crate::idempotency::protocol::machine::{LeaseSettings, resume_window};
+use crate::idempotency::protocol::machine::resume_window;
 use crate::idempotency::protocol::request::Request;
 use crate::idempotency::workflow::UnknownCause;
 use crate::idempotency::workflow::operation::{Operation, Step};
@@ -65,13 +66,15 @@ impl<E> Operation<E> {
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
-        self.run_transaction_step(Codec::comparable(), Some(Location::caller()), label, pool, work)
+        self.transaction_step_with(Codec::comparable(), Some(Location::caller()), label, pool, work)
     }
 
-    pub(crate) async fn run_transaction_step<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+    /// What the attribute makes of `op.transaction_step(..)`.
+    #[doc(hidden)]
+    pub async fn transaction_step_with<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
         &self,
         values: Codec<T>,
-        site: CallSite,
+        site: StepSite,
         label: &str,
         pool: &Pool<DB>,
         work: impl FnOnce(StepConnection<DB>) -> F,

@@ -7,24 +7,28 @@ use std::fmt;
 use std::panic::Location;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::error_reader::ErrorReader;
-use super::running_step::RunningStep;
-use super::step_errors::{Queries, Query, ask};
+use super::errors::{ErrorReader, Queries, Query, ask};
 use crate::backend::key_store::RecordId;
-use crate::context::watching_repeats;
+use crate::context::{remaining, watching_repeats};
 use crate::error::{Class, ClassKind, Error, ErrorKind, Reason};
-use crate::idempotency::encoding::{Codec, Comparable, NO_RECORD_ERR, Payload, TIMED_OUT};
+use crate::idempotency::encoding::{Codec, Comparable, NO_RECORD_ERR, Payload, saga_timeout};
 use crate::idempotency::policy::Idempotent;
-use crate::idempotency::protocol::code::CallSite;
-use crate::idempotency::protocol::identity::derived_key;
+use crate::idempotency::protocol::cause::UnknownCause;
+use crate::idempotency::protocol::code::StepSite;
+use crate::idempotency::protocol::journal::{Journal, STEPS_CHANGED};
 use crate::idempotency::protocol::lease::Lease;
-use crate::idempotency::protocol::progress::SagaEvent;
-use crate::policy::Policy;
+use crate::idempotency::protocol::record::SagaEvent;
+use crate::idempotency::protocol::request::derived_key;
+use crate::util::timer::within;
+
+/// The other branches of a `join!` get this long to replay their steps, even with no `max_wait`.
+const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 
 const OVER: Reason = &"this attempt is over, or another call has taken over";
 const UNDOING: Reason = &"the operation's saga is being undone, so no step can start: if a deploy added this one, \
@@ -106,13 +110,15 @@ impl<E> Operation<E> {
     where
         T: Serialize + DeserializeOwned + Comparable,
     {
-        self.run_step(Codec::comparable(), Some(Location::caller()), label, work)
+        self.step_with(Codec::comparable(), Some(Location::caller()), label, work)
     }
 
-    pub(crate) async fn run_step<T>(
+    /// What the attribute makes of `op.step(..)`, so that a value can be compared by `Debug` too.
+    #[doc(hidden)]
+    pub async fn step_with<T>(
         &self,
         values: Codec<T>,
-        site: CallSite,
+        site: StepSite,
         label: &str,
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, E> {
@@ -206,8 +212,7 @@ impl<E> Operation<E> {
 
     pub(super) async fn replay_error(&self, recorded: Payload) -> E {
         if recorded == Payload::TimedOut {
-            let timeout = Error::new(ErrorKind::Timeout, self.policy.reporter().name(), TIMED_OUT);
-            return (self.convert)(timeout.after_running(true));
+            return (self.convert)(saga_timeout(self.policy.reporter().name()).after_running(true));
         }
         let loss = recorded.loss();
         let (Payload::Failure(bytes), Some(record_err)) = (recorded, &self.record_err) else {
@@ -247,7 +252,139 @@ impl<E> Operation<E> {
     }
 
     pub(crate) fn refuse(&self, kind: ErrorKind, reason: Reason) -> Error {
-        self.policy.reporter().refuse(kind, reason).after_running(true)
+        self.policy.refuse(kind, reason).after_running(true)
+    }
+}
+
+/// For an operation whose code has changed since it began.
+impl<E> Operation<E> {
+    /// Lets a deploy add or rename a step while operations are unfinished.
+    ///
+    /// It is false for an operation that passed this point under the old code, and true for any other. Every later
+    /// attempt gets the same answer. An operation has passed the point if it began a step that this attempt has yet to
+    /// reach. Where steps can run at once, as in `join!`, they get `max_wait` to catch up first.
+    ///
+    /// ```
+    /// # use resilience::Uuid;
+    /// # async fn screen(order: u64) -> std::io::Result<()> { Ok(()) }
+    /// # async fn charge(key: Uuid) -> std::io::Result<u64> { Ok(1) }
+    /// #[resilience::idempotent(name = "checkout", key = order, scope = (), on_unknown = rerun, operation = op)]
+    /// async fn checkout(order: u64) -> std::io::Result<u64> {
+    ///     if op.patched("screening").await? {
+    ///         op.step("screen", screen(order)).await?;
+    ///     }
+    ///     op.step("charge", charge(op.derived_key("charge"))).await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// `Config` if the function has `transaction`, if `label` is over 255 bytes, or if the operation has 256 others.
+    /// `InProgress` or `Store` if the answer is false and cannot be recorded.
+    ///
+    /// # Cancellation
+    /// An answer that was not returned may be recorded all the same.
+    pub async fn patched(&self, label: &str) -> Result<bool, E> {
+        Box::pin(self.answer_patch(label)).await.map_err(self.convert)
+    }
+
+    async fn answer_patch(&self, label: &str) -> Result<bool, Error> {
+        let lease = self.lease()?;
+        let answered = lease.state.lock().journal.ask_patch(label);
+        if let Some(answer) = answered.map_err(|reason| self.refuse(ErrorKind::Config, reason))? {
+            return Ok(answer);
+        }
+        self.catch_up(lease, |journal| journal.open.is_undoing() || !journal.was_passed()).await;
+        let is_new = lease.state.lock().journal.decide_patch(label);
+        // True needs no write of its own: it stays so until a step begins, whose write includes it.
+        if !is_new {
+            self.confirm(lease).await?;
+        }
+        Ok(is_new)
+    }
+
+    /// Refuses the step `label` if it is new, and could repeat the effect of one that this attempt has not reached.
+    pub(crate) async fn keep_to_path(&self, label: &str, site: StepSite) -> Result<(), Error> {
+        let lease = self.lease()?;
+        // Where no step can start, `begin_step` gives the reason.
+        let is_on_path = |journal: &mut Journal| !journal.goes_forward() || journal.extend_path(label, site);
+        if is_on_path(&mut lease.state.lock().journal) {
+            return Ok(());
+        }
+        Box::pin(self.catch_up(lease, is_on_path)).await;
+        let cause = {
+            let journal = &mut lease.state.lock().journal;
+            (!is_on_path(journal)).then(|| journal.refuse_new_step(label))
+        };
+        cause.map_or(Ok(()), |cause| {
+            Err(self.refuse(ErrorKind::OutcomeUnknown, STEPS_CHANGED).with_source(ChangedSteps(cause)))
+        })
+    }
+
+    /// Lets the body's other branches reach their steps, until `is_done` or for `max_wait`.
+    pub(super) async fn catch_up(&self, lease: &Lease, mut is_done: impl FnMut(&mut Journal) -> bool) {
+        if !lease.state.lock().journal.code.is_concurrent {
+            return;
+        }
+        let waiting = pin!(async {
+            loop {
+                let reached = lease.step_reached.notified();
+                if is_done(&mut lease.state.lock().journal) {
+                    return;
+                }
+                reached.await;
+            }
+        });
+        // The call's own timeout would hide the cause.
+        let before_deadline = remaining().map_or(Duration::MAX, |left| left / 2);
+        let max_wait = self.policy.0.named.settings().max_wait;
+        within(max_wait.max(SHORTEST_WAIT).min(before_deadline), waiting).await;
+    }
+}
+
+/// The steps go in an error's source and not in its message, because a computed label may hold an argument.
+#[derive(Debug)]
+pub(super) struct ChangedSteps(pub(super) UnknownCause);
+
+impl fmt::Display for ChangedSteps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for ChangedSteps {}
+
+/// One try of a step, from the write that announces it to its result.
+///
+/// Dropping it leaves the step in doubt, if its work may have begun.
+pub(crate) struct RunningStep<'a> {
+    pub(crate) lease: &'a Lease,
+    pub(crate) label: &'a str,
+    pub(crate) may_have_effect: bool,
+    pub(crate) failure: Option<UnknownCause>,
+    /// The body is about to get a result that a rerun gets too.
+    is_recorded: bool,
+}
+
+impl RunningStep<'_> {
+    /// Notes the result, and checkpoints it. If this is dropped, the result goes with the next write.
+    pub(crate) async fn finish(&mut self, result: Payload) {
+        let loss = self.lease.state.lock().journal.finish_step(self.label, result);
+        loss.inspect(|loss| self.lease.report(loss));
+        self.lease.checkpoint().await;
+        self.is_recorded = true;
+    }
+}
+
+impl Drop for RunningStep<'_> {
+    fn drop(&mut self) {
+        let mut state = self.lease.state.lock();
+        state.journal.has_unrecorded_step |= !self.is_recorded;
+        if self.may_have_effect {
+            let now = state.store_time();
+            state.journal.leave_in_doubt(self.label, self.failure.take(), now);
+        } else {
+            state.journal.cancel_step(self.label);
+        }
     }
 }
 

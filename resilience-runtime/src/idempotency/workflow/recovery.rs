@@ -16,7 +16,6 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use super::recovering::only_for;
 use super::recovery_schedule::{Action, Schedule};
 use crate::backend::key_store::RecordId;
 use crate::context::with_deadline;
@@ -25,7 +24,7 @@ use crate::idempotency::encoding::{Payload, decode_input};
 use crate::idempotency::inspect::unfinished::Unfinished;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::record::{Open, Record};
-use crate::policy::Policy;
+use crate::idempotency::protocol::request::RecoveryTarget;
 use crate::registry::Registry;
 use crate::telemetry::Event;
 use crate::util::backoff::Backoff;
@@ -150,7 +149,7 @@ impl Recovery {
         for (mut after, last) in [(start, None)].into_iter().chain(start.map(|_| (None, start))) {
             let is_in_range = |id: RecordId| last.is_none_or(|last| id <= last);
             loop {
-                let (page, next) = Unfinished::page(&self.policy, after).await?;
+                let (page, next) = Unfinished::page(&self.policy, self.policy.store()?, after).await?;
                 for operation in page.into_iter().filter(|operation| is_in_range(operation.id)) {
                     let Some(action) = self.schedule.action(&operation) else { continue };
                     let place = calls.wait_for_place().await;
@@ -192,7 +191,7 @@ impl Recovery {
             let _ = report.send(call.as_ref().map(Option::is_some).map_err(Error::clone));
             drop(report);
             let Ok(Some((attempt, call))) = call else { return };
-            let call = only_for(operation.policy.reporter().name(), operation.id, call);
+            let call = RecoveryTarget::scope(operation.policy.reporter().name(), operation.id, call);
             run_bounded(call, limit, place).await;
             // If this fails, or the call's ending is still on its way, a later round gives up.
             if attempt >= schedule.max_attempts

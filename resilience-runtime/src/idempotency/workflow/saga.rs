@@ -17,13 +17,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::UnknownCause;
 use super::operation::Operation;
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
-use crate::idempotency::protocol::code::CallSite;
+use crate::idempotency::protocol::cause::UnknownCause;
+use crate::idempotency::protocol::code::StepSite;
 use crate::idempotency::protocol::lease::Lease;
-use crate::idempotency::protocol::progress::SagaEvent;
+use crate::idempotency::protocol::record::SagaEvent;
 
 /// What [`Operation::saga`] gives its body: steps that each come with an undo.
 ///
@@ -117,10 +117,12 @@ impl<'a, E> Saga<'a, E> {
         self.step_with(Codec::comparable(), Some(Location::caller()), label, work, undo)
     }
 
-    pub(crate) fn step_with<T: 'a, U, F: IntoFuture<Output = Result<U, E>, IntoFuture: Send + 'a>>(
+    /// What the attribute makes of `saga.step(..)`.
+    #[doc(hidden)]
+    pub fn step_with<T: 'a, U, F: IntoFuture<Output = Result<U, E>, IntoFuture: Send + 'a>>(
         &self,
         values: Codec<T>,
-        site: CallSite,
+        site: StepSite,
         label: &str,
         work: impl IntoFuture<Output = Result<T, E>>,
         undo: impl FnOnce(Option<T>) -> F + Send + 'a,
@@ -146,7 +148,7 @@ impl<'a, E> Saga<'a, E> {
         &self,
         declared: Result<(), Error>,
         values: Codec<T>,
-        site: CallSite,
+        site: StepSite,
         label: &str,
         forward: impl FnOnce() -> F,
     ) -> Result<T, E> {
@@ -204,7 +206,7 @@ impl<'a, E> Saga<'a, E> {
         let is_expected = {
             let journal = &lease.state.lock().journal;
             let is_old = journal.has(SagaEvent::Started, label) || journal.is_in_unchanged_body(label);
-            is_old && journal.position.code.is_concurrent
+            is_old && journal.code.is_concurrent
         };
         if !is_expected {
             self.operation.catch_up(lease, |_| false).await;

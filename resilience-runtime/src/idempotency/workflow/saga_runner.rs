@@ -13,16 +13,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::UnknownCause;
-use super::operation::Operation;
+use super::operation::{ChangedSteps, Operation};
 use super::saga::{Declared, Saga, Undo};
-use crate::context::remaining;
-use crate::context::watching_repeats;
+use crate::context::{remaining, watching_repeats};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
+use crate::idempotency::protocol::cause::UnknownCause;
 use crate::idempotency::protocol::lease::Lease;
-use crate::idempotency::protocol::progress::SagaEvent;
-use crate::policy::Policy;
+use crate::idempotency::protocol::record::SagaEvent;
 use crate::telemetry::Event;
 use crate::util::clock::Timestamp;
 use crate::util::timer::{Timer, within};
@@ -237,7 +235,7 @@ impl<E> Runner<'_, '_, E> {
         let had_no_effect = || lease.state.lock().journal.cancel_undo(earlier_doubt);
         operation.confirm(lease).await.inspect_err(|_| had_no_effect()).map_err(|error| failed(error, None))?;
         let result = lease.state.lock().journal.result_of(label).cloned();
-        let (undone, repeated) = watching_repeats(std::pin::pin!(run(result))).await;
+        let (undone, repeated) = watching_repeats(pin!(run(result))).await;
         undone.inspect_err(|(error, _)| {
             if !repeated && operation.reader.class_of(error).no_effect() {
                 had_no_effect();
@@ -254,7 +252,7 @@ impl<E> Runner<'_, '_, E> {
         let reason = &"the saga's body did not reach a step that must be undone, because a new step comes before it: \
                        keep the old label and path, or guard the change with `patched`";
         let cause = UnknownCause::StepsChanged { missing: label.to_owned(), new };
-        (self.operation.refuse(ErrorKind::OutcomeUnknown, reason).naming_steps(cause.clone()), cause)
+        (self.operation.refuse(ErrorKind::OutcomeUnknown, reason).with_source(ChangedSteps(cause.clone())), cause)
     }
 
     /// The request of a step in doubt may be on its way for one more lease, and its undo must not overtake it.

@@ -1,5 +1,6 @@
 //! The manual's links, lists and quoted messages, and the architecture's layers.
 
+mod circles;
 mod layers;
 mod links;
 mod messages;

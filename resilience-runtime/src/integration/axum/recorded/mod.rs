@@ -14,7 +14,7 @@ use self::pairs::{Name, Text};
 use super::headers::RecordedHeaders;
 use super::replays::mark;
 use crate::error::Reason;
-use crate::idempotency::macro_support::{Comparison, RecordsResponse, Serde};
+use crate::idempotency::macro_support::RecordsResponse;
 use crate::idempotency::{Codec, Payload, RecordedType, decode};
 use crate::macro_support::Fallible;
 use crate::util::canonical::same_content;
@@ -149,7 +149,7 @@ fn codec<R: Part>() -> Codec<R> {
 macro_rules! responses {
     ($([$($generics:tt)*] $Response:ty;)*) => {$(
         impl<E, $($generics)*> RecordsResponse<$Response> for Fallible<$Response, E> {
-            fn codec(self, _: Serde<()>, _: Comparison<()>) -> Codec<$Response> {
+            fn codec(self, _: Codec<()>) -> Codec<$Response> {
                 codec()
             }
         }

@@ -1,6 +1,6 @@
 //! Single flight: this process's calls with one key and input form a group, and ask the store one at a time.
 //!
-//! The waiter that holds the group's lock polls the store, and shares what it finds. A waiter takes only an outcome
+//! The member that holds the group's lock polls the store, and shares what it finds. A member takes only an outcome
 //! that was shared after it joined, because an older one may have expired.
 
 use std::collections::HashMap;
@@ -12,25 +12,25 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::timeout_at;
 
+use super::encoding::Payload;
+use super::encoding::fingerprint::StoredDigest;
 use crate::backend::key_store::RecordId;
-use crate::idempotency::encoding::Payload;
-use crate::util::canonical::Hash;
 use crate::util::clock::Timestamp;
 
 /// For each function, besides the first call with each key. Further duplicates get `InProgress` at once.
-const MAX_WAITERS: usize = 10_000;
+const MAX_MEMBERS: usize = 10_000;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Calls with other input are no duplicates, and must hear `KeyReused` without a wait.
-type GroupKey = (RecordId, Hash);
+type GroupKey = (RecordId, StoredDigest);
 
 #[derive(Debug, Default)]
 pub(crate) struct SingleFlight {
-    /// The waiters of all groups.
+    /// The members of all groups.
     members: AtomicUsize,
-    /// Each waiter that has had to wait, and is not at work, holds a clone.
+    /// Each member that has had to wait, and is not at work, holds a clone.
     parked: Arc<()>,
     /// Each with the number of its calls.
     groups: Mutex<HashMap<GroupKey, (Arc<Group>, usize)>>,
@@ -39,7 +39,7 @@ pub(crate) struct SingleFlight {
 #[derive(Debug, Default)]
 struct Group {
     turn: Arc<tokio::sync::Mutex<()>>,
-    /// Spares the pause when the owner is in this process.
+    /// Tells that the owner has recorded its ending, which spares the pause when the owner is in this process.
     settled: Notify,
     shared: Mutex<SharedResult>,
 }
@@ -53,7 +53,8 @@ struct SharedResult {
     version: u64,
 }
 
-pub(crate) struct Waiter<'a> {
+/// One call's place in its group.
+pub(crate) struct GroupMember<'a> {
     single_flight: &'a SingleFlight,
     key: GroupKey,
     group: Arc<Group>,
@@ -67,17 +68,17 @@ pub(crate) struct Waiter<'a> {
 }
 
 impl SingleFlight {
-    pub(crate) fn join(&self, id: RecordId, fingerprint: Hash, until: Timestamp) -> Option<Waiter<'_>> {
+    pub(crate) fn join(&self, id: RecordId, fingerprint: StoredDigest, until: Timestamp) -> Option<GroupMember<'_>> {
         let key = (id, fingerprint);
         let mut groups = self.groups.lock();
         // The first call with a key is no duplicate, and is never turned away.
-        if groups.contains_key(&key) && self.members.load(SeqCst) >= MAX_WAITERS {
+        if groups.contains_key(&key) && self.members.load(SeqCst) >= MAX_MEMBERS {
             return None;
         }
         self.members.fetch_add(1, SeqCst);
-        let (group, size) = groups.entry(key).or_default();
+        let (group, size) = groups.entry(key.clone()).or_default();
         *size += 1;
-        Some(Waiter {
+        Some(GroupMember {
             single_flight: self,
             key,
             group: Arc::clone(group),
@@ -94,15 +95,15 @@ impl SingleFlight {
         Arc::strong_count(&self.parked) - 1
     }
 
-    pub(super) fn notify_settled(&self, id: RecordId, fingerprint: Hash) {
+    pub(super) fn notify_settled(&self, id: RecordId, fingerprint: &StoredDigest) {
         if self.members.load(SeqCst) > 0 {
-            let group = self.groups.lock().get(&(id, fingerprint)).map(|(group, _)| Arc::clone(group));
+            let group = self.groups.lock().get(&(id, fingerprint.clone())).map(|(group, _)| Arc::clone(group));
             group.inspect(|group| group.settled.notify_one());
         }
     }
 }
 
-impl Waiter<'_> {
+impl GroupMember<'_> {
     /// Waits for this duplicate's turn. False when its time is up.
     pub(crate) async fn take_turn(&mut self) -> bool {
         let turn = Arc::clone(&self.group.turn);
@@ -146,7 +147,7 @@ impl Waiter<'_> {
     }
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for GroupMember<'_> {
     fn drop(&mut self) {
         let mut groups = self.single_flight.groups.lock();
         if let Some((_, size)) = groups.get_mut(&self.key) {
