@@ -16,7 +16,6 @@
 //! | `encoding` | Users' values as bytes, and fingerprints |
 
 mod attempt;
-mod background;
 mod encoding;
 pub(crate) mod inspect;
 pub(crate) mod macro_support;

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
-use super::background::BackgroundJobs;
 use super::encoding::outcome_types::SeenTypes;
 use super::options::{IdempotentSettings, LeaseSettings};
 use super::single_flight::SingleFlight;
@@ -15,6 +16,10 @@ use crate::backend::key_store::{RecordId, Store, StoreError};
 use crate::error::{Error, ErrorKind, Reason};
 use crate::policy::Named;
 use crate::telemetry::Reporter;
+use crate::util::background;
+
+/// With this many background jobs unfinished, a function takes no new claims. No job is ever dropped.
+const MAX_BACKGROUND_JOBS: usize = 10_000;
 
 /// Gives one key one effect: `#[idempotent]` as a plain type. Clones share their store.
 ///
@@ -45,7 +50,8 @@ pub(crate) struct Shared {
     pub(super) monitor: OnceLock<Option<JoinSet<()>>>,
     /// The state in which each operation was last warned of. It holds only those that the latest count saw.
     pub(super) warned: Mutex<HashMap<RecordId, UnfinishedState>>,
-    pub(super) background: BackgroundJobs,
+    /// Each background job holds a receiver, so the channel counts them, and closes when the last one ends.
+    pub(super) background: watch::Sender<()>,
     pub(super) single_flight: SingleFlight,
     /// Each body that has run for long holds a clone.
     pub(super) long_bodies: Arc<()>,
@@ -69,7 +75,7 @@ impl Idempotent {
     /// # Cancellation
     /// Dropping this stops the wait, and not the recording.
     pub async fn flush(&self) {
-        self.0.background.emptied().await;
+        self.0.background.closed().await;
     }
 
     pub(super) fn reporter(&self) -> &Reporter {
@@ -86,8 +92,22 @@ impl Idempotent {
         self.0.store.get().ok_or_else(|| self.refuse(ErrorKind::Config, missing))
     }
 
+    /// Runs `work` as a background job, which `flush` waits for.
+    pub(super) fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
+        let counted = self.0.background.subscribe();
+        let job = async move {
+            work.await;
+            drop(counted);
+        };
+        background::spawn(None, job.in_current_span());
+    }
+
+    pub(super) fn background_jobs(&self) -> usize {
+        self.0.background.receiver_count()
+    }
+
     pub(super) fn check_backlog(&self) -> Result<(), Error> {
-        if self.0.background.is_full() {
+        if self.background_jobs() >= MAX_BACKGROUND_JOBS {
             return Err(self.refuse(ErrorKind::Store, &"too many attempts still wait to be recorded"));
         }
         Ok(())
@@ -103,7 +123,7 @@ impl Idempotent {
     }
 
     pub(crate) fn status(&self) -> IdempotentStatus {
-        let (waiting, background) = (self.0.single_flight.len(), self.0.background.len());
+        let (waiting, background) = (self.0.single_flight.len(), self.background_jobs());
         IdempotentStatus {
             waiting,
             background,

@@ -31,7 +31,7 @@ impl Registry {
     /// # Cancellation
     /// Dropping this stops the wait, and not the recording.
     pub async fn flush(&self) {
-        while let Some(policy) = self.all_named::<Idempotent>().into_iter().find(|policy| policy.0.background.len() > 0)
+        while let Some(policy) = self.all_named::<Idempotent>().into_iter().find(|policy| policy.background_jobs() > 0)
         {
             policy.flush().await;
         }

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use super::background::BackgroundJobs;
 use super::encoding::outcome_types::SeenTypes;
 use super::inspect::monitor;
 use super::options::IdempotentOptions;
@@ -49,7 +49,7 @@ impl Policy for Idempotent {
             tables: Mutex::default(),
             monitor: OnceLock::new(),
             warned: Mutex::default(),
-            background: BackgroundJobs::default(),
+            background: watch::Sender::default(),
             single_flight: SingleFlight::default(),
             long_bodies: Arc::default(),
             types: SeenTypes::default(),

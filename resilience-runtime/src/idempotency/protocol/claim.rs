@@ -17,6 +17,7 @@ use crate::context::remaining;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
+use crate::util::background::finish_if_dropped;
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
@@ -167,7 +168,7 @@ impl Claim {
     /// Records the ending, and leaves that to the background after `max_wait`.
     pub(crate) async fn settle(mut self, max_wait: Duration) {
         // Boxed before the await, so that this future has no room for the recording.
-        let job = self.recording().map(|recording| self.lease.policy.0.background.job(recording));
+        let job = self.recording().map(|recording| finish_if_dropped(recording, |rest| self.lease.policy.spawn(rest)));
         if let Some(job) = job {
             within(max_wait, job).await;
         }
@@ -186,7 +187,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(recording) = self.recording() {
-            self.lease.policy.0.background.spawn(recording);
+            self.lease.policy.spawn(recording);
         }
     }
 }

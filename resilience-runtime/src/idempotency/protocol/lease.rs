@@ -268,7 +268,7 @@ impl Lease {
         let entries = std::mem::take(&mut self.state.lock().journal.spilled.entries);
         if !entries.is_empty() {
             let lease = Arc::clone(self);
-            self.policy.0.background.spawn(async move { lease.chunks(None).remove(entries).await });
+            self.policy.spawn(async move { lease.chunks(None).remove(entries).await });
         }
     }
 
