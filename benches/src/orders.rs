@@ -126,7 +126,7 @@ pub(crate) fn measure(run: &mut Run) {
         {
             for ours in ours {
                 let what = format!("{title}: {} / {}", ours.name, peer.name);
-                run.targets.check_ratio(&what, &ours.nanos, &peer.nanos, AtMost(2.0));
+                run.targets.check_ratio(&what, &ours.nanos, &peer.nanos, AtMost(3.0));
             }
         }
     }

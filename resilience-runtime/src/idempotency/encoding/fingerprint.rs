@@ -15,25 +15,29 @@ use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::payload::Payload;
-use crate::util::canonical::Hash;
-use crate::util::canonical::draft::{Draft, LazyDigest};
-use crate::util::canonical::serializer::{Canonical, Form, Unencodable};
+use crate::util::canonical::serializer::{Canonical, EXACT, SPARSE};
+use crate::util::canonical::{Hash, Unencodable, version_1_digest, version_1_field};
 
-/// A call's arguments, on their way to an [`InputDigest`].
-#[derive(Debug)]
-pub struct Fingerprint {
-    version_1: Draft,
-    scratch: Canonical,
-    arguments: Result<Vec<Argument>, Unencodable>,
-}
+/// A call keeps no more than this many bytes of its arguments.
+const MAX_KEPT_BYTES: usize = 1 << 20;
+
+/// A call's arguments, on their way to an [`InputDigest`]. Each comes with its bytes in the first form.
+pub struct Fingerprint(Result<(Vec<Argument>, Vec<Vec<u8>>), Unencodable>);
 
 /// One call's input. Equal values agree, in every process.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct InputDigest {
     /// Equal only for input that matches the same records of the current format.
     pub(crate) stored: StoredDigest,
-    /// Records of format 1 hold this, which has no allowance for a deploy.
-    version_1: LazyDigest,
+    version_1: Version1,
+}
+
+/// The digest in a record of format 1, which has no allowance for a deploy. Few calls meet such a record, so short
+/// arguments are hashed only then.
+#[derive(Clone)]
+enum Version1 {
+    Fields(Vec<Vec<u8>>),
+    Digest(Hash),
 }
 
 /// What a record holds of its first call's input.
@@ -96,14 +100,12 @@ pub trait Fingerprinted {
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + ?Sized> Fingerprinted for T {
-    fn add_to(&self, mut fingerprint: Fingerprint, name: &'static str) -> Fingerprint {
-        if let Fingerprint { version_1, scratch, arguments: Ok(arguments) } = &mut fingerprint {
-            match version_1.add(name, self).and_then(|()| Argument::new(name, self, scratch)) {
-                Ok(argument) => arguments.push(argument),
-                Err(failure) => fingerprint.arguments = Err(failure),
-            }
-        }
-        fingerprint
+    fn add_to(&self, fingerprint: Fingerprint, name: &'static str) -> Fingerprint {
+        Fingerprint(fingerprint.0.and_then(|(mut arguments, mut fields)| {
+            fields.push(version_1_field(name, self)?);
+            arguments.push(Argument::new(name, self)?);
+            Ok((arguments, fields))
+        }))
     }
 }
 
@@ -135,11 +137,14 @@ impl Fingerprint {
     /// Of no arguments.
     #[must_use]
     pub fn empty() -> Self {
-        Self { version_1: Draft::new(), scratch: Canonical::new(Form::Sparse), arguments: Ok(Vec::new()) }
+        Self(Ok((Vec::new(), Vec::new())))
     }
 
     pub(crate) fn finish(self) -> Result<InputDigest, Unencodable> {
-        Ok(InputDigest { stored: StoredDigest::Version2(self.arguments?.into()), version_1: self.version_1.finish() })
+        let (arguments, fields) = self.0?;
+        let is_long = fields.iter().map(Vec::capacity).sum::<usize>() > MAX_KEPT_BYTES;
+        let version_1 = if is_long { Version1::Digest(version_1_digest(&fields)) } else { Version1::Fields(fields) };
+        Ok(InputDigest { stored: StoredDigest::Version2(arguments.into()), version_1 })
     }
 }
 
@@ -147,12 +152,16 @@ impl InputDigest {
     /// Of input that has no fields to add or rename, and whose caller has hashed it.
     #[cfg(feature = "http-server")]
     pub(crate) fn hashed(hash: Hash) -> Self {
-        Self { stored: StoredDigest::Version1(hash), version_1: LazyDigest::Done(Some(hash)) }
+        Self { stored: StoredDigest::Version1(hash), version_1: Version1::Digest(hash) }
     }
 
     pub(crate) fn matches(&self, first: &StoredDigest) -> bool {
         let (StoredDigest::Version2(now), StoredDigest::Version2(then)) = (&self.stored, first) else {
-            return self.version_1.get().is_some_and(|whole| *first == StoredDigest::Version1(whole));
+            let whole = match &self.version_1 {
+                Version1::Fields(fields) => version_1_digest(fields),
+                Version1::Digest(digest) => *digest,
+            };
+            return *first == StoredDigest::Version1(whole);
         };
         // Names go first, so that swapped values never pass for reordered parameters.
         now.iter().all(|argument| argument.namesake_in(then).is_none_or(|namesake| argument.matches(namesake)))
@@ -175,19 +184,15 @@ fn renamed_or_empty(a: &[&Argument], b: &[&Argument]) -> bool {
 }
 
 impl Argument {
-    fn new(name: &'static str, value: &(impl Serialize + ?Sized), out: &mut Canonical) -> Result<Self, Unencodable> {
-        let digest = |out: &Canonical| {
-            let hash = Sha256::digest(&out.bytes);
+    fn new(name: &'static str, value: &(impl Serialize + ?Sized)) -> Result<Self, Unencodable> {
+        let digest = |bytes: &[u8]| {
+            let hash = Sha256::digest(bytes);
             std::array::from_fn(|index| hash[index])
         };
-        value.serialize(out.restart(Form::Sparse))?;
-        let (sparse, omitted, is_empty) = (digest(out), out.omitted, out.is_empty_from(0));
-        let mut exact = sparse;
-        if out.differs_from_exact {
-            value.serialize(out.restart(Form::Exact))?;
-            exact = digest(out);
-        }
-        Ok(Self { name: name.into(), exact, sparse, omitted, is_empty })
+        let written = Canonical::<SPARSE>::of(value)?;
+        let sparse = digest(&written.bytes);
+        let exact = if written.differs_from_exact { digest(&Canonical::<EXACT>::of(value)?.bytes) } else { sparse };
+        Ok(Self { name: name.into(), exact, sparse, omitted: written.omitted, is_empty: written.is_empty_from(0) })
     }
 
     fn namesake_in<'a>(&self, others: &'a [Self]) -> Option<&'a Self> {
@@ -197,5 +202,32 @@ impl Argument {
     /// With as many fields left out on both sides none was added, and `0` must not pass for `false`.
     fn matches(&self, other: &Self) -> bool {
         self.exact == other.exact || (self.sparse == other.sparse && self.omitted != other.omitted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::canonical::serializer::VERSION_1;
+
+    /// Format 1 hashed the arguments as the fields of one struct.
+    #[derive(Serialize)]
+    struct Arguments<'a> {
+        order: &'a str,
+        coupon: Option<u8>,
+        id: u8,
+    }
+
+    #[test]
+    fn short_and_long_arguments_match_format_1_and_long_ones_are_not_kept() {
+        for length in [1, MAX_KEPT_BYTES] {
+            let all = Arguments { order: &"x".repeat(length), coupon: None, id: 7 };
+            let format_1 = Sha256::digest(Canonical::<VERSION_1>::of(&all).unwrap().bytes).into();
+            let order = all.order.add_to(Fingerprint::empty(), "order");
+            let digest = all.id.add_to(all.coupon.add_to(order, "coupon"), "id").finish().unwrap();
+            assert!(digest.matches(&StoredDigest::Version1(format_1)));
+            assert!(!digest.matches(&StoredDigest::Version1([0; 32])));
+            assert_eq!(matches!(digest.version_1, Version1::Fields(_)), length == 1);
+        }
     }
 }

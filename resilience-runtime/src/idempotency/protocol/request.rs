@@ -20,7 +20,7 @@ use crate::util::key::Key;
 pub(crate) const MAX_KEY_BYTES: usize = 255;
 const MAX_SCOPE_BYTES: usize = 1024;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) identity: Arc<Identity>,
     pub(crate) id: RecordId,

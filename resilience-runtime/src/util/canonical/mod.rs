@@ -2,29 +2,25 @@
 //!
 //! Stored records depend on this encoding: any change to it needs a new record format.
 
-pub(crate) mod draft;
 pub(crate) mod serializer;
-mod verbatim;
 
-use serde::Serialize;
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::serializer::Unencodable;
-use self::serializer::{Canonical, FIRST_CAPACITY, Form, Order, tag};
-use self::verbatim::{Sink, Verbatim};
+use self::serializer::{ANY_ORDER, AS_WRITTEN, Canonical, Form, NOTHING, VERSION_1, tag};
 
 pub(crate) type Hash = [u8; 32];
 
 /// Fails on a value that another serializer, with no limit of its own, could overflow the stack on.
 pub(crate) fn check_depth(value: &(impl Serialize + ?Sized)) -> Result<(), Unencodable> {
-    value.serialize(&mut Verbatim::new((), false))
+    value.serialize(&mut Canonical::<NOTHING>::default())
 }
 
 /// The same for values that serialize alike. `None` if the value cannot be serialized.
 #[cfg(feature = "last_good")]
 pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
-    let mut out = Canonical::new(Form::Exact);
-    value.serialize(&mut out).ok().map(|()| Sha256::digest(out.bytes).into())
+    Some(Sha256::digest(Canonical::<{ serializer::EXACT }>::of(value).ok()?.bytes).into())
 }
 
 /// Whether two values serialize alike, but for the order within sequences.
@@ -32,19 +28,30 @@ pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
 /// Order is ignored because a decoded set or heap may iterate in another one. The names of their types
 /// tell some variants of an untagged enum apart.
 pub(crate) fn same_content<T: Serialize>(a: &T, b: &T, with_type_names: bool) -> bool {
-    let verbatim = |value: &T, capacity| {
-        let mut writer = Verbatim::new(Vec::with_capacity(capacity), with_type_names);
-        (value.serialize(&mut writer).is_ok() && !writer.out.is_too_long()).then_some(writer.out)
-    };
-    let canonical = |value: &T, order| {
-        let mut out = Canonical::new(Form::Compared { order, with_type_names });
-        value.serialize(&mut out).ok().map(|()| out.bytes)
-    };
-    let is_alike = |order| canonical(a, order).is_some_and(|a| canonical(b, order) == Some(a));
-    // From the quickest, which nearly always decides.
-    verbatim(a, FIRST_CAPACITY).is_some_and(|a| verbatim(b, a.len()) == Some(a))
-        || is_alike(Order::Kept)
-        || is_alike(Order::Ignored)
+    // The first form is quicker, and nearly always decides.
+    are_alike::<AS_WRITTEN, T>(a, b, with_type_names) || are_alike::<ANY_ORDER, T>(a, b, with_type_names)
+}
+
+fn are_alike<const FORM: Form, T: Serialize>(a: &T, b: &T, with_type_names: bool) -> bool {
+    let [mut first, mut second] = [with_type_names; 2].map(Canonical::<FORM>::new);
+    a.serialize(&mut first).is_ok() && b.serialize(&mut second).is_ok() && first.bytes == second.bytes
+}
+
+/// One argument in [`VERSION_1`], as a struct that has only this field.
+pub(crate) fn version_1_field(name: &str, value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Unencodable> {
+    let mut out = Canonical::<VERSION_1>::new(false);
+    let mut fields = out.serialize_map(None)?;
+    fields.serialize_entry(name, value)?;
+    fields.end()?;
+    Ok(out.bytes)
+}
+
+/// The digest of the struct that has all the fields that [`version_1_field`] has made.
+pub(crate) fn version_1_digest(fields: &[Vec<u8>]) -> Hash {
+    let mut entries: Vec<_> = fields.iter().map(|field| &field[1..field.len() - 1]).collect();
+    entries.sort_unstable();
+    let hasher = entries.into_iter().fold(Sha256::new_with_prefix([tag::MAP]), Sha256::chain_update);
+    hasher.chain_update([tag::END]).finalize().into()
 }
 
 /// Hashes lists of text so that no two different lists of lists run together.

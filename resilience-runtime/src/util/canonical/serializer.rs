@@ -1,23 +1,23 @@
 //! Writes a value so that equal values give equal bytes, and different ones different bytes.
 //!
 //! The encoding is tag, length and value, and a compound value ends with an end tag, so none is a prefix of another.
-//! Entries whose order means nothing are sorted by their bytes. [`Form`] says which values count as equal.
+//! Entries whose order means nothing are sorted by their bytes. A [`Form`] says which values count as equal.
 
 use std::any::type_name;
 use std::fmt;
 use std::ops::Range;
 
-use serde::{Serialize, Serializer, ser};
+use serde::ser::{self, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
-/// A byte in a `Vec` takes twelve here, so the elements so far give way to their digest once they are this long.
+/// A byte in a `Vec` takes twelve here, so a sequence's elements so far give way to their digest at this length.
 const LONGEST_RUN: usize = 1 << 16;
 
-/// Of a buffer. Allocators keep blocks up to about this size at hand.
-pub(super) const FIRST_CAPACITY: usize = 1000;
+/// Of the buffer. Allocators keep blocks up to about this size at hand.
+const FIRST_CAPACITY: usize = 1000;
 
-/// An entry up to this long is copied at this fixed size, which needs no call, and then cut to its own.
-const SHORT: usize = 32;
+/// The deepest that a value may nest. A debug build encodes and decodes this well within a 2 MiB stack.
+const MAX_DEPTH: u32 = 200;
 
 pub(super) mod tag {
     pub(crate) const NONE: u8 = b'n';
@@ -34,18 +34,7 @@ pub(super) mod tag {
     pub(crate) const MAP: u8 = b'{';
     pub(crate) const DIGEST: u8 = b'#';
     pub(crate) const END: u8 = b'.';
-
-    // Only `verbatim` and `draft` write these.
-    pub(crate) const WORD: u8 = b'w';
-    pub(crate) const SET: u8 = b'<';
-    /// A map that leaves out its `None`s.
-    pub(crate) const FIELDS: u8 = b':';
-    /// Bytes that are in the first form already.
-    pub(crate) const FINISHED: u8 = b'!';
 }
-
-/// The deepest that a value may nest. A debug build encodes and decodes this well within a 2 MiB stack.
-pub(super) const MAX_DEPTH: u32 = 200;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Unencodable {
@@ -68,103 +57,58 @@ impl ser::Error for Unencodable {
     }
 }
 
-pub(super) type Done = Result<(), Unencodable>;
-type Opened<'a> = Result<Compound<'a>, Unencodable>;
+type Done = Result<(), Unencodable>;
+type Opened<'a, const FORM: Form> = Result<Compound<'a, FORM>, Unencodable>;
 
 /// Of a type, a variant or a field.
-pub(super) type Name = &'static str;
+type Name = &'static str;
 
-/// Whether the order of a sequence's elements is part of its value. A hash set's never is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
-    Kept,
-    Ignored,
-}
+/// Which values give the same bytes. In every form, a field that is `None` is left out. The form is a constant
+/// parameter, so that none pays for the work of another.
+pub(crate) type Form = u8;
 
-/// Which values give the same bytes. In every form, a field that is `None` is left out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
-    /// Only equal ones.
-    Version1,
-    /// Also `Some(x)` and `x`, unless `x` is `None`.
-    Exact,
-    /// As `Exact`, but a field that is `false`, zero or empty is left out too, and `Some` of those is not.
-    Sparse,
-    /// As `Version1`, for bytes that are never stored.
-    Compared { order: Order, with_type_names: bool },
-}
+/// Only equal values.
+pub(crate) const VERSION_1: Form = 0;
+/// Also `Some(x)` and `x`, unless `x` is `None`.
+pub(crate) const EXACT: Form = 1;
+/// As `EXACT`, but a field that is `false`, zero or empty is left out too, and `Some` of those is not.
+pub(crate) const SPARSE: Form = 2;
+/// Values that are equal but for the order within sequences. This form and the next are never stored.
+pub(super) const ANY_ORDER: Form = 3;
+/// Only equal values whose entries come in the same order, because nothing is sorted.
+pub(super) const AS_WRITTEN: Form = 4;
+/// All values, because nothing is written. That leaves only the check of depth.
+pub(super) const NOTHING: Form = 5;
 
-pub(crate) struct Canonical {
+/// The serializer, with what it has written.
+#[derive(Default)]
+pub(crate) struct Canonical<const FORM: Form> {
     pub(crate) bytes: Vec<u8>,
-    form: Form,
+    /// The fields that were left out, for whatever reason.
+    pub(crate) omitted: u64,
+    /// After `SPARSE`: whether `EXACT` would have given other bytes.
+    pub(crate) differs_from_exact: bool,
+    /// Whether structs are written with their names.
+    with_type_names: bool,
     depth: u32,
     /// The `Some`s and newtypes around the value, which take less of the stack than a level does.
     wrappers: u32,
-    /// The fields that were left out, for whatever reason.
-    pub(crate) omitted: u64,
-    /// After `Sparse`: whether `Exact` would have given other bytes.
-    pub(crate) differs_from_exact: bool,
-    /// The entries that are yet to be sorted, of all compound values that are open.
-    unsorted: Vec<Span>,
-    /// Where entries are put in order.
-    spare: Vec<u8>,
+    /// The entries that are yet to be sorted, of all compound values that are open. A field comes with the length of
+    /// its name, which its bytes begin with. That nearly always decides its place.
+    unsorted: Vec<(usize, Range<usize>)>,
 }
 
-/// Where an entry is.
-#[derive(Clone, Copy)]
-struct Span {
-    /// Its first bytes, which nearly always decide its place.
-    prefix: u64,
-    start: usize,
-    end: usize,
-}
-
-/// It holds users' values.
-impl fmt::Debug for Canonical {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Canonical").field("form", &self.form).finish_non_exhaustive()
-    }
-}
-
-/// The methods that write an inner value within the limits, for a serializer with `depth` and `wrappers`.
-macro_rules! nesting {
-    () => {
-        nesting!(nested: depth, 1);
-        nesting!(wrapped: wrappers, 2);
-    };
-    ($method:ident: $count:ident, $times:literal) => {
-        #[cfg_attr(not(debug_assertions), inline(always))]
-        pub(super) fn $method(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
-            if self.$count == $times * super::serializer::MAX_DEPTH {
-                return Err(Unencodable::TooDeep);
-            }
-            self.$count += 1;
-            let done = value.serialize(&mut *self);
-            self.$count -= 1;
-            done
-        }
-    };
-}
-pub(super) use nesting;
-
-/// Serde's data model has no sets, but a set hands itself to `collect_seq`.
-pub(super) fn is_hash_set<I>() -> bool {
-    type_name::<I>().split('<').next().is_some_and(|outermost| outermost.ends_with("HashSet"))
-}
-
-impl Canonical {
-    pub(crate) fn new(form: Form) -> Self {
-        let (bytes, unsorted, spare) = (Vec::with_capacity(FIRST_CAPACITY), Vec::new(), Vec::new());
-        Self { bytes, form, depth: 0, wrappers: 0, omitted: 0, differs_from_exact: false, unsorted, spare }
+impl<const FORM: Form> Canonical<FORM> {
+    pub(crate) fn of(value: &(impl Serialize + ?Sized)) -> Result<Self, Unencodable> {
+        let mut out = Self::new(false);
+        value.serialize(&mut out).map(|()| out)
     }
 
-    pub(crate) fn restart(&mut self, form: Form) -> &mut Self {
-        self.bytes.clear();
-        (self.form, self.omitted, self.differs_from_exact) = (form, 0, false);
-        self
+    pub(super) fn new(with_type_names: bool) -> Self {
+        Self { bytes: Vec::with_capacity(FIRST_CAPACITY), with_type_names, ..Self::default() }
     }
 
-    /// In `Sparse`: whether the value that begins at `start` is `None`, `false`, zero or empty.
+    /// In `SPARSE`: whether the value that begins at `start` is `None`, `false`, zero or empty.
     #[inline]
     pub(crate) fn is_empty_from(&self, start: usize) -> bool {
         matches!(
@@ -177,197 +121,186 @@ impl Canonical {
         )
     }
 
+    /// Writes a value one level down.
     #[inline]
-    fn name_type(&mut self, name: &str) {
-        if matches!(self.form, Form::Compared { with_type_names: true, .. }) {
+    fn nested(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
+        self.depth += 1;
+        let done = if self.depth > MAX_DEPTH { Err(Unencodable::TooDeep) } else { value.serialize(&mut *self) };
+        self.depth -= 1;
+        done
+    }
+
+    /// Writes the content of a `Some` or a newtype.
+    #[inline]
+    fn wrapped(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
+        self.wrappers += 1;
+        let done = if self.wrappers > 2 * MAX_DEPTH { Err(Unencodable::TooDeep) } else { value.serialize(&mut *self) };
+        self.wrappers -= 1;
+        done
+    }
+
+    #[inline]
+    fn name_type(&mut self, name: Name) {
+        if self.with_type_names {
             self.sized(tag::VARIANT, name.as_bytes());
         }
     }
 
-    fn sequence_order(&self) -> Order {
-        if let Form::Compared { order, .. } = self.form { order } else { Order::Kept }
-    }
-
-    nesting!();
-
-    #[inline]
-    pub(super) fn begin(&mut self, tag: u8, order: Order, skip_none: bool) -> Entries {
-        self.bytes.push(tag);
-        let (first, next, spans) = (self.bytes.len(), self.bytes.len(), self.unsorted.len()..self.unsorted.len());
-        Entries { order, skip_none, is_field: false, empty_tail: None, first, next, spans }
-    }
-
-    #[inline]
-    fn compound(&mut self, tag: u8, order: Order, skip_none: bool) -> Compound<'_> {
-        Compound { entries: self.begin(tag, order, skip_none), out: self }
-    }
-
-    /// Inlined, so that a field's name is copied as the constant that it is.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn sized(&mut self, tag: u8, content: &[u8]) {
-        match (self.form, u8::try_from(content.len())) {
-            (Form::Version1, _) | (_, Ok(u8::MAX) | Err(_)) => self.sized_in_full(tag, content),
-            (_, Ok(short)) => {
-                self.bytes.extend_from_slice(&[tag, short]);
-                self.bytes.extend_from_slice(content);
-            }
+    fn put(&mut self, bytes: &[u8]) {
+        if FORM != NOTHING {
+            self.bytes.extend_from_slice(bytes);
         }
     }
 
-    fn sized_in_full(&mut self, tag: u8, content: &[u8]) {
-        self.bytes.push(tag);
-        self.bytes.extend((self.form != Form::Version1).then_some(u8::MAX));
-        self.bytes.extend((content.len() as u64).to_be_bytes());
-        self.bytes.extend(content);
-    }
-
-    /// In decimal, so that an integer's width is no part of its value.
-    pub(super) fn integer(&mut self, value: impl itoa::Integer) {
-        self.sized(tag::INTEGER, itoa::Buffer::new().format(value).as_bytes());
-    }
-
-    /// Puts the entries of one compound value, which end the bytes, in their order.
-    fn sort(&mut self, spans: Range<usize>) {
-        let (bytes, spans) = (&mut self.bytes, &mut self.unsorted[spans]);
-        let (start, end) = (spans[0].start, bytes.len());
-        let order = |a: &Span, b: &Span| {
-            a.prefix.cmp(&b.prefix).then_with(|| bytes[a.start..a.end].cmp(&bytes[b.start..b.end]))
-        };
-        if !spans.is_sorted_by(|a, b| order(a, b).is_le()) {
-            spans.sort_unstable_by(order);
-            bytes.resize(end + SHORT, 0);
-            self.spare.clear();
-            self.spare.reserve(FIRST_CAPACITY);
-            for span in spans {
-                let next = self.spare.len() + (span.end - span.start);
-                if span.end - span.start <= SHORT {
-                    self.spare.extend_from_slice(&bytes[span.start..][..SHORT]);
-                    self.spare.truncate(next);
-                } else {
-                    self.spare.extend_from_slice(&bytes[span.start..span.end]);
-                }
+    /// Writes `content` after its length. Inlined, so that a field's name is copied as the constant that it is.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn sized(&mut self, tag: u8, content: &[u8]) {
+        match u8::try_from(content.len()) {
+            Ok(short) if short < u8::MAX && FORM != VERSION_1 => self.put(&[tag, short]),
+            _ => {
+                self.put(&[tag]);
+                self.put(if FORM == VERSION_1 { &[] } else { &[u8::MAX] });
+                self.put(&(content.len() as u64).to_be_bytes());
             }
-            bytes.truncate(start);
-            bytes.extend_from_slice(&self.spare);
         }
+        self.put(content);
+    }
+
+    /// Begins a compound value. If it `is_unordered`, its entries are sorted.
+    #[inline]
+    fn open(&mut self, tag: u8, is_unordered: bool) -> Compound<'_, FORM> {
+        self.put(&[tag]);
+        let is_sorted = is_unordered || (FORM == ANY_ORDER && tag == tag::SEQUENCE);
+        let (first, unsorted) = (self.bytes.len(), self.unsorted.len()..self.unsorted.len());
+        Compound { out: self, is_sorted, skips_none: false, empty_tail: None, first, next: first, unsorted }
     }
 }
 
-/// The first eight bytes, padded with zeros, as a number that sorts as they do.
-#[inline]
-fn prefix_of(bytes: &[u8]) -> u64 {
-    let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or_default());
-    u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded))
-}
-
-/// The elements or entries of one compound value, which are sorted if their order means nothing.
-#[derive(Debug)]
-pub(super) struct Entries {
-    order: Order,
-    skip_none: bool,
-    /// Whether these are a struct's fields. Which ones a flattened value has can be the client's choice.
-    is_field: bool,
+/// A sequence, tuple, map or struct that is being written. Its elements, pairs or fields are its entries.
+pub(crate) struct Compound<'a, const FORM: Form> {
+    out: &'a mut Canonical<FORM>,
+    is_sorted: bool,
+    /// Whether it is a struct, with or without flattened fields.
+    skips_none: bool,
     /// Of a tuple that stands for a list of arguments: where its empty last members begin, and their number.
     empty_tail: Option<(usize, u64)>,
+    /// Where its first entry begins, and where its next one does.
     first: usize,
     next: usize,
     /// Its part of [`Canonical::unsorted`].
-    spans: Range<usize>,
+    unsorted: Range<usize>,
 }
 
-impl Entries {
+impl<const FORM: Form> Compound<'_, FORM> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn add(&mut self, out: &mut Canonical, name: &str, value: &(impl Serialize + ?Sized)) -> Done {
-        out.sized(tag::TEXT, name.as_bytes());
-        self.is_field = true;
-        self.complete(out, value)
-    }
-
-    /// Writes an element, or the value that follows a key.
-    #[inline]
-    fn complete(&mut self, out: &mut Canonical, value: &(impl Serialize + ?Sized)) -> Done {
-        let start = out.bytes.len();
-        out.nested(value)?;
-        self.close(out, start);
+    fn field(&mut self, name: Name, value: &(impl Serialize + ?Sized)) -> Done {
+        self.out.sized(tag::TEXT, name.as_bytes());
+        let start = self.out.bytes.len();
+        self.out.nested(value)?;
+        let is_none = self.out.bytes[start..] == [tag::NONE];
+        if is_none || (FORM == SPARSE && self.out.is_empty_from(start)) {
+            self.out.bytes.truncate(self.next);
+            self.out.omitted += 1;
+            self.out.differs_from_exact |= !is_none;
+        } else {
+            self.keep_entry(name.len());
+        }
         Ok(())
     }
 
-    /// Takes in the entry whose value was written from `start` on.
-    pub(super) fn close(&mut self, out: &mut Canonical, start: usize) {
-        if self.skip_none && matches!(out.bytes[start..], [tag::NONE]) {
-            out.bytes.truncate(self.next);
-            out.omitted += u64::from(self.is_field);
-        } else if self.is_field && matches!(out.form, Form::Sparse) && out.is_empty_from(start) {
-            out.bytes.truncate(self.next);
-            (out.omitted, out.differs_from_exact) = (out.omitted + 1, true);
-        } else if self.empty_tail.is_some() && out.is_empty_from(start) {
-            self.empty_tail = self.empty_tail.map(|(at, count)| (if count == 0 { start } else { at }, count + 1));
-            self.next = out.bytes.len();
-            return;
-        } else if self.order == Order::Ignored {
-            // An inner value that failed leaves its own behind.
-            out.unsorted.truncate(self.spans.end);
-            out.unsorted.push(Span {
-                prefix: prefix_of(&out.bytes[self.next..]),
-                start: self.next,
-                end: out.bytes.len(),
-            });
-            self.spans.end += 1;
+    fn key(&mut self, key: &(impl Serialize + ?Sized)) -> Done {
+        self.out.nested(key)
+    }
+
+    /// Writes an element, or the value that follows a key. A flattened field is not counted as omitted, nor left out
+    /// for being empty, because which ones there are can be the client's choice.
+    #[inline]
+    fn element(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
+        let start = self.out.bytes.len();
+        self.out.nested(value)?;
+        if self.skips_none && self.out.bytes[start..] == [tag::NONE] {
+            self.out.bytes.truncate(self.next);
+        } else if let Some((at, count)) = self.empty_tail.filter(|_| self.out.is_empty_from(start)) {
+            self.empty_tail = Some((if count == 0 { start } else { at }, count + 1));
+        } else {
+            self.empty_tail = self.empty_tail.and(Some((0, 0)));
+            self.keep_entry(0);
+        }
+        Ok(())
+    }
+
+    /// Takes in the entry that has just been written.
+    #[inline]
+    fn keep_entry(&mut self, name_length: usize) {
+        let out = &mut *self.out;
+        if matches!(FORM, AS_WRITTEN | NOTHING) {
+            // These forms neither sort nor hash.
+        } else if self.is_sorted {
+            // An inner value that failed leaves its own entries behind.
+            out.unsorted.truncate(self.unsorted.end);
+            out.unsorted.push((name_length, self.next..out.bytes.len()));
+            self.unsorted.end += 1;
         } else if out.bytes.len() - self.first > LONGEST_RUN {
             let digest = Sha256::digest(&out.bytes[self.first..]);
             out.bytes.truncate(self.first);
             out.sized(tag::DIGEST, &digest);
         }
-        self.empty_tail = self.empty_tail.and(Some((0, 0)));
         self.next = out.bytes.len();
     }
 
     #[inline]
-    pub(super) fn finish(self, out: &mut Canonical) {
+    fn close(self) {
         if let Some((at, count @ 1..)) = self.empty_tail {
-            out.bytes.truncate(at);
-            (out.omitted, out.differs_from_exact) = (out.omitted + count, true);
+            self.out.bytes.truncate(at);
+            (self.out.omitted, self.out.differs_from_exact) = (self.out.omitted + count, true);
         }
-        if self.spans.len() > 1 {
-            out.sort(self.spans.clone());
+        if self.unsorted.len() > 1 {
+            sort(&mut self.out.bytes, self.first, &mut self.out.unsorted[self.unsorted.clone()]);
         }
-        out.unsorted.truncate(self.spans.start);
-        out.bytes.push(tag::END);
+        self.out.unsorted.truncate(self.unsorted.start);
+        self.out.put(&[tag::END]);
     }
 }
 
-pub(crate) struct Compound<'a> {
-    out: &'a mut Canonical,
-    entries: Entries,
+/// Puts `entries`, which fill `bytes` from `first` on, in the order of their bytes.
+fn sort(bytes: &mut Vec<u8>, first: usize, entries: &mut [(usize, Range<usize>)]) {
+    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| bytes[a.1.clone()].cmp(&bytes[b.1.clone()])));
+    let end = bytes.len();
+    for (_, entry) in entries {
+        bytes.extend_from_within(entry.clone());
+    }
+    bytes.drain(first..end);
 }
 
+/// In decimal, so that an integer's width is no part of its value.
 macro_rules! integers {
     ($($method:ident: $ty:ty),*) => {$(
         #[inline]
         fn $method(self, value: $ty) -> Done {
-            self.integer(value);
+            self.sized(tag::INTEGER, itoa::Buffer::new().format(value).as_bytes());
             Ok(())
         }
     )*};
 }
 
-impl<'a> Serializer for &'a mut Canonical {
+impl<'a, const FORM: Form> Serializer for &'a mut Canonical<FORM> {
     type Ok = ();
     type Error = Unencodable;
-    type SerializeSeq = Compound<'a>;
-    type SerializeTuple = Compound<'a>;
-    type SerializeTupleStruct = Compound<'a>;
-    type SerializeTupleVariant = Compound<'a>;
-    type SerializeMap = Compound<'a>;
-    type SerializeStruct = Compound<'a>;
-    type SerializeStructVariant = Compound<'a>;
+    type SerializeSeq = Compound<'a, FORM>;
+    type SerializeTuple = Compound<'a, FORM>;
+    type SerializeTupleStruct = Compound<'a, FORM>;
+    type SerializeTupleVariant = Compound<'a, FORM>;
+    type SerializeMap = Compound<'a, FORM>;
+    type SerializeStruct = Compound<'a, FORM>;
+    type SerializeStructVariant = Compound<'a, FORM>;
 
     integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128);
     integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128);
 
     #[inline]
     fn serialize_bool(self, value: bool) -> Done {
-        self.bytes.extend([tag::BOOL, value.into()]);
+        self.put(&[tag::BOOL, value.into()]);
         Ok(())
     }
 
@@ -378,8 +311,8 @@ impl<'a> Serializer for &'a mut Canonical {
     fn serialize_f64(self, value: f64) -> Done {
         // All NaNs are one value, and adding zero turns -0.0 into 0.0.
         let bits = if value.is_nan() { u64::MAX } else { (value + 0.0).to_bits() };
-        self.bytes.push(tag::FLOAT);
-        self.bytes.extend(bits.to_be_bytes());
+        self.put(&[tag::FLOAT]);
+        self.put(&bits.to_be_bytes());
         Ok(())
     }
 
@@ -400,18 +333,18 @@ impl<'a> Serializer for &'a mut Canonical {
 
     #[inline]
     fn serialize_none(self) -> Done {
-        self.bytes.push(tag::NONE);
+        self.put(&[tag::NONE]);
         Ok(())
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Done {
-        if !matches!(self.form, Form::Exact | Form::Sparse) {
-            self.bytes.push(tag::SOME);
+        if !matches!(FORM, EXACT | SPARSE) {
+            self.put(&[tag::SOME]);
             return self.wrapped(value);
         }
         let start = self.bytes.len();
         self.wrapped(value)?;
-        let is_empty = self.form == Form::Sparse && self.is_empty_from(start);
+        let is_empty = FORM == SPARSE && self.is_empty_from(start);
         if is_empty || matches!(self.bytes.get(start), Some(&(tag::NONE | tag::SOME))) {
             self.differs_from_exact = true;
             self.bytes.insert(start, tag::SOME);
@@ -420,7 +353,7 @@ impl<'a> Serializer for &'a mut Canonical {
     }
 
     fn serialize_unit(self) -> Done {
-        self.bytes.push(tag::UNIT);
+        self.put(&[tag::UNIT]);
         Ok(())
     }
 
@@ -444,62 +377,60 @@ impl<'a> Serializer for &'a mut Canonical {
     }
 
     #[inline]
-    fn serialize_seq(self, _: Option<usize>) -> Opened<'a> {
-        Ok(self.compound(tag::SEQUENCE, self.sequence_order(), false))
+    fn serialize_seq(self, _: Option<usize>) -> Opened<'a, FORM> {
+        Ok(self.open(tag::SEQUENCE, false))
     }
 
+    /// Serde's data model has no sets, but a set hands itself to this method.
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
-        let order = if is_hash_set::<I>() { Order::Ignored } else { self.sequence_order() };
-        let mut entries = self.begin(tag::SEQUENCE, order, false);
-        items.into_iter().try_for_each(|item| entries.complete(self, &item))?;
-        entries.finish(self);
-        Ok(())
+        let is_hash_set = type_name::<I>().split('<').next().is_some_and(|outermost| outermost.ends_with("HashSet"));
+        let mut sequence = self.open(tag::SEQUENCE, is_hash_set);
+        items.into_iter().try_for_each(|item| sequence.element(&item))?;
+        ser::SerializeSeq::end(sequence)
     }
 
-    fn serialize_tuple(self, _: usize) -> Opened<'a> {
-        let is_arguments = self.form == Form::Sparse && self.bytes.is_empty();
-        let mut tuple = self.compound(tag::TUPLE, Order::Kept, false);
-        tuple.entries.empty_tail = is_arguments.then_some((0, 0));
-        Ok(tuple)
+    fn serialize_tuple(self, _: usize) -> Opened<'a, FORM> {
+        let is_arguments = FORM == SPARSE && self.bytes.is_empty();
+        Ok(Compound { empty_tail: is_arguments.then_some((0, 0)), ..self.open(tag::TUPLE, false) })
     }
 
-    fn serialize_tuple_struct(self, name: Name, length: usize) -> Opened<'a> {
+    fn serialize_tuple_struct(self, name: Name, length: usize) -> Opened<'a, FORM> {
         self.name_type(name);
         self.serialize_tuple(length)
     }
 
-    fn serialize_tuple_variant(self, _: Name, _: u32, variant: Name, length: usize) -> Opened<'a> {
+    fn serialize_tuple_variant(self, _: Name, _: u32, variant: Name, length: usize) -> Opened<'a, FORM> {
         self.sized(tag::VARIANT, variant.as_bytes());
         self.serialize_tuple(length)
     }
 
     /// A struct with a flattened field arrives as a map of unknown length. Real maps keep their `None`s.
     #[inline]
-    fn serialize_map(self, length: Option<usize>) -> Opened<'a> {
-        Ok(self.compound(tag::MAP, Order::Ignored, length.is_none()))
+    fn serialize_map(self, length: Option<usize>) -> Opened<'a, FORM> {
+        Ok(Compound { skips_none: length.is_none(), ..self.open(tag::MAP, true) })
     }
 
     #[inline]
-    fn serialize_struct(self, name: Name, _: usize) -> Opened<'a> {
+    fn serialize_struct(self, name: Name, _: usize) -> Opened<'a, FORM> {
         self.name_type(name);
         self.serialize_map(None)
     }
 
-    fn serialize_struct_variant(self, _: Name, _: u32, variant: Name, _: usize) -> Opened<'a> {
+    fn serialize_struct_variant(self, _: Name, _: u32, variant: Name, _: usize) -> Opened<'a, FORM> {
         self.sized(tag::VARIANT, variant.as_bytes());
         self.serialize_map(None)
     }
 }
 
 macro_rules! compound {
-    ($($trait:ident { $($method:ident($($name:ident)?) => $write:expr;)+ } $(, $skip:ident)?;)*) => {$(
-        impl ser::$trait for Compound<'_> {
+    ($($trait:ident { $($method:ident($($name:ident)?) => $write:ident;)+ } $(, $skip:ident)?;)*) => {$(
+        impl<const FORM: Form> ser::$trait for Compound<'_, FORM> {
             type Ok = ();
             type Error = Unencodable;
 
             $(#[cfg_attr(not(debug_assertions), inline(always))]
             fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Done {
-                $write(&mut self.entries, self.out, $($name,)? value)
+                self.$write($($name,)? value)
             })+
 
             $(fn $skip(&mut self, _: Name) -> Done {
@@ -509,7 +440,7 @@ macro_rules! compound {
 
             #[inline]
             fn end(self) -> Done {
-                self.entries.finish(self.out);
+                self.close();
                 Ok(())
             }
         }
@@ -517,11 +448,11 @@ macro_rules! compound {
 }
 
 compound! {
-    SerializeSeq { serialize_element() => Entries::complete; };
-    SerializeTuple { serialize_element() => Entries::complete; };
-    SerializeTupleStruct { serialize_field() => Entries::complete; };
-    SerializeTupleVariant { serialize_field() => Entries::complete; };
-    SerializeMap { serialize_key() => |_, out: &mut Canonical, key| out.nested(key); serialize_value() => Entries::complete; };
-    SerializeStruct { serialize_field(name) => Entries::add; }, skip_field;
-    SerializeStructVariant { serialize_field(name) => Entries::add; }, skip_field;
+    SerializeSeq { serialize_element() => element; };
+    SerializeTuple { serialize_element() => element; };
+    SerializeTupleStruct { serialize_field() => element; };
+    SerializeTupleVariant { serialize_field() => element; };
+    SerializeMap { serialize_key() => key; serialize_value() => element; };
+    SerializeStruct { serialize_field(name) => field; }, skip_field;
+    SerializeStructVariant { serialize_field(name) => field; }, skip_field;
 }
