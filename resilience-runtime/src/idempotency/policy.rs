@@ -114,8 +114,8 @@ impl Idempotent {
     }
 
     /// Only a function that has long bodies is refused, so that it cannot shut the quick ones out.
-    pub(super) fn check_renewals(&self, store: &Store) -> Result<(), Error> {
-        if Arc::strong_count(&self.0.long_bodies) > 1 && !store.can_keep_another_lease() {
+    pub(super) fn check_renewals(&self, store: &Store, id: RecordId) -> Result<(), Error> {
+        if Arc::strong_count(&self.0.long_bodies) > 1 && !store.can_keep_another_lease(id) {
             let reason = &"the key store could not keep another lease renewed";
             return Err(self.refuse(ErrorKind::Store, reason));
         }

@@ -1,24 +1,27 @@
 //! The `KeyStore` trait and the values that cross it.
 
-mod admission;
-mod erased;
+mod scheduled;
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use self::admission::NotAdmitted;
-pub(crate) use self::admission::{Rank, Ticket};
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use self::erased::TableId;
-pub(crate) use self::erased::{Admitted, Store};
+pub(crate) use self::scheduled::Store;
+use super::scheduler::Batcher;
 
 /// The longest wait for a store, with or without a `#[timeout]`.
 pub(crate) const STORE_WAIT: Duration = Duration::from_secs(5);
+
+/// A request's wait for a connection and a lock. It ends before `STORE_WAIT`, so that the caller hears that
+/// nothing was written.
+pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(4);
+
+pub(crate) type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;
 
 /// A map from [`RecordId`] to bytes, with compare-and-swap and expiry.
 ///
@@ -65,6 +68,42 @@ pub trait KeyStore: Send + Sync + 'static {
         after: Option<RecordId>,
         limit: usize,
     ) -> impl Future<Output = Result<Vec<(RecordId, Entry)>, StoreError>> + Send;
+
+    /// How much [`swap_batch`](Self::swap_batch) takes. With `None`, the default, it is not used, and each write of a
+    /// call goes to `swap` by itself.
+    fn batch_limits(&self) -> Option<BatchLimits> {
+        None
+    }
+
+    /// Makes each swap, and gives one answer for each, in their order. An error is the answer for them all.
+    ///
+    /// The writes that wait together come here together, so that they can share a round trip or a commit. Their ids
+    /// are distinct, in order, and of one [node](Self::node_of). Each swap is atomic, and a conflict of one does not
+    /// stop the others. The default calls `swap` for one after another.
+    fn swap_batch(
+        &self,
+        requests: &[SwapRequest<'_>],
+    ) -> impl Future<Output = Result<Vec<Result<Swap, StoreError>>, StoreError>> + Send {
+        async move {
+            let mut answers = Vec::with_capacity(requests.len());
+            for request in requests {
+                answers.push(self.swap(request.id, request.expected, request.write).await);
+            }
+            Ok(answers)
+        }
+    }
+
+    /// A number for the server that has this id, if the store has several. Each number has queues of its own, so a
+    /// server that is slow or down holds up only its own keys.
+    fn node_of(&self, _id: RecordId) -> u16 {
+        0
+    }
+
+    /// The queue that a SQL store's own `swap` goes through. Calls then join it directly, with their ranks.
+    #[doc(hidden)]
+    fn batcher(&self) -> Option<&Arc<Batcher>> {
+        None
+    }
 }
 
 impl<S: KeyStore> KeyStore for Arc<S> {
@@ -89,6 +128,67 @@ impl<S: KeyStore> KeyStore for Arc<S> {
         limit: usize,
     ) -> impl Future<Output = Result<Vec<(RecordId, Entry)>, StoreError>> + Send {
         S::list(self, after, limit)
+    }
+
+    fn batch_limits(&self) -> Option<BatchLimits> {
+        S::batch_limits(self)
+    }
+
+    fn swap_batch(
+        &self,
+        requests: &[SwapRequest<'_>],
+    ) -> impl Future<Output = Result<Vec<Result<Swap, StoreError>>, StoreError>> + Send {
+        S::swap_batch(self, requests)
+    }
+
+    fn node_of(&self, id: RecordId) -> u16 {
+        S::node_of(self, id)
+    }
+
+    fn batcher(&self) -> Option<&Arc<Batcher>> {
+        S::batcher(self)
+    }
+}
+
+/// How much a store takes through [`KeyStore::swap_batch`]. A zero counts as 1.
+///
+/// ```
+/// let limits = resilience::store::BatchLimits { writes: 100, in_flight: 4 };
+/// assert_eq!(limits.writes, 100);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchLimits {
+    /// The most writes in one batch. Their values have at most 1 MiB in all, and a larger value goes alone.
+    pub writes: usize,
+    /// The most batches at once, for each node.
+    pub in_flight: u32,
+}
+
+/// The arguments of one [`KeyStore::swap`].
+///
+/// ```
+/// fn is_insert(request: &resilience::store::SwapRequest<'_>) -> bool {
+///     request.expected.is_none()
+/// }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct SwapRequest<'a> {
+    /// The entry to write.
+    pub id: RecordId,
+    /// The version that the entry must have. `None` expects no entry.
+    pub expected: Option<Version>,
+    /// What to store.
+    pub write: Write<'a>,
+}
+
+/// Tells a store and its clones from every other store in this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StoreId(u64);
+
+impl StoreId {
+    pub(crate) fn fresh() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self(MADE.fetch_add(1, Relaxed))
     }
 }
 
@@ -143,7 +243,6 @@ pub struct Write<'a> {
     pub listed: bool,
 }
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Write<'_> {
     pub(crate) fn into_owned(self) -> OwnedWrite {
         OwnedWrite { version: self.version, value: self.value.to_vec(), keep: self.keep, listed: self.listed }
@@ -151,7 +250,6 @@ impl Write<'_> {
 }
 
 /// A [`Write`] that outlives its caller.
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 #[derive(Debug)]
 pub(crate) struct OwnedWrite {
     pub(crate) version: Version,
@@ -160,7 +258,6 @@ pub(crate) struct OwnedWrite {
     pub(crate) listed: bool,
 }
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl OwnedWrite {
     pub(crate) fn borrowed(&self) -> Write<'_> {
         Write { version: self.version, value: &self.value, keep: self.keep, listed: self.listed }
@@ -230,64 +327,87 @@ impl Swap {
 /// assert!(StoreError::new("no answer came").may_have_written());
 /// assert!(!StoreError::unwritten("the connection was refused").may_have_written());
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct StoreError {
-    /// `None` if the store is full.
-    cause: Option<Box<dyn StdError + Send + Sync>>,
-    may_have_written: bool,
+    fault: Fault,
+    cause: Arc<dyn StdError + Send + Sync>,
+}
+
+/// What a failure means for its write. Only after the first may it have taken effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only PostgreSQL has every kind"))]
+pub(crate) enum Fault {
+    InDoubt,
+    /// Another try would go the same way.
+    Unwritten,
+    Full,
+    /// The scheduler kept the request from the store.
+    NotAdmitted,
+    /// Another transaction was in the way.
+    Locked,
+    /// The database refused one write of the batch, which need not be this one.
+    Rejected,
 }
 
 impl StoreError {
     /// A failure after which a write may or may not have taken effect.
     pub fn new(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self { cause: Some(cause.into()), may_have_written: true }
+        Self::of(Fault::InDoubt, cause)
     }
 
     /// A failure that certainly wrote nothing, and never will: the request was not sent, or the server
     /// rejected it. A claim that fails this way needs no clean-up.
     pub fn unwritten(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self { cause: Some(cause.into()), may_have_written: false }
+        Self::of(Fault::Unwritten, cause)
     }
 
     /// The store has no room for a new id, and wrote nothing.
     #[must_use]
     pub fn full() -> Self {
-        Self { cause: None, may_have_written: false }
+        Self::of(Fault::Full, "the store has no room for a new key")
     }
 
     /// Whether this is [`StoreError::full`].
     #[must_use]
     pub fn is_full(&self) -> bool {
-        self.cause.is_none()
+        self.fault == Fault::Full
     }
 
     /// False for [`StoreError::unwritten`] and [`StoreError::full`].
     #[must_use]
     pub fn may_have_written(&self) -> bool {
-        self.may_have_written
+        self.fault == Fault::InDoubt
     }
 
-    /// Whether admission control kept the request from the store.
+    pub(crate) fn of(fault: Fault, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self { fault, cause: cause.into().into() }
+    }
+
+    pub(crate) fn fault(&self) -> Fault {
+        self.fault
+    }
+
     pub(crate) fn was_not_admitted(&self) -> bool {
-        self.cause.as_ref().is_some_and(|cause| cause.is::<NotAdmitted>())
+        self.fault == Fault::NotAdmitted
     }
 
     pub(crate) fn not_admitted() -> Self {
-        Self::unwritten(NotAdmitted)
+        Self::of(Fault::NotAdmitted, "the request was not sent, because the store is overloaded or failing")
+    }
+
+    pub(crate) fn silence() -> Self {
+        Self::new(format!("no answer within {STORE_WAIT:?}"))
     }
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.cause {
-            Some(cause) => cause.fmt(f),
-            None => f.write_str("the store has no room for a new key"),
-        }
+        self.cause.fmt(f)
     }
 }
 
 impl StdError for StoreError {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.cause.as_ref()?.source()
+        self.cause.source()
     }
 }

@@ -10,13 +10,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sqlx::Pool;
 
-use super::queue::address;
 use crate::util::clock::Timestamp;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
 /// By pool: when its period ends, and how many more it may close until then.
 static ALLOWANCES: LazyLock<Mutex<HashMap<usize, (Timestamp, u32)>>> = LazyLock::new(Mutex::default);
+
+/// Tells a pool from every other that is alive.
+pub(super) fn address<DB: sqlx::Database>(pool: &Pool<DB>) -> usize {
+    std::ptr::from_ref(pool.options()).addr()
+}
 
 /// In each period a pool may replace as many connections as it had at the start.
 pub(super) fn may_close<DB: sqlx::Database>(pool: &Pool<DB>) -> bool {

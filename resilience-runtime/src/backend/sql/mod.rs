@@ -20,7 +20,7 @@ pub(crate) use self::dialect::{Adapter, LockWait, Reply};
 pub(crate) use self::failure::{CommitError, bounded, is_stale, stayed_busy};
 #[cfg(feature = "postgres")]
 pub(crate) use self::failure::{locked, silence};
-pub(crate) use self::queue::{Backlog, Pace, Resource};
+pub(crate) use self::queue::Resource;
 pub(crate) use self::schema::{Schema, migrate};
 #[cfg(feature = "postgres")]
 pub(crate) use self::session::connection_permit;

@@ -3,8 +3,6 @@
 //! A store is a map with compare-and-swap and expiry. It knows nothing of what records mean.
 
 pub mod conformance;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod group_commit;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod open_tables;
@@ -21,13 +19,15 @@ mod table;
 
 pub use self::memory::MemoryStore;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use self::open_tables::{open_tables, table_of};
+pub(crate) use self::open_tables::open_tables;
 #[cfg(feature = "postgres")]
 pub use self::postgres::PostgresStore;
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisStore, RedisStoreBuilder};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::SqliteStore;
-pub use crate::backend::key_store::{Entry, KeyStore, RecordId, StoreError, Swap, Version, Write};
+pub use crate::backend::key_store::{
+    BatchLimits, Entry, KeyStore, RecordId, StoreError, Swap, SwapRequest, Version, Write,
+};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::backend::sql::Dialect;

@@ -14,15 +14,12 @@ use parking_lot::Mutex;
 use sqlx::{Connection, Pool};
 use tokio::time::sleep;
 
+use crate::backend::key_store::LOCK_WAIT;
 use crate::backend::sql::{Dialect, Pooled, bounded};
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
 const MAX_CONNECTIONS: u32 = 10;
-
-/// A request's wait for a connection and a lock. It ends before `STORE_WAIT`, so that the caller hears that
-/// nothing was written.
-pub(super) const LOCK_WAIT: Duration = Duration::from_secs(4);
 
 /// How long one pool has to give a connection before the other is asked too.
 const HEAD_START: Duration = Duration::from_millis(400);

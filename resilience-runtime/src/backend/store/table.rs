@@ -9,8 +9,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::open_tables::OpenTable;
-use super::pools::{LOCK_WAIT, Pools};
-use crate::backend::key_store::{KeyStore, STORE_WAIT, StoreError, TableId};
+use super::pools::Pools;
+use crate::backend::key_store::{KeyStore, LOCK_WAIT, STORE_WAIT, StoreError};
 use crate::backend::sql::{Dialect, Schema, bounded, migrate, write_permit};
 use crate::util::background;
 use crate::util::backoff::Backoff;
@@ -76,16 +76,12 @@ impl<DB: Dialect> Table<DB> {
         Ok(Self { lent, pools, runtime })
     }
 
-    pub(super) fn id(&self) -> TableId {
-        Arc::as_ptr(&self.pools).addr()
-    }
-
     /// Puts the table among the open ones until the pool is closed or gone. `store` makes a store of a table that
     /// lends only our own pool, and so does not keep the application's alive.
     pub(super) fn announce<S: KeyStore>(&self, store: impl FnOnce(Arc<Self>) -> S) {
         let (pools, runtime) = (Arc::clone(&self.pools), self.runtime.clone());
         let table = Self { lent: Arc::new(pools.own.clone()), pools, runtime };
-        let (open, closed) = (OpenTable::new(self.id(), store(Arc::new(table))), self.lent.close_event());
+        let (open, closed) = (OpenTable::new(store(Arc::new(table))), self.lent.close_event());
         self.runtime.spawn(async move {
             closed.await;
             drop(open);

@@ -12,7 +12,8 @@ use tracing::Instrument;
 use super::lease::Lease;
 use super::machine::{self, Decision, Ending, Mode};
 use super::request::Request;
-use crate::backend::key_store::{Entry, Rank, Store, StoreError, Swap, Ticket};
+use crate::backend::key_store::{Entry, Store, StoreError, Swap};
+use crate::backend::scheduler::{Rank, Ticket};
 use crate::context::remaining;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
@@ -71,12 +72,12 @@ impl Request {
             *tried_before |= !matches!(decision, Ok(Decision::Claim(None, _)));
             found = match decision.map_err(|reason| policy.refuse(ErrorKind::Store, reason))? {
                 Decision::Claim(earlier, in_doubt) => {
-                    policy.check_renewals(store)?;
-                    let admitted = store.admit(ticket).await.map_err(failed)?;
+                    policy.check_renewals(store, self.id)?;
                     let lease = Lease::new(policy, store, self, found.map(|entry| entry.version), earlier, in_doubt);
                     // Made before the claim is sent, so that one whose reply never comes is released too.
-                    let mut claim = Claim { lease: Arc::new(lease), ending: Some(Ending::Release), renewer: None };
-                    let swap = claim.lease.claim(admitted).await;
+                    let mut claim =
+                        Claim { lease: Arc::new(lease), ending: Some(Ending::Release), sent: None, renewer: None };
+                    let swap = claim.lease.claim(ticket, &mut claim.sent).await;
                     claim.ending.take_if(|_| match &swap {
                         Ok(swap) => matches!(swap, Swap::Conflict(_)),
                         Err(error) => !error.may_have_written(),
@@ -117,7 +118,7 @@ impl Request {
     }
 
     async fn read(&self, store: &Store) -> Result<Option<Entry>, StoreError> {
-        store.admit(ticket).await?.get(self.id).await
+        store.get_ranked(ticket, self.id).await
     }
 }
 
@@ -136,6 +137,8 @@ pub(crate) struct Claim {
     pub(crate) lease: Arc<Lease>,
     /// What to record if the attempt ended now. `None` once there is nothing left to record.
     ending: Option<Ending>,
+    /// `None` while the claim has not left the store's queue, and so needs no ending.
+    sent: Option<Timestamp>,
     renewer: Option<AbortHandle>,
 }
 
@@ -176,7 +179,7 @@ impl Claim {
 
     fn recording(&mut self) -> Option<impl Future<Output = ()> + Send + use<>> {
         self.renewer.take().inspect(AbortHandle::abort);
-        let ending = self.ending.take()?;
+        let ending = self.sent.and(self.ending.take())?;
         if let Ending::Complete(outcome) = &ending {
             outcome.loss().inspect(|loss| self.lease.report(loss));
         }

@@ -15,9 +15,8 @@ use super::machine::{self, Ending, InDoubtAttempt};
 use super::record::{Coverage, Open, Record};
 use super::request::Request;
 use super::spill::{Chunk, Chunks, Spilled};
-use crate::backend::key_store::{
-    Admitted, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write,
-};
+use crate::backend::key_store::{RecordId, STORE_WAIT, Store, StoreError, Swap, SwapRequest, Version, Write};
+use crate::backend::scheduler::{Rank, Ticket};
 use crate::error::Reason;
 use crate::idempotency::encoding::fingerprint::StoredDigest;
 use crate::idempotency::options::LeaseSettings;
@@ -121,14 +120,15 @@ impl Lease {
         }
     }
 
-    pub(super) async fn claim(&self, store: Admitted<'_>) -> Result<Swap, StoreError> {
-        let (record, sent) = (self.running(), Timestamp::now());
+    pub(super) async fn claim(&self, ticket: fn() -> Ticket, sent: &mut Option<Timestamp>) -> Result<Swap, StoreError> {
+        let record = self.running();
         let value = record.encode();
-        let swap = store.swap(self.id, self.claimed_over, self.write_of(self.owner, &record, &value)).await?;
-        if let Swap::Written { at } = swap {
+        let request = self.request(self.claimed_over, self.owner, &record, &value);
+        let swap = self.store.swap_ranked(ticket, request, sent).await?;
+        if let (Swap::Written { at }, Some(sent)) = (&swap, *sent) {
             let mut state = self.state.lock();
-            state.journal.note_claim(at, self.settings.undo_after);
-            state.claimed_at = (at, Timestamp::now());
+            state.journal.note_claim(*at, self.settings.undo_after);
+            state.claimed_at = (*at, Timestamp::now());
             state.ownership = Ownership::Held(sent + self.settings.lease);
         }
         Ok(swap)
@@ -192,7 +192,7 @@ impl Lease {
         let interval = self.settings.lease / RENEWALS;
         let due = || self.held_until() - self.settings.lease + interval;
         sleep_until(due().min(Timestamp::now() + LONG_BODY).instant()).await;
-        let _counted = (self.store.renewing_every(interval), Arc::clone(&self.policy.0.long_bodies));
+        let _counted = (self.store.renewing_every(self.id, interval), Arc::clone(&self.policy.0.long_bodies));
         let (backoff, mut failures) = (Backoff { longest: BACKOFF.longest.min(interval / 2), ..BACKOFF }, 0);
         loop {
             sleep_until(due().instant()).await;
@@ -305,12 +305,10 @@ impl Lease {
         let value = record.encode();
         let mut expected = Some(*written);
         for _ in 0..MAX_CONFLICTS {
-            let store = self.store.admit(|| ticket).await?;
-            let sent = Timestamp::now();
-            let Swap::Conflict(current) = store.swap(self.id, expected, self.write_of(version, record, &value)).await?
-            else {
+            let (request, mut sent) = (self.request(expected, version, record, &value), None);
+            let Swap::Conflict(current) = self.store.swap_ranked(|| ticket, request, &mut sent).await? else {
                 *written = version;
-                return Ok(Some(sent));
+                return Ok(sent);
             };
             expected = current.as_ref().map(|entry| entry.version);
             // A claim that has not landed yet must find another version when it does.
@@ -323,8 +321,15 @@ impl Lease {
         Err(StoreError::new("the store keeps refusing the version that it reports"))
     }
 
-    fn write_of<'a>(&self, version: Version, record: &Record, value: &'a [u8]) -> Write<'a> {
-        Write { version, value, keep: machine::keep(record, self.settings), listed: record.is_listed() }
+    fn request<'a>(
+        &self,
+        expected: Option<Version>,
+        version: Version,
+        record: &Record,
+        value: &'a [u8],
+    ) -> SwapRequest<'a> {
+        let write = Write { version, value, keep: machine::keep(record, self.settings), listed: record.is_listed() };
+        SwapRequest { id: self.id, expected, write }
     }
 
     fn running(&self) -> Record {

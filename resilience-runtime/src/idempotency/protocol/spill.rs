@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::machine;
 use super::record::{ChunkId, Open, Record, SagaEvent};
-use crate::backend::key_store::{Entry, Rank, RecordId, STORE_WAIT, Store, StoreError, Swap, Ticket, Version, Write};
+use crate::backend::key_store::{RecordId, STORE_WAIT, Store, StoreError, Swap, SwapRequest, Version, Write};
+use crate::backend::scheduler::{Rank, Ticket};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::options::LeaseSettings;
 use crate::util::canonical::hash_lists;
@@ -83,7 +84,7 @@ impl Chunks<'_> {
     async fn read(&self, mut next: Option<ChunkId>, renews: bool) -> Result<Spilled, StoreError> {
         let mut spilled = Spilled::default();
         while let Some(id) = next.filter(|_| spilled.entries.len() < MAX_CHUNKS) {
-            let Some(mut entry) = self.get(RecordId(id.0)).await? else { break };
+            let Some(mut entry) = self.store.get_ranked(|| self.ticket(), RecordId(id.0)).await? else { break };
             let Ok((keep, chunk)) = rmp_serde::from_slice::<(Duration, Chunk)>(&entry.value) else { break };
             if renews && entry.written_at.saturating_add(keep) < entry.read_at.saturating_add(self.record_keep()) {
                 let (version, keep) = (Version::fresh(), self.record_keep() * 2);
@@ -112,7 +113,8 @@ impl Chunks<'_> {
 
     async fn put(&self, id: ChunkId, mut expected: Option<Version>, write: Write<'_>) -> Result<(), StoreError> {
         for _ in 0..MAX_CONFLICTS {
-            match self.swap(RecordId(id.0), expected, write).await? {
+            let request = SwapRequest { id: RecordId(id.0), expected, write };
+            match self.store.swap_ranked(|| self.ticket(), request, &mut None).await? {
                 Swap::Written { .. } => return Ok(()),
                 Swap::Conflict(current) => expected = current.map(|entry| entry.version),
             }
@@ -120,22 +122,9 @@ impl Chunks<'_> {
         Err(StoreError::new("the store keeps refusing the version that it reports"))
     }
 
-    async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        match self.ticket() {
-            Some(ticket) => self.store.admit(|| ticket).await?.get(id).await,
-            None => self.store.get(id).await,
-        }
-    }
-
-    async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        match self.ticket() {
-            Some(ticket) => self.store.admit(|| ticket).await?.swap(id, expected, write).await,
-            None => self.store.swap(id, expected, write).await,
-        }
-    }
-
-    fn ticket(&self) -> Option<Ticket> {
-        self.lease_end.map(|end| Ticket { rank: Rank::Owner, order: end.0, until: Timestamp::now() + STORE_WAIT })
+    fn ticket(&self) -> Ticket {
+        let (rank, order) = self.lease_end.map_or((Rank::CleanUp, 0), |end| (Rank::Owner, end.0));
+        Ticket { rank, order, until: Timestamp::now() + STORE_WAIT }
     }
 
     fn record_keep(&self) -> Duration {

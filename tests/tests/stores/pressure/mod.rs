@@ -2,5 +2,7 @@
 
 mod background;
 mod model;
+mod own_store;
+mod postgres;
 mod servers;
 mod traffic;

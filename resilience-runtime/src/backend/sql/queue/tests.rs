@@ -4,51 +4,53 @@ use tokio::time::{Instant, sleep, timeout};
 use super::*;
 use crate::backend::key_store::STORE_WAIT;
 
+const MAX_WAITERS: usize = 20_000;
+
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// The order in which waiters of these classes get a permit, after `event` has happened to the first holder.
-async fn order(name: &str, classes: &[Class], event: impl AsyncFnOnce(&Permit)) -> Vec<usize> {
+/// The order in which waiters of these ranks get a permit, after `event` has happened to the first holder.
+async fn order(name: &str, ranks: &[Rank], event: impl AsyncFnOnce(&Permit)) -> Vec<usize> {
     let (resource, mut waiters) = (Resource::File(name.into()), JoinSet::new());
     let first = resource.clone().take().unwrap();
-    for (number, class) in classes.iter().enumerate() {
-        let permit = resource.clone().wait(1, *class, ms(60_000));
+    for (number, rank) in ranks.iter().enumerate() {
+        let permit = resource.clone().wait(1, *rank, ms(60_000));
         waiters.spawn(async move { permit.await.map(|_| number) });
     }
     sleep(ms(1)).await;
     event(&first).await;
     drop(first);
     let order = waiters.join_all().await.into_iter().flatten().collect();
-    assert!(!QUEUES.lock().contains_key(&resource));
+    assert!(SCHEDULERS.lock().get(&resource).and_then(Weak::upgrade).is_none());
     order
 }
 
 #[tokio::test(start_paused = true)]
 async fn services_go_first_and_then_the_oldest_call_unless_its_time_is_nearly_up() {
-    let classes = [Class::Call, Class::Call, Class::Service];
-    assert_eq!(order("calm", &classes, async |_| ()).await, [2, 0, 1]);
-    assert_eq!(order("slow", &classes, async |_| sleep(ms(2000)).await).await, [2, 0, 1]);
-    assert_eq!(order("abandoned", &classes, async |permit| permit.abandon()).await, [2, 1, 0]);
+    let ranks = [Rank::Direct, Rank::Direct, Rank::Owner];
+    assert_eq!(order("calm", &ranks, async |_| ()).await, [2, 0, 1]);
+    assert_eq!(order("slow", &ranks, async |_| sleep(ms(2000)).await).await, [2, 0, 1]);
+    assert_eq!(order("abandoned", &ranks, async |permit| permit.abandon()).await, [2, 1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn services_let_a_call_through() {
-    let classes = [vec![Class::Call], vec![Class::Service; 5]].concat();
-    assert_eq!(order("services", &classes, async |_| ()).await, [1, 2, 3, 4, 0, 5]);
+    let ranks = [vec![Rank::Direct], vec![Rank::Owner; 5]].concat();
+    assert_eq!(order("services", &ranks, async |_| ()).await, [1, 2, 3, 4, 0, 5]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_refuses_calls_and_still_takes_a_service() {
-    let classes = [vec![Class::Call; MAX_WAITERS + 1], vec![Class::Service]].concat();
-    let served = order("full", &classes, async |_| ()).await;
+    let ranks = [vec![Rank::Direct; MAX_WAITERS + 1], vec![Rank::Owner]].concat();
+    let served = order("full", &ranks, async |_| ()).await;
     assert_eq!((served.len(), served[0]), (MAX_WAITERS + 1, MAX_WAITERS + 1));
 }
 
 /// Whether a call that needs a permit for `work` is done within `limit`.
 async fn call(name: &'static str, capacity: u32, work: Duration, limit: Duration) -> bool {
     let deadline = Instant::now() + limit;
-    let wait = Resource::File(name.into()).wait(capacity, Class::Call, STORE_WAIT);
+    let wait = Resource::File(name.into()).wait(capacity, Rank::Direct, STORE_WAIT);
     let Ok(Some(permit)) = timeout(limit, wait).await else { return false };
     let finished = tokio::time::timeout_at(deadline, sleep(work)).await;
     finished.inspect_err(|_| permit.abandon()).is_ok()

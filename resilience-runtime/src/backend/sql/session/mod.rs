@@ -25,8 +25,8 @@ pub(crate) use self::pooled::connection_permit;
 pub(crate) use self::pooled::{Pooled, write_permit};
 use super::dialect::{Dialect, Reply};
 use super::failure::CommitError;
-use super::queue::Permit;
 use crate::backend::key_store::STORE_WAIT;
+use crate::backend::scheduler::Permit;
 
 pub(crate) struct Session<H, DB: Dialect> {
     pub(crate) handle: Slot<H>,

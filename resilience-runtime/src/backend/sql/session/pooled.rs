@@ -9,9 +9,10 @@ use tokio::runtime::Handle;
 
 use super::claim::MAX_UNREAD_ERRORS;
 use super::{Session, Slot, State};
+use crate::backend::scheduler::{Permit, Rank};
 use crate::backend::sql::dialect::Dialect;
-use crate::backend::sql::failover;
-use crate::backend::sql::queue::{Class, Permit, Resource, address};
+use crate::backend::sql::failover::{self, address};
+use crate::backend::sql::queue::Resource;
 use crate::util::background;
 use crate::util::timer::within;
 
@@ -35,7 +36,7 @@ impl<DB: Dialect> Pooled<DB> {
 
     /// For a call's transaction, of which there can be any number. `patience` is as above.
     pub(crate) async fn for_call(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Self> {
-        let permit = match file_permit(pool, Class::Call, patience).await? {
+        let permit = match file_permit(pool, Rank::Direct, patience).await? {
             Some(permit) => permit,
             None => connection_permit(pool, 0, pool.options().get_acquire_timeout()).await?,
         };
@@ -142,17 +143,17 @@ pub(crate) async fn connection_permit<DB: Dialect>(
     patience: Duration,
 ) -> sqlx::Result<Permit> {
     let capacity = pool.options().get_max_connections().saturating_sub(reserved).max(1);
-    let permit = Resource::Pool(address(pool)).wait(capacity, Class::Call, patience);
+    let permit = Resource::Pool(address(pool)).wait(capacity, Rank::Direct, patience);
     permit.await.ok_or(sqlx::Error::PoolTimedOut)
 }
 
 /// A background task's permit to write. `None` if the database takes many writers at once.
 pub(crate) async fn write_permit<DB: Dialect>(pool: &Pool<DB>, patience: Duration) -> sqlx::Result<Option<Permit>> {
-    file_permit(pool, Class::Service, patience).await
+    file_permit(pool, Rank::Owner, patience).await
 }
 
-async fn file_permit<DB: Dialect>(pool: &Pool<DB>, class: Class, patience: Duration) -> sqlx::Result<Option<Permit>> {
+async fn file_permit<DB: Dialect>(pool: &Pool<DB>, rank: Rank, patience: Duration) -> sqlx::Result<Option<Permit>> {
     let Some(file) = DB::single_writer_file(&pool.connect_options()).map(ToOwned::to_owned) else { return Ok(None) };
     let late = || io::Error::new(io::ErrorKind::ResourceBusy, "other writers kept the database busy");
-    Ok(Some(Resource::File(file).wait(1, class, patience).await.ok_or_else(late)?))
+    Ok(Some(Resource::File(file).wait(1, rank, patience).await.ok_or_else(late)?))
 }

@@ -13,6 +13,7 @@
 //! Use a store that serves nothing else: the checks leave entries behind that are not records. They
 //! cannot tell whether an acknowledged write survives a crash.
 
+mod batches;
 mod expiry;
 mod listing;
 mod probe;
@@ -46,12 +47,14 @@ pub async fn check(store: impl KeyStore) -> Result<(), Violation> {
 /// # Cancellation
 /// As [`check`].
 pub async fn check_shared(one: impl KeyStore, other: impl KeyStore) -> Result<(), Violation> {
-    let stores = [Store::without_admission(one), Store::without_admission(other)];
+    let largest_batch = one.batch_limits().map_or(usize::MAX, |limits| limits.writes);
+    let stores = [Store::unscheduled(one), Store::unscheduled(other)];
     let probe = |rule| Probe::new(rule, stores.clone());
     writes::read_back(&probe(Rule::ReadBack)).await?;
     writes::compare(&probe(Rule::Compare)).await?;
     writes::race(&probe(Rule::Atomic)).await?;
     writes::cancel(&probe(Rule::Cancellation)).await?;
+    batches::swap_batch(&probe(Rule::Batch), largest_batch).await?;
     listing::list(&probe(Rule::Listing)).await?;
     expiry::clock(&probe(Rule::Clock)).await?;
     expiry::expire(&probe(Rule::Expiry)).await
@@ -65,6 +68,6 @@ pub async fn check_shared(one: impl KeyStore, other: impl KeyStore) -> Result<()
 /// # Cancellation
 /// As [`check`].
 pub async fn check_full(store: impl KeyStore, most: usize) -> Result<(), Violation> {
-    let store = Store::without_admission(store);
+    let store = Store::unscheduled(store);
     writes::fill(&Probe::new(Rule::Capacity, [store.clone(), store]), most).await
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::violation::{Rule, Violation};
-use crate::backend::key_store::{Entry, RecordId, Store, StoreError, Swap, Version, Write};
+use crate::backend::key_store::{Entry, RecordId, Store, StoreError, Swap, SwapRequest, Version, Write};
 use crate::util::canonical::hash_lists;
 
 pub(super) type Checked<T = ()> = Result<T, Violation>;
@@ -76,6 +76,15 @@ impl Probe {
 
     pub(super) async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Checked<Swap> {
         self.try_swap(id, expected, write).await.map_err(|error| self.broken(format_args!("`swap` failed: {error}")))
+    }
+
+    pub(super) async fn swap_batch(&self, requests: &[SwapRequest<'_>]) -> Checked<Vec<Swap>> {
+        let swaps = self.stores[0].swap_batch(requests).await.and_then(|answers| answers.into_iter().collect());
+        swaps.map_err(|error| self.broken(format_args!("`swap_batch` failed: {error}")))
+    }
+
+    pub(super) fn node_of(&self, id: RecordId) -> u16 {
+        self.stores[0].node_of(id)
     }
 
     pub(super) async fn insert<'a>(&self, id: RecordId, write: Write<'a>) -> Checked<Made<'a>> {

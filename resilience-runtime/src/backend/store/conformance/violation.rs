@@ -29,6 +29,8 @@ pub enum Rule {
     Expiry,
     /// A full store refuses new ids, drops no entry, and still replaces those that it has.
     Capacity,
+    /// Each write of a batch has the effect and the answer that a swap of its own would have.
+    Batch,
 }
 
 impl fmt::Display for Rule {
@@ -41,6 +43,7 @@ impl fmt::Display for Rule {
             Self::Listing => "a listing has the listed entries above `after`, in the order of their ids, up to `limit`",
             Self::Clock => "all times come from one clock, which keeps pace with real time",
             Self::Expiry => "an entry lives for its latest write's `keep`, and is then absent for every method",
+            Self::Batch => "each write of a batch has the effect and the answer that a swap of its own would have",
             Self::Capacity => "a full store refuses new ids, drops no entry, and still replaces those that it has",
         })
     }

@@ -1,15 +1,14 @@
 //! The statements that write a batch in one round trip. None waits long for a lock: a locked write is reported, and
 //! tried again later.
 
-use std::io;
 use std::time::Duration;
 
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, PgPool, Postgres, Row, query, query_as};
 
-use crate::backend::key_store::{Entry, STORE_WAIT, Swap, Version};
+use crate::backend::key_store::{Entry, Fault, STORE_WAIT, StoreError, Swap, SwapRequest, Version};
+use crate::backend::scheduler::Answers;
 use crate::backend::sql::{Adapter, LockWait, bounded, locked, millis, span, stayed_busy};
-use crate::backend::store::group_commit::{Batch, Failure, FailureKind, Pending, Queued};
 use crate::backend::store::pools::new_or_returned;
 
 /// How long a locked record can hold up the rest of its batch. It is far below `deadlock_timeout`.
@@ -61,29 +60,28 @@ pub(super) async fn add_function(pool: &PgPool) -> sqlx::Result<bool> {
 
 #[derive(Debug)]
 pub(super) struct Statement<'a> {
-    pub(super) batch: &'a Batch,
+    pub(super) batch: &'a [SwapRequest<'a>],
     pub(super) has_function: bool,
 }
 
 impl Statement<'_> {
-    pub(super) async fn send(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<Result<Swap, Failure>>> {
+    pub(super) async fn send(&self, connection: &mut PgConnection) -> sqlx::Result<Answers> {
         let batch = self.batch;
         if let [lone] = batch {
             let wait = LockWait { limit: LOCK_WAIT, is_borrowed: true };
-            let swap = Postgres::swap(connection, lone.id, lone.item.expected, lone.item.write.borrowed(), wait);
+            let swap = Postgres::swap(connection, lone.id, lone.expected, lone.write, wait);
             return match swap.await {
-                Err(error) if stayed_busy(&error) => Ok(vec![Err(FailureKind::Locked.because(error))]),
+                Err(error) if stayed_busy(&error) => Ok(vec![Err(StoreError::of(Fault::Locked, error))]),
                 swap => Ok(vec![Ok(swap?)]),
             };
         }
-        let together = self.has_function && !batch.iter().any(Queued::was_locked);
-        let rows = query(if together { TOGETHER } else { ONE_BY_ONE })
-            .bind(batch.iter().map(|queued| &queued.id.0[..]).collect::<Vec<_>>())
-            .bind(column(batch, |pending| pending.expected.as_ref().map(|version| &version.0[..])))
-            .bind(column(batch, |pending| &pending.write.version.0[..]))
-            .bind(column(batch, |pending| &pending.write.value[..]))
-            .bind(column(batch, |pending| pending.write.listed))
-            .bind(column(batch, |pending| millis(pending.write.keep)))
+        let rows = query(if self.has_function { TOGETHER } else { ONE_BY_ONE })
+            .bind(column(batch, |request| &request.id.0[..]))
+            .bind(column(batch, |request| request.expected.as_ref().map(|version| &version.0[..])))
+            .bind(column(batch, |request| &request.write.version.0[..]))
+            .bind(column(batch, |request| request.write.value))
+            .bind(column(batch, |request| request.write.listed))
+            .bind(column(batch, |request| millis(request.write.keep)))
             .bind(millis(LOCK_WAIT))
             .bind(i64::try_from(MAX_REPLY_BYTES / batch.len()).unwrap_or(i64::MAX))
             .fetch_all(connection)
@@ -92,30 +90,26 @@ impl Statement<'_> {
         let mut answers = vec![Ok(Swap::Conflict(None)); batch.len()];
         for row in &rows {
             let id: &[u8] = row.try_get(0)?;
-            let place = batch.binary_search_by(|queued| queued.id.0[..].cmp(id));
+            let place = batch.binary_search_by(|request| request.id.0[..].cmp(id));
             let place = place.map_err(|_| sqlx::Error::Protocol("an answer names no write of its batch".into()))?;
-            answers[place] = answer(row, batch[place].item.write.version);
+            answers[place] = answer(row, batch[place].write.version);
         }
         Ok(answers)
     }
 }
 
-fn column<'a, T>(batch: &'a Batch, field: impl Fn(&'a Pending) -> T) -> Vec<T> {
-    batch.iter().map(|queued| field(&queued.item)).collect()
+fn column<'a, T>(batch: &'a [SwapRequest<'a>], field: impl Fn(&'a SwapRequest<'a>) -> T) -> Vec<T> {
+    batch.iter().map(field).collect()
 }
 
-fn answer(row: &PgRow, own: Version) -> Result<Swap, Failure> {
-    let damaged = |error| FailureKind::InDoubt.because(error);
-    let Some(version): Option<&[u8]> = row.try_get(1).map_err(damaged)? else {
-        return Err(FailureKind::Locked.because(locked()));
-    };
-    let written_at = row.try_get(3).map_err(damaged)?;
+fn answer(row: &PgRow, own: Version) -> Result<Swap, StoreError> {
+    let Some(version): Option<&[u8]> = row.try_get(1)? else { return Err(StoreError::of(Fault::Locked, locked())) };
+    let written_at = row.try_get(3)?;
     if version == own.0 {
         return Ok(Swap::Written { at: span(written_at) });
     }
-    let Some(value) = row.try_get(2).map_err(damaged)? else {
-        return Err(FailureKind::Rejected.because(io::Error::other("the entry is too large for its batch").into()));
+    let Some(value) = row.try_get(2)? else {
+        return Err(StoreError::of(Fault::Rejected, "the entry is too large for its batch"));
     };
-    let entry = Entry::from_row((version.to_vec(), value, written_at, row.try_get(4).map_err(damaged)?));
-    Ok(Swap::Conflict(Some(entry.map_err(damaged)?)))
+    Ok(Swap::Conflict(Some(Entry::from_row((version.to_vec(), value, written_at, row.try_get(4)?))?)))
 }

@@ -11,10 +11,11 @@ use sqlx::{Connection, PgConnection, PgPool, Postgres, query_as, query_scalar};
 use tokio::sync::oneshot;
 
 use self::writer::Writer;
-use super::group_commit::GroupCommit;
-use super::pools::LOCK_WAIT;
 use super::table::{PoolOf, Table, run_on};
-use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, TableId, Version, Write};
+use crate::backend::key_store::{
+    Entry, KeyStore, LOCK_WAIT, RecordId, STORE_WAIT, StoreError, Swap, SwapRequest, Version, Write,
+};
+use crate::backend::scheduler::Batcher;
 use crate::backend::sql::{
     Adapter, EntryRow, Pooled, Reply, Session, bounded, connection_permit, listed, page, silence,
 };
@@ -54,7 +55,7 @@ const LIST: &str = "SELECT id, version, value, written_at, now FROM resilience_r
 #[derive(Clone, Debug)]
 pub struct PostgresStore {
     table: Arc<Table<Postgres>>,
-    writer: Arc<GroupCommit<Writer>>,
+    batcher: Arc<Batcher>,
 }
 
 impl PostgresStore {
@@ -120,13 +121,10 @@ impl PostgresStore {
             batch::add_function(&table.lent).await?
         };
         let writer = Writer::new(Arc::clone(&table.pools), has_function, defaults_to_serializable);
-        let writer = GroupCommit::new(writer, table.runtime.clone());
-        table.announce(|table| Self { table, writer: Arc::clone(&writer) });
-        Ok(Self { table: Arc::new(table), writer })
-    }
-
-    pub(super) fn table_id(&self) -> TableId {
-        self.table.id()
+        let limits = writer.limits();
+        let batcher = Batcher::new(writer, limits, Some(table.runtime.clone()));
+        table.announce(|table| Self { table, batcher: Arc::clone(&batcher) });
+        Ok(Self { table: Arc::new(table), batcher })
     }
 
     /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.
@@ -204,7 +202,7 @@ impl KeyStore for PostgresStore {
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        self.writer.swap(id, expected, write).await
+        self.batcher.swap_direct(SwapRequest { id, expected, write }).await
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
@@ -215,5 +213,9 @@ impl KeyStore for PostgresStore {
             })
         });
         Ok(listed(rows.await?)?)
+    }
+
+    fn batcher(&self) -> Option<&Arc<Batcher>> {
+        Some(&self.batcher)
     }
 }

@@ -2,23 +2,38 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use sqlx::Postgres;
+use parking_lot::Mutex;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
-use tokio::time::timeout;
+use sqlx::{Executor, Postgres};
+use tokio::time::{sleep, timeout};
 
 use super::batch::Statement;
-use crate::backend::key_store::{STORE_WAIT, Swap};
-use crate::backend::sql::{Adapter, Pooled, is_stale, silence};
-use crate::backend::store::group_commit::{Answers, Batch, BatchWriter, Failure, FailureKind, Limits};
-use crate::backend::store::pools::{LOCK_WAIT, Pools};
+use crate::backend::key_store::{BatchLimits, Fault, LOCK_WAIT, Reply, STORE_WAIT, StoreError};
+use crate::backend::scheduler::{Answers, Batch, BatchWriter};
+use crate::backend::sql::{Adapter, Pooled, bounded, is_stale, silence};
+use crate::backend::store::pools::Pools;
 
 /// Its statement limits its own waits for locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// Fewer make larger batches, and more let a write go sooner.
 const MAX_CONNECTIONS: u32 = 4;
+
+const MAX_ROWS: usize = 256;
+
+/// A connection is kept for the next batch at least this long. A pool spends a round trip or two on each that it gets
+/// back.
+const LINGER: Duration = Duration::from_millis(10);
+
+/// The pool gets a connection back this often, to apply its lifetimes and hooks.
+const MAX_HOLD: Duration = Duration::from_secs(1);
+
+/// Has a row while a commit has been waiting for a synchronous standby for long.
+const WAITS_FOR_STANDBY: &str = "SELECT 1 FROM pg_stat_activity
+    WHERE wait_event = 'SyncRep' AND query_start < now() - interval '2 seconds' LIMIT 1";
 
 /// Without the batch function each write is a subtransaction, and more than this slow the server's snapshots.
 const MAX_SUBTRANSACTIONS: usize = 64;
@@ -34,12 +49,21 @@ const CORRUPTION: [&str; 2] = ["XX001", "XX002"];
 
 const NO_SUCH_FUNCTION: &str = "42883";
 
-#[derive(Debug)]
 pub(super) struct Writer {
     pools: Arc<Pools<Postgres>>,
     has_function: AtomicBool,
     /// What a request read at that level could make the application's transactions fail.
     defaults_to_serializable: bool,
+    /// The connections between two batches, with the latest last. `None` while no task looks after them.
+    kept: Arc<Mutex<Option<Vec<Connection>>>>,
+    /// A batch got no answer, and the server has not been asked since whether its standby is gone.
+    was_silent: AtomicBool,
+}
+
+struct Connection {
+    session: Pooled<Postgres>,
+    acquired: Instant,
+    last_used: Instant,
 }
 
 /// How many of the store's connections are for writes.
@@ -49,16 +73,53 @@ pub(super) fn connections(pools: &Pools<Postgres>) -> u32 {
 
 impl Writer {
     pub(super) fn new(pools: Arc<Pools<Postgres>>, has_function: bool, defaults_to_serializable: bool) -> Self {
-        Self { pools, has_function: has_function.into(), defaults_to_serializable }
+        let (has_function, kept, was_silent) = (has_function.into(), Arc::default(), false.into());
+        Self { pools, has_function, defaults_to_serializable, kept, was_silent }
+    }
+
+    pub(super) fn limits(&self) -> BatchLimits {
+        let writes = if self.has_function.load(Relaxed) { MAX_ROWS } else { MAX_SUBTRANSACTIONS };
+        BatchLimits { writes, in_flight: connections(&self.pools) }
+    }
+
+    async fn connect(&self) -> Result<Connection, StoreError> {
+        let kept = self.kept.lock().as_mut().and_then(Vec::pop);
+        let mut connection = if let Some(kept) = kept.filter(|kept| self.pools.can_spare(&kept.session)) {
+            kept
+        } else {
+            let (session, now) = (self.pools.session(LOCK_WAIT).await?, Instant::now());
+            Connection { session, acquired: now, last_used: now }
+        };
+        // A backend that waits for a standby outlives its connection, so each further batch would leave one more.
+        if self.was_silent.load(Relaxed) {
+            match bounded(LOCK_WAIT, connection.session.connection().fetch_optional(WAITS_FOR_STANDBY)).await {
+                Ok(Some(_)) => return Err(StoreError::unwritten("PostgreSQL is waiting for a synchronous standby")),
+                Ok(None) | Err(sqlx::Error::Database(_)) => self.was_silent.store(false, Relaxed),
+                Err(error) => {
+                    connection.session.close();
+                    return Err(error.into());
+                }
+            }
+        }
+        Ok(connection)
+    }
+
+    fn keep(&self, connection: Connection) {
+        if connection.acquired.elapsed() < MAX_HOLD && self.pools.can_spare(&connection.session) {
+            let mut kept = self.kept.lock();
+            if kept.is_none() {
+                tokio::spawn(give_back_unused(Arc::clone(&self.kept)));
+            }
+            kept.get_or_insert_default().push(Connection { last_used: Instant::now(), ..connection });
+        }
     }
 
     /// A statement by itself takes one round trip, at the database's default level. Above `READ COMMITTED` it fails
     /// if it meets a row that is newer than its snapshot, and then runs again at that level.
-    async fn commit(
-        &self,
-        session: &mut Pooled<Postgres>,
-        statement: &Statement<'_>,
-    ) -> sqlx::Result<Vec<Result<Swap, Failure>>> {
+    async fn commit(&self, session: &mut Pooled<Postgres>, statement: &Statement<'_>) -> sqlx::Result<Answers> {
+        if statement.batch.is_empty() {
+            return Ok(Vec::new());
+        }
         if !self.defaults_to_serializable {
             let answers = statement.send(session.connection()).await;
             session.is_suspect = answers.is_err();
@@ -72,24 +133,24 @@ impl Writer {
         Ok(answers)
     }
 
-    fn failure(&self, error: sqlx::Error, statement: &Statement<'_>) -> Failure {
+    fn failure(&self, error: sqlx::Error, statement: &Statement<'_>) -> StoreError {
         let code = error.as_database_error().and_then(DatabaseError::code).unwrap_or_default().into_owned();
-        let kind = if CORRUPTION.contains(&&*code) && is_error_only(&error) {
-            FailureKind::Rejected
+        let fault = if CORRUPTION.contains(&&*code) && is_error_only(&error) {
+            Fault::Rejected
         } else if !Postgres::is_refusal(&error) {
-            FailureKind::InDoubt
+            Fault::InDoubt
         } else if TRANSIENT.contains(&&*code) {
-            FailureKind::Locked
+            Fault::Locked
         } else if code == NO_SUCH_FUNCTION && statement.has_function {
             // The address now leads to a database without it.
             self.has_function.store(false, Relaxed);
-            FailureKind::Rejected
+            Fault::Rejected
         } else if NOT_OF_A_ROW.iter().any(|class| code.starts_with(class)) {
-            FailureKind::Unwritten
+            Fault::Unwritten
         } else {
-            FailureKind::Rejected
+            Fault::Rejected
         };
-        kind.because(error)
+        StoreError::of(fault, error)
     }
 }
 
@@ -99,33 +160,34 @@ fn is_error_only(error: &sqlx::Error) -> bool {
     error.is_some_and(|error| error.severity() == PgSeverity::Error)
 }
 
-impl BatchWriter for Writer {
-    type Session = Pooled<Postgres>;
-
-    fn limits(&self) -> Limits {
-        let rows = if self.has_function.load(Relaxed) { Limits::MAX_ROWS } else { MAX_SUBTRANSACTIONS };
-        Limits { workers: connections(&self.pools), rows }
-    }
-
-    async fn open(&self) -> sqlx::Result<Pooled<Postgres>> {
-        self.pools.session(LOCK_WAIT).await
-    }
-
-    async fn write(&self, mut session: Pooled<Postgres>, batch: &Batch) -> (Answers, Option<Pooled<Postgres>>) {
-        let statement = Statement { batch, has_function: self.has_function.load(Relaxed) };
-        // Not `within`: this can start on a caller's thread, whose shared timer belongs to another runtime.
-        match timeout(STORE_WAIT, self.commit(&mut session, &statement)).await.ok() {
-            Some(Ok(answers)) => (Ok(answers), Some(session)),
-            // The connection is checked on its way back to the pool.
-            Some(Err(error)) => (Err(self.failure(error, &statement)), None),
-            None => {
-                session.close();
-                (Err(FailureKind::InDoubt.because(silence(STORE_WAIT))), None)
-            }
+async fn give_back_unused(kept: Arc<Mutex<Option<Vec<Connection>>>>) {
+    loop {
+        sleep(LINGER).await;
+        let mut kept = kept.lock();
+        kept.get_or_insert_default().retain(|connection| connection.last_used.elapsed() < LINGER);
+        if kept.take_if(|kept| kept.is_empty()).is_some() {
+            return;
         }
     }
+}
 
-    fn may_keep(&self, session: &Pooled<Postgres>) -> bool {
-        self.pools.can_spare(session)
+impl BatchWriter for Writer {
+    fn write<'a>(&'a self, batch: &'a mut Batch) -> Reply<'a, Answers> {
+        Box::pin(async move {
+            let mut connection = self.connect().await?;
+            let statement = Statement { batch: &batch.take(), has_function: self.has_function.load(Relaxed) };
+            // Not `within`: this can start on a caller's thread, whose shared timer belongs to another runtime.
+            let Ok(answers) = timeout(STORE_WAIT, self.commit(&mut connection.session, &statement)).await else {
+                self.was_silent.store(true, Relaxed);
+                connection.session.close();
+                return Err(silence(STORE_WAIT).into());
+            };
+            // After an error the connection is checked on its way back to the pool.
+            answers.inspect(|_| self.keep(connection)).map_err(|error| self.failure(error, &statement))
+        })
+    }
+
+    fn has_connection(&self) -> bool {
+        self.kept.lock().as_ref().is_some_and(|kept| !kept.is_empty())
     }
 }

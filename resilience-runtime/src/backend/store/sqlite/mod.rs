@@ -10,11 +10,12 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{Sqlite, SqliteConnection, SqlitePool, query_as, query_scalar};
 use tokio::time::{Instant, sleep};
 
-use self::writer::Writer;
-use super::group_commit::GroupCommit;
-use super::pools::LOCK_WAIT;
+use self::writer::{LIMITS, Writer};
 use super::table::{PoolOf, Table, run_on};
-use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, TableId, Version, Write};
+use crate::backend::key_store::{
+    Entry, KeyStore, LOCK_WAIT, RecordId, STORE_WAIT, StoreError, Swap, SwapRequest, Version, Write,
+};
+use crate::backend::scheduler::Batcher;
 use crate::backend::sql::sqlite::{BUSY, now_millis, read, result_code};
 use crate::backend::sql::{Reply, listed, page};
 
@@ -39,7 +40,7 @@ const TAKES_MORE_CONNECTIONS: &str = "SELECT file <> '' AND locking_mode = 'norm
 #[derive(Clone, Debug)]
 pub struct SqliteStore {
     table: Arc<Table<Sqlite>>,
-    writer: Arc<GroupCommit<Writer>>,
+    batcher: Arc<Batcher>,
 }
 
 impl SqliteStore {
@@ -95,13 +96,9 @@ impl SqliteStore {
     async fn new(pool: SqlitePool, owner: PoolOf) -> Result<Self, StoreError> {
         let takes_more: bool = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await?;
         let table = Table::open(pool, owner, takes_more, Self::SCHEMA).await?;
-        let writer = GroupCommit::new(Writer { pools: Arc::clone(&table.pools) }, table.runtime.clone());
-        table.announce(|table| Self { table, writer: Arc::clone(&writer) });
-        Ok(Self { table: Arc::new(table), writer })
-    }
-
-    pub(super) fn table_id(&self) -> TableId {
-        self.table.id()
+        let batcher = Batcher::new(Writer { pools: Arc::clone(&table.pools) }, LIMITS, Some(table.runtime.clone()));
+        table.announce(|table| Self { table, batcher: Arc::clone(&batcher) });
+        Ok(Self { table: Arc::new(table), batcher })
     }
 
     /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.
@@ -142,7 +139,7 @@ impl KeyStore for SqliteStore {
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        self.writer.swap(id, expected, write).await
+        self.batcher.swap_direct(SwapRequest { id, expected, write }).await
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
@@ -153,5 +150,9 @@ impl KeyStore for SqliteStore {
             })
         });
         Ok(listed(rows.await?)?)
+    }
+
+    fn batcher(&self) -> Option<&Arc<Batcher>> {
+        Some(&self.batcher)
     }
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 use sqlx::{AssertSqlSafe, SqlSafeStr, Sqlite, query_as};
 use tokio::time::{Instant, sleep};
 
-use crate::backend::key_store::Swap;
+use crate::backend::key_store::{BatchLimits, Fault, LOCK_WAIT, Reply, StoreError, SwapRequest};
+use crate::backend::scheduler::{Answers, Batch, BatchWriter};
 use crate::backend::sql::sqlite::{BUSY, result_code};
 use crate::backend::sql::{Adapter, CommitError, LockWait, Pooled, write_permit};
-use crate::backend::store::group_commit::{Answers, Batch, BatchWriter, Failure, FailureKind, Limits};
-use crate::backend::store::pools::{LOCK_WAIT, Pools};
+use crate::backend::store::pools::Pools;
+
+pub(super) const LIMITS: BatchLimits = BatchLimits { writes: 256, in_flight: 1 };
 
 const SETTINGS: &str = "SELECT timeout, fullfsync, synchronous = 2
     FROM pragma_busy_timeout, pragma_fullfsync, pragma_synchronous";
@@ -25,15 +27,15 @@ pub(super) struct Writer {
 }
 
 impl BatchWriter for Writer {
-    type Session = Pooled<Sqlite>;
-
-    fn limits(&self) -> Limits {
-        Limits { workers: 1, rows: Limits::MAX_ROWS }
+    fn write<'a>(&'a self, batch: &'a mut Batch) -> Reply<'a, Answers> {
+        Box::pin(async move { commit(self.begin().await?, batch.take()).await })
     }
+}
 
+impl Writer {
     /// SQLite's busy handler soon tries only ten times a second, and would seldom find a gap between the
     /// application's transactions. So each of its waits is cut short, and the connection's own timeout is put back.
-    async fn open(&self) -> sqlx::Result<Pooled<Sqlite>> {
+    async fn begin(&self) -> sqlx::Result<Pooled<Sqlite>> {
         let give_up = Instant::now() + LOCK_WAIT;
         let permit = write_permit(&self.pools.own, LOCK_WAIT).await?;
         let mut session = self.pools.session(give_up - Instant::now()).await?;
@@ -64,33 +66,30 @@ impl BatchWriter for Writer {
             }
         }
     }
-
-    async fn write(&self, session: Pooled<Sqlite>, batch: &Batch) -> (Answers, Option<Pooled<Sqlite>>) {
-        (commit(session, batch).await, None)
-    }
 }
 
-async fn commit(mut session: Pooled<Sqlite>, batch: &Batch) -> Answers {
-    let mut swaps: Vec<Result<Swap, Failure>> = Vec::with_capacity(batch.len());
-    for queued in batch {
-        let (expected, write) = (queued.item.expected, queued.item.write.borrowed());
-        match Sqlite::swap(session.connection(), queued.id, expected, write, LockWait::OF_STORE).await {
-            Ok(swap) => swaps.push(Ok(swap)),
+async fn commit(mut session: Pooled<Sqlite>, requests: Vec<SwapRequest<'_>>) -> Result<Answers, StoreError> {
+    let mut answers = Vec::with_capacity(requests.len());
+    for SwapRequest { id, expected, write } in requests {
+        match Sqlite::swap(session.connection(), id, expected, write, LockWait::OF_STORE).await {
+            Ok(swap) => answers.push(Ok(swap)),
             // The row that was in the way is damaged.
             Err(error @ (sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. })) => {
-                swaps.push(Err(FailureKind::Unwritten.because(error)));
+                answers.push(Err(StoreError::unwritten(error)));
             }
             Err(error) => return Err(unwritten(error)),
         }
     }
-    session.commit().await.map_err(|CommitError { cause, may_have_committed }| {
-        if may_have_committed { FailureKind::InDoubt.because(cause) } else { unwritten(cause) }
-    })?;
+    session.commit().await.map_err(
+        |CommitError { cause, may_have_committed }| {
+            if may_have_committed { StoreError::new(cause) } else { unwritten(cause) }
+        },
+    )?;
     session.release().await;
-    Ok(swaps)
+    Ok(answers)
 }
 
-fn unwritten(error: sqlx::Error) -> Failure {
+fn unwritten(error: sqlx::Error) -> StoreError {
     let is_rejection = result_code(&error).is_some_and(|code| REJECTIONS.contains(&code));
-    if is_rejection { FailureKind::Rejected } else { FailureKind::Unwritten }.because(error)
+    StoreError::of(if is_rejection { Fault::Rejected } else { Fault::Unwritten }, error)
 }

@@ -27,7 +27,7 @@ const TRIAL_ANSWERS: u32 = 8;
 const WEIGHT: f64 = 1.0 / 16.0;
 
 #[derive(Debug)]
-pub(super) struct Capacity {
+pub(super) struct AdaptiveLimit {
     limit: f64,
     /// `None` before the first answer.
     averages: Option<Averages>,
@@ -56,14 +56,13 @@ struct Averages {
 }
 
 #[expect(clippy::cast_precision_loss, reason = "counts of requests are small")]
-impl Capacity {
+impl AdaptiveLimit {
     pub(super) fn new() -> Self {
         Self { limit: FIRST_LIMIT, averages: None, ceiling: None, trial: None, next_trial: Timestamp::MIN }
     }
 
-    /// Whether `in_flight` requests leave room in this share of the limit.
-    pub(super) fn has_room(&self, in_flight: usize, share: f64) -> bool {
-        (in_flight as f64) < self.limit * share
+    pub(super) fn has_room(&self, in_flight: usize) -> bool {
+        (in_flight as f64) < self.limit
     }
 
     /// How many of `in_flight` requests are over the limit.
@@ -81,10 +80,6 @@ impl Capacity {
     pub(super) fn throughput(&self, now: Timestamp) -> f64 {
         let aged = |(ceiling, at): (f64, Timestamp)| ceiling * (now.since(at).as_secs_f64() / CEILING_HALF_LIFE).exp2();
         self.ceiling.map_or(f64::INFINITY, aged)
-    }
-
-    pub(super) fn time_to_serve(&self, requests: usize, now: Timestamp) -> Duration {
-        Duration::from_secs_f64(requests as f64 / self.throughput(now))
     }
 
     /// `in_flight` is as of the request's start, and includes it.
@@ -142,10 +137,8 @@ impl Capacity {
         self.trial = None;
     }
 
-    /// A request failed or was dropped, so the store's answer would have taken at least `waited`.
-    pub(super) fn unanswered(&mut self, waited: Duration) {
-        if waited > self.target() {
-            self.limit = (self.limit - 1.0).max(MIN_LIMIT);
-        }
+    /// A request failed or was dropped after more than the target latency.
+    pub(super) fn lower(&mut self) {
+        self.limit = (self.limit - 1.0).max(MIN_LIMIT);
     }
 }
