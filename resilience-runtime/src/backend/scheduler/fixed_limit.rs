@@ -23,6 +23,7 @@ pub(super) struct FixedLimit {
     /// How many writes the store takes in the target time.
     rows: usize,
     lone_write: Duration,
+    is_first_turn: bool,
     /// A moving average of how long a turn takes.
     turn: Duration,
     /// The longest that callers have lately stayed before they left, and when that is forgotten.
@@ -33,16 +34,18 @@ pub(super) struct FixedLimit {
 impl FixedLimit {
     pub(super) fn new(limits: BatchLimits) -> Self {
         let (turns, rows, zero) = (limits.in_flight.max(1), limits.writes.max(1), Duration::ZERO);
-        Self { turns, max_rows: rows, rows, lone_write: zero, turn: zero, timeout: (zero, Timestamp::MIN) }
+        let timeout = (zero, Timestamp::MIN);
+        Self { turns, max_rows: rows, rows, lone_write: zero, is_first_turn: true, turn: zero, timeout }
     }
 
     pub(super) fn has_room(&self, in_flight: usize) -> bool {
         in_flight < self.turns as usize
     }
 
-    /// The most requests in one turn.
-    pub(super) fn rows(&self) -> usize {
-        self.rows
+    /// The most requests in the next turn. The first write goes alone, or a far store would be taken for one whose rows
+    /// are slow.
+    pub(super) fn next_rows(&mut self) -> usize {
+        if std::mem::take(&mut self.is_first_turn) { 1 } else { self.rows }
     }
 
     /// How long a turn should take at most.

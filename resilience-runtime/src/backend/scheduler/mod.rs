@@ -23,7 +23,7 @@ use super::key_store::{BatchLimits, STORE_WAIT, StoreError};
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
-/// A waiter looks at its queue at least this often.
+/// A waiter looks at its queue at least this often, unless its rank sends no probes.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// A semaphore that ranks and sheds its waiters.
@@ -128,9 +128,9 @@ async fn wait<T, R>(
     let answer = loop {
         // Time alone can make room, or make a probe due. No reply may come to show that, so the waiters look.
         dispatch();
-        let sendable_at = Some(queue.lock().sendable_at(ticket.rank)).filter(|at| now < *at);
-        let pause = sendable_at.unwrap_or(until).min(until).since(now).min(LOOK_AGAIN);
-        if let Some(answer) = within(pause, &mut answer).await {
+        let sendable_at = Some(queue.lock().sendable_at(ticket.rank)).filter(|at| now < *at).unwrap_or(until);
+        let look_at = if ticket.rank == Rank::Direct { until } else { until.min(sendable_at).min(now + LOOK_AGAIN) };
+        if let Some(answer) = within(look_at.since(now), &mut answer).await {
             break Some(answer);
         }
         now = Timestamp::now();

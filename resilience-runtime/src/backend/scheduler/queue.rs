@@ -187,7 +187,8 @@ impl<T> Queue<T> {
         }
         let (target, excess) = match &self.limit {
             Limit::Adaptive(limit) => (limit.target(), limit.excess(self.in_flight())),
-            Limit::Fixed(limit) => (limit.target(), 0),
+            // A claim has to wait out the batch in flight, and then perhaps one of outcomes.
+            Limit::Fixed(limit) => (2 * limit.target(), 0),
         };
         let (patience, expected) = if let Some(next_probe) = claims.next_probe {
             (target, next_probe.since(now))
@@ -257,14 +258,12 @@ impl<T> Queue<T> {
     /// Removes the requests that go in this turn: those of its rank, and then of the healthy ranks while there is room.
     /// A request for which `fits` is true is taken.
     pub(super) fn take(&mut self, turn: &Turn, now: Timestamp, mut fits: impl FnMut(&T) -> bool) -> Vec<T> {
+        let rows = if let Limit::Fixed(limit) = &mut self.limit { limit.next_rows() } else { 1 };
         let mut taken = Vec::new();
         for rank in once(turn.rank).chain(RANKS.into_iter().filter(|rank| *rank != turn.rank)) {
             let lane = &mut self.lanes[rank as usize];
             let Some(&Waiting { arrived, until, .. }) = lane.waiting.values().next() else { continue };
-            let (rows, is_overloaded) = match &self.limit {
-                Limit::Adaptive(_) => (1, false),
-                Limit::Fixed(limit) => (limit.rows(), limit.is_overloaded(lane.waiting.len(), arrived, until, now)),
-            };
+            let is_overloaded = matches!(&self.limit, Limit::Fixed(limit) if limit.is_overloaded(lane.waiting.len(), arrived, until, now));
             let room = if lane.next_probe.is_none() { rows - taken.len() } else { usize::from(rank == turn.rank) };
             // Under overload the newest request goes first, because its caller has time left (adaptive LIFO).
             let (newest_first, mut waiting) = (is_overloaded && rank.is_unbounded(), lane.waiting.iter());
