@@ -75,6 +75,16 @@ impl Deadline {
         if other.at < self.at { other } else { self }
     }
 
+    /// Puts this deadline in place for one poll, unless an earlier one is.
+    pub(crate) fn enter_if_nearest(self) -> Option<DeadlineGuard> {
+        (self.at < DEADLINE.get().at).then(|| DeadlineGuard::new(self, false))
+    }
+
+    /// `future`, with this deadline in place for each poll.
+    pub(crate) fn scope<F>(self, future: F) -> Scoped<F> {
+        Scoped { future, deadline: self, priority: None }
+    }
+
     /// Whether a `#[timeout]` expired on a body that had at least half of its limit.
     pub(crate) fn blames_body(self, began: Timestamp, now: Timestamp) -> bool {
         let limit = self.limit_nanos & !FOR_OPENING;
@@ -242,7 +252,7 @@ pub fn remaining() -> Option<Duration> {
 /// # Cancellation
 /// Dropping the result drops `future`.
 pub fn with_deadline<F: Future>(at: impl Into<Instant>, future: F) -> Scoped<F> {
-    Scoped { future, at: Timestamp::from(at.into()), priority: None }
+    Deadline { at: Timestamp::from(at.into()), limit_nanos: 0 }.scope(future)
 }
 
 /// Gives the annotated calls in `future` a priority, unless their `#[bulkhead]` states its own.
@@ -250,7 +260,7 @@ pub fn with_deadline<F: Future>(at: impl Into<Instant>, future: F) -> Scoped<F> 
 /// # Cancellation
 /// Dropping the result drops `future`.
 pub fn with_priority<F: Future>(priority: Priority, future: F) -> Scoped<F> {
-    Scoped { future, at: Timestamp::NEVER, priority: Some(priority) }
+    Scoped { future, deadline: Deadline::NONE, priority: Some(priority) }
 }
 
 pin_project! {
@@ -271,7 +281,7 @@ pin_project! {
     pub struct Scoped<F> {
         #[pin]
         future: F,
-        at: Timestamp,
+        deadline: Deadline,
         priority: Option<Priority>,
     }
 }
@@ -281,8 +291,7 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let is_nearest = *this.at < DEADLINE.get().at;
-        let _guard = is_nearest.then(|| DeadlineGuard::new(Deadline { at: *this.at, limit_nanos: 0 }, false));
+        let _guard = this.deadline.enter_if_nearest();
         let _outer = this.priority.map(|priority| OuterPriority(PRIORITY.replace(priority)));
         this.future.poll(cx)
     }

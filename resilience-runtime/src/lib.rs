@@ -103,7 +103,7 @@ pub use crate::integration::tonic;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
 pub use crate::pipeline::{
-    BulkheadPermit, ByCause, ByClass, Classifier, Displayed, Inferred, Pipeline, Unclassified, WithClasses,
+    BulkheadPermit, ByCause, ByClass, Classifier, Displayed, Inferred, InferredOk, Pipeline, Unclassified, WithClasses,
 };
 pub use crate::policy::rate_limit::{correct_cost, correct_cost_of};
 #[cfg(feature = "config")]

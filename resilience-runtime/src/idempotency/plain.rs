@@ -16,9 +16,7 @@ use super::protocol::request::{Request, parts_of};
 use super::workflow::errors::ErrorReader;
 use super::workflow::operation::Operation;
 use crate::error::{Error, ErrorKind, Failure, On, Reason};
-use crate::pipeline::{
-    Call, Classifier, ErrorClassifier, Finality, Pipeline, Policies, PolicySet, Unclassified, ValueClassifier, no_hook,
-};
+use crate::pipeline::{Call, Classifier, Finality, Pipeline, Policies, PolicySet, Unclassified, no_hook};
 use crate::util::key::Key;
 use crate::{__resilience_attempts as attempts, __resilience_claimed as claimed};
 
@@ -210,7 +208,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
     async fn run_through<T, F, How, SayValuesByClass>(
         mut self,
         policies: &Policies,
-        (errors, values): (&impl ErrorClassifier<E, How>, &impl ValueClassifier<T, SayValuesByClass>),
+        (errors, values): (&impl Classifier<E, How>, &impl Classifier<T, SayValuesByClass>),
         OnUnknown(mode, mut ask): OnUnknown<'_, T, E>,
         mut body: impl FnMut(Operation<E>) -> F,
     ) -> Result<T, E>
@@ -242,7 +240,7 @@ impl<'a, E: From<Error>> IdempotentCall<'a, E> {
                         is_free_of_doubt = claimed.is_free_of_doubt();
                         Failure::flatten(ran)
                     },
-                    classify(|error| errors.class_of_error(error), |value| values.class_of_value(value), no_hook(), no_hook()),
+                    classify(|error| errors.class_of(error), |value| values.class_of_ok(value), no_hook(), no_hook()),
                     release_when(&self.release_when)
                 );
                 let is_in_doubt = match &outcome {
@@ -282,8 +280,8 @@ impl<Errors, Values> Pipeline<Errors, Values> {
     where
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
-        Errors: ErrorClassifier<E, How>,
-        Values: ValueClassifier<T, SayValuesByClass>,
+        Errors: Classifier<E, How>,
+        Values: Classifier<T, SayValuesByClass>,
     {
         keyed.run_through(&self.policies, (&self.errors, &self.values), on_unknown, body).await
     }

@@ -19,27 +19,50 @@ pub(super) enum Admission {
     Refused,
 }
 
+/// What is known of a keyed request's way to its handler.
 #[derive(Default)]
-struct State {
+pub(super) struct Handling {
     admission: AtomicU8,
     may_be_handled: AtomicBool,
 }
 
 /// In the extensions of a request that runs under a key.
-pub(super) struct Marker {
-    state: Arc<State>,
+struct Marker {
+    handling: Arc<Handling>,
     /// The route that the request had taken at the `IdempotencyLayer`.
     route: Option<MatchedPath>,
 }
 
-/// The `IdempotencyLayer`'s view of a [`Marker`].
-pub(super) struct Unhandled(Arc<State>);
+impl Handling {
+    /// Marks `request`, for the `IdempotencyLayer`.
+    pub(super) fn watch(request: &mut Request) -> Arc<Self> {
+        let (handling, route) = (Arc::default(), request.extensions().get().cloned());
+        request.extensions_mut().insert(Marker { handling: Arc::clone(&handling), route });
+        handling
+    }
 
-impl Unhandled {
-    pub(super) fn watch(request: &mut Request) -> Self {
-        let (state, route) = (Arc::default(), request.extensions().get().cloned());
-        request.extensions_mut().insert(Marker { state: Arc::clone(&state), route });
-        Self(state)
+    /// For a `PolicyLayer` that is still before the request's handler. `E` is the error of the layer's service.
+    pub(super) fn of<E: 'static>(request: &dyn Any) -> Option<Arc<Self>> {
+        let extensions = request.downcast_ref::<Request>()?.extensions();
+        let marker = extensions.get::<Marker>()?;
+        // A handler may forward its own request: to a client, which unlike a route can fail, or to a second router,
+        // which gives it another route. That route's text may be equal, so the two are compared by identity.
+        let is_same_route = |route: &MatchedPath| {
+            extensions.get::<MatchedPath>().is_some_and(|now| std::ptr::eq(now.as_str(), route.as_str()))
+        };
+        let is_before_handler =
+            TypeId::of::<E>() == TypeId::of::<Infallible>() && marker.route.as_ref().is_none_or(is_same_route);
+        is_before_handler.then(|| Arc::clone(&marker.handling))
+    }
+
+    pub(super) fn note(&self, admission: Admission) {
+        self.admission.store(admission as u8, Relaxed);
+    }
+
+    pub(super) fn note_handler(extensions: &http::Extensions) {
+        if let Some(marker) = extensions.get::<Marker>() {
+            marker.handling.may_be_handled.store(true, Relaxed);
+        }
     }
 
     /// Awaits the response. Any wait but one for admission may be a middleware's or a handler's wait for its effect.
@@ -47,45 +70,25 @@ impl Unhandled {
         poll_fn(move |cx| {
             let progress = response.as_mut().poll(cx);
             if progress.is_pending() && !self.is(Admission::Waiting) {
-                self.0.may_be_handled.store(true, Relaxed);
+                self.may_be_handled.store(true, Relaxed);
             }
             progress
         })
     }
 
-    pub(super) fn is_proved(&self) -> bool {
-        self.is(Admission::Refused) && !self.0.may_be_handled.load(Relaxed)
+    pub(super) fn reached_no_handler(&self) -> bool {
+        self.is(Admission::Refused) && !self.may_be_handled.load(Relaxed)
     }
 
     fn is(&self, admission: Admission) -> bool {
-        self.0.admission.load(Relaxed) == admission as u8
-    }
-}
-
-impl Marker {
-    /// `E` is the error of the service that the request is for.
-    pub(super) fn note<E: 'static>(request: &dyn Any, admission: Admission) {
-        let Some(extensions) = request.downcast_ref().map(Request::<axum::body::Body>::extensions) else { return };
-        let Some(marker) = extensions.get::<Self>() else { return };
-        // A handler may forward its own request: to a client, which unlike a route can fail, or to a second router,
-        // which gives it another route. That route's text may be equal, so the two are compared by identity.
-        let is_same_route = |route: &MatchedPath| {
-            extensions.get::<MatchedPath>().is_some_and(|now| std::ptr::eq(now.as_str(), route.as_str()))
-        };
-        if TypeId::of::<E>() == TypeId::of::<Infallible>() && marker.route.as_ref().is_none_or(is_same_route) {
-            marker.state.admission.store(admission as u8, Relaxed);
-        }
-    }
-
-    pub(super) fn note_handler(&self) {
-        self.state.may_be_handled.store(true, Relaxed);
+        self.admission.load(Relaxed) == admission as u8
     }
 }
 
 /// Of two copies of a request, one may run while the other is refused.
 impl Clone for Marker {
     fn clone(&self) -> Self {
-        self.note_handler();
-        Self { state: Arc::clone(&self.state), route: self.route.clone() }
+        self.handling.may_be_handled.store(true, Relaxed);
+        Self { handling: Arc::clone(&self.handling), route: self.route.clone() }
     }
 }

@@ -10,6 +10,7 @@ pub(crate) struct Upload(Option<Arc<State>>);
 #[derive(Debug, Default)]
 struct State {
     is_broken: AtomicBool,
+    /// Whether the latest read found that the source had no more yet.
     is_awaited: AtomicBool,
 }
 
@@ -47,9 +48,9 @@ impl Upload {
         self.0.as_ref().is_some_and(|state| state.is_broken.load(Relaxed))
     }
 
-    /// Whether the latest read found that the source had no more yet.
-    pub(super) fn is_awaited(&self) -> bool {
-        self.0.as_ref().is_some_and(|state| state.is_awaited.load(Relaxed))
+    /// Whether the upload explains a failed attempt: its source broke, or had no more yet when the attempt `timed_out`.
+    pub(super) fn is_to_blame(&self, timed_out: bool) -> bool {
+        self.is_broken() || (timed_out && self.0.as_ref().is_some_and(|state| state.is_awaited.load(Relaxed)))
     }
 }
 

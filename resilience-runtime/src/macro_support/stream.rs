@@ -22,7 +22,7 @@ pub(crate) type ClassOf<I> = fn(&I) -> Class;
 pub(crate) type Carrier<I> = Option<fn(Error) -> I>;
 
 /// The permits of a stream `S` of `I`, from the attempt that opens it until the function returns.
-pub struct Opened<S, I, Form>(Option<Held>, PhantomData<fn(S, I) -> Form>);
+pub struct Opened<S, I, Form>(Option<Box<Held>>, PhantomData<fn(S, I) -> Form>);
 
 /// The form `impl Stream`.
 pub struct Opaque;
@@ -32,7 +32,7 @@ pub struct OpaqueTry;
 pub struct Boxed;
 
 impl<S, I, Form> Keeper for Opened<S, I, Form> {
-    fn keep(&mut self, held: Option<Held>) {
+    fn keep(&mut self, held: Option<Box<Held>>) {
         self.0 = held;
     }
 }
@@ -109,7 +109,7 @@ impl<S: TryStream> Stream for Tried<S> {
 
 fn guarded<S: Stream<Item = I>, I>(
     opened: Result<S, Error>,
-    held: Option<Held>,
+    held: Option<Box<Held>>,
     class_of: ClassOf<I>,
     carry: Carrier<I>,
 ) -> Guarded<S, ClassOf<I>, impl Fn(Result<I, Error>) -> I + use<S, I>> {
@@ -118,7 +118,8 @@ fn guarded<S: Stream<Item = I>, I>(
             carry.expect("a stream whose items carry no error is never refused or timed out")(error)
         })
     };
-    Guarded::new(opened, held, carry.is_some(), class_of, convert)
+    let timeout = carry.and(held.as_deref()).and_then(Held::timeout);
+    Guarded::new(opened, held, timeout, class_of, convert)
 }
 
 /// A type that can hold any stream, and so also one with a guard.
@@ -134,7 +135,7 @@ pub trait BoxedStream: Sized {
     /// Boxes the guard.
     fn guard(
         opened: Result<Self, Error>,
-        held: Option<Held>,
+        held: Option<Box<Held>>,
         class_of: ClassOf<Self::Item>,
         carry: Carrier<Self::Item>,
     ) -> Self;
@@ -156,7 +157,7 @@ macro_rules! boxed_streams {
         impl<'a, I: 'a> BoxedStream for $Boxed {
             type Item = I;
 
-            fn guard(opened: Result<Self, Error>, held: Option<Held>, class_of: ClassOf<I>, carry: Carrier<I>) -> Self {
+            fn guard(opened: Result<Self, Error>, held: Option<Box<Held>>, class_of: ClassOf<I>, carry: Carrier<I>) -> Self {
                 Box::$new(guarded(opened.map($pinned), held, class_of, carry))
             }
         }
@@ -197,7 +198,7 @@ pub struct Unguarded;
 impl Keeper for Unguarded {
     const KEEPS: bool = false;
 
-    fn keep(&mut self, _: Option<Held>) {}
+    fn keep(&mut self, _: Option<Box<Held>>) {}
 }
 
 impl Unguarded {

@@ -8,9 +8,9 @@ use futures_core::Stream;
 use parking_lot::Mutex;
 
 use super::call::Call;
-use super::classifier::no_hook;
-use super::held::Keeper;
-use super::inferred::{ErrorClassifier, Inferred, ValueClassifier};
+use super::classifier::{Classifier, Unclassified, no_hook};
+use super::held::{Held, Keeper};
+use super::inferred::{Inferred, InferredOk};
 use super::policies::Policies;
 use super::policy_set::{PolicySet, WithFallback};
 use super::stream::Guarded;
@@ -44,7 +44,7 @@ use crate::telemetry::{Reporter, Subscribers};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a pipeline does nothing until it is called"]
-pub struct Pipeline<Errors = Inferred, Values = Inferred> {
+pub struct Pipeline<Errors = Inferred, Values = InferredOk> {
     pub(crate) policies: Arc<Policies>,
     pub(crate) errors: Errors,
     pub(crate) values: Values,
@@ -71,7 +71,7 @@ impl Pipeline {
     /// `name` stands in errors until there is a policy.
     pub(crate) fn named(name: &'static str) -> Self {
         let policies = Arc::new(Policies::new(Reporter::new(name, None, &Subscribers::default())));
-        Self { policies, errors: Inferred, values: Inferred }
+        Self { policies, errors: Inferred, values: InferredOk }
     }
 }
 
@@ -85,7 +85,7 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Pipeline { policies: self.policies, errors, values: self.values }
     }
 
-    /// Reads the classes of `Ok` values, such as responses, with `values`. Without it, they are [`Inferred`].
+    /// Reads the classes of `Ok` values, such as responses, with `values`. Without it, they are [`InferredOk`].
     pub fn values<C>(self, values: C) -> Pipeline<Errors, C> {
         Pipeline { policies: self.policies, errors: self.errors, values }
     }
@@ -100,10 +100,10 @@ impl<Errors, Values> Pipeline<Errors, Values> {
     pub async fn call<T, E, F, How, SayValuesByClass>(&self, work: impl FnMut() -> F) -> Result<T, Failure<E>>
     where
         F: IntoFuture<Output = Result<T, E>>,
-        Errors: ErrorClassifier<E, How>,
-        Values: ValueClassifier<T, SayValuesByClass>,
+        Errors: Classifier<E, How>,
+        Values: Classifier<T, SayValuesByClass>,
     {
-        self.run(&mut Call::new(&self.policies, On::NOTHING, None), work).await
+        run(&mut Call::new(&self.policies, On::NOTHING, None), &self.errors, &self.values, &mut (), work).await
     }
 
     /// As [`call`](Self::call), with `fallback` around it. See [`Fallback::call`] for `input` and `degrade`.
@@ -123,15 +123,15 @@ impl<Errors, Values> Pipeline<Errors, Values> {
     where
         T: Clone + Send + Sync + 'static,
         F: IntoFuture<Output = Result<T, E>>,
-        Errors: ErrorClassifier<E, How>,
-        Values: ValueClassifier<T, SayValuesByClass>,
+        Errors: Classifier<E, How>,
+        Values: Classifier<T, SayValuesByClass>,
         D: IntoFuture<Output = T>,
     {
         let (policies, memory) = (WithFallback(&self.policies, fallback), fallback.memory_of(input));
         let mut call = Call::through(&policies, On::FALLBACK);
         let degraded = {
-            let outcome = self.run(&mut call, work).await;
-            match answer(&call, outcome, &memory, |error| self.errors.text_of_error(error)) {
+            let outcome = run(&mut call, &self.errors, &self.values, &mut (), work).await;
+            match answer(&call, outcome, &memory, &self.errors) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }
@@ -155,44 +155,16 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         W: FnMut() -> F,
         F: IntoFuture<Output = Result<S, E>>,
         S: Stream<Item = Result<T, E>>,
-        Errors: ErrorClassifier<E, How> + Clone,
+        Errors: Classifier<E, How> + Clone,
     {
         let (mut call, errors, mut held) = (Call::new(&self.policies, On::NOTHING, None), self.errors.clone(), None);
-        let stream = run_with_retries(
-            &mut call,
-            |error| errors.class_of_error(error),
-            |_| Class::NONE,
-            |error| errors.text_of_error(error),
-            &mut held,
-            work,
-        )
-        .await?;
+        let stream = run(&mut call, &errors, &Unclassified, &mut held, work).await?;
         let class_of = move |item: &Result<T, E>| match item {
             Ok(_) => Class::NONE,
-            Err(error) => errors.class_of_error(error).or(Class::TRANSIENT),
+            Err(error) => errors.class_of(error).or(Class::TRANSIENT),
         };
-        Ok(Guarded::new(Ok(stream), held, true, class_of, Failure::flatten))
-    }
-
-    async fn run<T, E, F, How, SayValuesByClass>(
-        &self,
-        call: &mut Call<&impl PolicySet>,
-        work: impl FnMut() -> F,
-    ) -> Outcome<T, E>
-    where
-        F: IntoFuture<Output = Result<T, E>>,
-        Errors: ErrorClassifier<E, How>,
-        Values: ValueClassifier<T, SayValuesByClass>,
-    {
-        run_with_retries(
-            call,
-            |error| self.errors.class_of_error(error),
-            |value| self.values.class_of_value(value),
-            |error| self.errors.text_of_error(error),
-            &mut (),
-            work,
-        )
-        .await
+        let timeout = held.as_deref().and_then(Held::timeout);
+        Ok(Guarded::new(Ok(stream), held, timeout, class_of, Failure::flatten))
     }
 }
 
@@ -202,11 +174,11 @@ impl Default for Pipeline {
     }
 }
 
-pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>(
+/// The outcome of all of `call`'s attempts, each of which runs a future that `work` makes.
+pub(super) async fn run<T, E, F: IntoFuture<Output = Result<T, E>>, ErrorHow, ValueHow>(
     call: &mut Call<&impl PolicySet>,
-    of_error: impl Fn(&E) -> Class,
-    of_value: impl Fn(&T) -> Class,
-    text_of: impl Fn(&E) -> Option<String>,
+    errors: &impl Classifier<E, ErrorHow>,
+    values: &impl Classifier<T, ValueHow>,
     keeper: &mut impl Keeper,
     mut work: impl FnMut() -> F,
 ) -> Outcome<T, E> {
@@ -217,9 +189,9 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
         return attempts!(
             call,
             |attempt| [async { start(work).await }, Failure::flatten],
-            classify_or_hold(&of_error, &of_value, no_hook(), no_hook(), keeper);
+            classify_or_hold(|error| errors.class_of(error), |value| values.class_of_ok(value), no_hook(), no_hook(), keeper);
             retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
-            text(&text_of),
+            text(|error| errors.text_of(error)),
             release(keeper)
         );
     }
@@ -230,9 +202,9 @@ pub(super) async fn run_with_retries<T, E, F: IntoFuture<Output = Result<T, E>>>
             let ran = attempt.run(pin!(async { work().await })).await;
             Failure::flatten(ran)
         },
-        classify_or_hold(&of_error, &of_value, no_hook(), no_hook(), keeper);
+        classify_or_hold(|error| errors.class_of(error), |value| values.class_of_ok(value), no_hook(), no_hook(), keeper);
         retry(On::RETRY, no_hook(), no_hook(), no_hook(), no_hook()),
-        text(&text_of),
+        text(|error| errors.text_of(error)),
         release(keeper)
     )
 }
@@ -243,13 +215,14 @@ fn start<F>(work: &Mutex<impl FnMut() -> F>) -> F {
 
 /// The value or the latest success, or else the cause to degrade with.
 #[inline]
-pub(super) fn answer<T, E>(
+pub(super) fn answer<T, E, How>(
     call: &Call<&impl PolicySet>,
     outcome: Outcome<T, E>,
     memory: &impl Memory<T>,
-    text_of: impl Fn(&E) -> Option<String>,
+    errors: &impl Classifier<E, How>,
 ) -> Outcome<T, E> {
-    call.conclude(outcome, On::FALLBACK, no_hook(), memory, &text_of)
+    let text_of = |error: &E| errors.text_of(error);
+    call.conclude(outcome, On::FALLBACK, no_hook(), memory, text_of)
         .and_then(|outcome| outcome)
-        .map_err(|cause| call.fall_back(cause, &text_of))
+        .map_err(|cause| call.fall_back(cause, text_of))
 }

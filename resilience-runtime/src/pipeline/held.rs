@@ -11,11 +11,12 @@ use super::policies::Policies;
 use super::policy_set::PolicySet;
 use crate::error::{Class, Outcome};
 use crate::policy::Completion;
+use crate::policy::timeout::Timeout;
 use crate::util::clock::{LazyNow, Timestamp};
 
 /// Dropping it gives the permits back. That counts as the latest part of the answer did, and as nothing if none came.
 pub struct Held {
-    pub(super) policies: Policies,
+    policies: Policies,
     permits: Permits,
     began_at: Timestamp,
     answered_at: Timestamp,
@@ -29,17 +30,17 @@ pub trait Keeper {
     const KEEPS: bool = true;
 
     /// Takes the place of any earlier attempt's.
-    fn keep(&mut self, held: Option<Held>);
+    fn keep(&mut self, held: Option<Box<Held>>);
 }
 
 impl Keeper for () {
     const KEEPS: bool = false;
 
-    fn keep(&mut self, _: Option<Held>) {}
+    fn keep(&mut self, _: Option<Box<Held>>) {}
 }
 
-impl Keeper for Option<Held> {
-    fn keep(&mut self, held: Option<Held>) {
+impl Keeper for Option<Box<Held>> {
+    fn keep(&mut self, held: Option<Box<Held>>) {
         *self = held;
     }
 }
@@ -63,7 +64,7 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     }
 
     /// Ends an attempt whose body has returned, and keeps its permits. Classifying it afterwards counts nothing.
-    pub(crate) fn hold(&mut self) -> Held {
+    pub(crate) fn hold(&mut self) -> Box<Held> {
         let (permits, has_answered) = (std::mem::take(&mut *self.permits), self.body_began());
         self.end(Some(false));
         if has_answered {
@@ -73,22 +74,27 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
             permits.hold(&*self.policies, &mut self.now);
         }
         let (began_at, answered_at) = (self.began_at, self.now.get());
-        Held { policies: self.policies.to_policies(), permits, began_at, answered_at, latest: None }
+        Box::new(Held { policies: self.policies.to_policies(), permits, began_at, answered_at, latest: None })
     }
 }
 
 impl Held {
-    /// With no permits, for an answer that no attempt opened.
-    pub(super) fn of(policies: Policies) -> Self {
-        let [began_at, answered_at] = [Timestamp::NEVER; 2];
-        Self { policies, permits: Permits::default(), began_at, answered_at, latest: None }
+    /// For a permit that is itself the work: its latency is how long it is held.
+    pub(super) fn until_dropped(mut self: Box<Self>) -> Box<Self> {
+        self.answered_at = Timestamp::NEVER;
+        self.with_good_start()
     }
 
-    /// For a permit that is itself the work: its latency is how long it is held.
-    pub(super) fn until_dropped(mut self) -> Self {
-        self.answered_at = Timestamp::NEVER;
-        self.progress();
+    /// Counts the answer as a success even if none of it is read. Otherwise the breaker of a caller that reads only HTTP
+    /// statuses would see only failures.
+    pub(crate) fn with_good_start(mut self: Box<Self>) -> Box<Self> {
+        self.note(Class::NONE);
         self
+    }
+
+    /// The timeout whose `idle` bounds each wait for the answer.
+    pub(crate) fn timeout(&self) -> Option<Timeout> {
+        self.policies.timeout.clone()
     }
 
     /// Runs one poll of the answer as a part of the attempt's body.
@@ -101,13 +107,8 @@ impl Held {
         progress
     }
 
-    /// Notes that a good part of the answer has come.
-    pub(crate) fn progress(&mut self) {
-        self.note(Class::NONE);
-    }
-
-    /// Notes a part of the answer, which may be a failure that the reading survives.
-    pub(super) fn note(&mut self, class: Class) {
+    /// Notes a part of the answer, which may be a failure that the reading survives. `Class::NONE` is a success.
+    pub(crate) fn note(&mut self, class: Class) {
         self.latest = Some(class);
     }
 
@@ -115,26 +116,15 @@ impl Held {
     pub(super) fn complete(&mut self) {
         self.latest.get_or_insert(Class::NONE);
     }
-
-    /// Gives the permits back, unless they are back already. `Class::NONE` is a success.
-    #[cfg(any(feature = "reqwest", feature = "tower"))]
-    pub(crate) fn end(&mut self, class: Class) {
-        self.release(class.failed(), class);
-    }
-
-    fn release(&mut self, failed: Option<bool>, class: Class) {
-        let (began_at, answered_at, now) = (self.began_at, self.answered_at, &mut LazyNow::new());
-        let unused = Completion::unused(&self.policies.function, now);
-        self.permits.release::<{ u16::MAX }>(
-            &self.policies,
-            &mut Completion { failed, class, began_at, answered_at, ..unused },
-        );
-    }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.release(self.latest.and_then(Class::failed), self.latest.unwrap_or_default());
+        let (failed, class) = (self.latest.and_then(Class::failed), self.latest.unwrap_or_default());
+        let (began_at, answered_at, now) = (self.began_at, self.answered_at, &mut LazyNow::new());
+        let mut completion =
+            Completion { failed, class, began_at, answered_at, ..Completion::unused(&self.policies.function, now) };
+        self.permits.release::<{ u16::MAX }>(&self.policies, &mut completion);
     }
 }
 

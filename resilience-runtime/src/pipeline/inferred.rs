@@ -4,102 +4,100 @@
 //! trait. So each way to read a type is an impl with its own `How`, and the compiler picks the one that applies. If none
 //! does, or several do, the program does not compile. No class is ever missed in silence.
 
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::panic::RefUnwindSafe;
 
 use super::classifier::Classifier;
 use crate::error::{Class, Classify, Failure};
 
-/// Reads the classes that an attribute would. It is the default of plain types, a [`Pipeline`](crate::Pipeline) and a
-/// `PolicyLayer`.
+/// Reads the classes of errors that an attribute would. It is the default of plain types and a
+/// [`Pipeline`](crate::Pipeline), as [`InferredOk`] is for `Ok` values.
 ///
-/// | | Needs no word | Otherwise say |
-/// |---|---|---|
-/// | Errors | A [`Classify`](trait@Classify) type, an `anyhow::Error`, a boxed error, a string, a number or `()` | `.errors(Unclassified)` |
-/// | `Ok` values | An HTTP response, or plain data that is not `Classify` | `.values(ByClass)` or `.values(Unclassified)` |
-///
-/// Plain data is whatever is [`RefUnwindSafe`], which leaves out types that hold a trait object or a cell. Where the
-/// compiler asks for the type of `SayValuesByClass`, the value is plain data with classes: add `.values(ByClass)`.
+/// It takes a [`Classify`](trait@Classify) type, an `anyhow::Error`, a boxed error, a string, a number or `()`. For any
+/// other error, say `.errors(Unclassified)`.
 ///
 /// ```
-/// use resilience::{Inferred, Pipeline};
+/// use resilience::{Inferred, InferredOk, Pipeline};
 ///
-/// let pipeline: Pipeline<Inferred, Inferred> = Pipeline::new();
+/// let pipeline: Pipeline<Inferred, InferredOk> = Pipeline::new();
 /// ```
-// The compiler quotes the struct's line, and no other advice, when `oneshot` or `ready` does not fit a layer's service.
 #[derive(Clone, Copy, Debug)]
-pub struct Inferred; // For other types, give the layer `.when(..)` or `.when_ok(..)` with `ByCause` or `Unclassified`.
+pub struct Inferred;
 
-/// The user named a [`Classifier`].
-pub struct Chosen;
+/// Reads the classes of `Ok` values that an attribute would: those of an HTTP response, and none of plain data.
+///
+/// Plain data is whatever is [`RefUnwindSafe`], which leaves out types that hold a trait object or a cell. For those, say
+/// `.values(Unclassified)`. Where the compiler asks for the type of `SayValuesByClass`, the value is plain data with
+/// classes: say `.values(ByClass)`.
+///
+/// ```
+/// use resilience::{ByClass, InferredOk, Pipeline};
+///
+/// let pipeline: Pipeline<ByClass, InferredOk> = Pipeline::new().errors(ByClass);
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct InferredOk;
+
 /// The type is [`Classify`].
 pub struct Direct;
 /// The type is read by an impl of [`IndirectClass`].
-pub struct Indirect<How>(PhantomData<How>);
-/// The type points to one that is [`Classify`].
-pub struct OnePointer;
-/// The type points to such a pointer.
-pub struct TwoPointers;
+pub struct Indirect<How>(How);
+/// The type reaches one that is [`Classify`] through so many pointers.
+pub struct Pointers<const N: usize>;
 /// The type has no classes.
 pub struct Classless;
 
-/// A [`Classifier`] of `E`, or [`Inferred`]. Only this crate can name it.
-#[diagnostic::on_unimplemented(
-    message = "the policies cannot tell which errors of type `{E}` are worth another try",
-    label = "needs the classes of `{E}`",
-    note = "add `#[derive(resilience::Classify)]` to the error's type, or the bound `Classify` to a type parameter",
-    note = "or take every error for transient: write `.errors(resilience::Unclassified)` before this call"
-)]
-pub trait ErrorClassifier<E, How> {
-    fn class_of_error(&self, error: &E) -> Class;
-
-    fn text_of_error(&self, _error: &E) -> Option<String> {
-        None
-    }
-}
-
-impl<E, C: Classifier<E>> ErrorClassifier<E, Chosen> for C {
-    #[inline]
-    fn class_of_error(&self, error: &E) -> Class {
-        self.class_of(error)
-    }
-
-    fn text_of_error(&self, error: &E) -> Option<String> {
-        self.text_of(error)
-    }
-}
-
 #[diagnostic::do_not_recommend]
-impl<E: Classify> ErrorClassifier<E, Direct> for Inferred {
-    #[inline]
-    fn class_of_error(&self, error: &E) -> Class {
+impl<E: Classify> Classifier<E, Direct> for Inferred {
+    fn class_of(&self, error: &E) -> Class {
         error.classify()
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<E: IndirectClass<How>, How> ErrorClassifier<E, Indirect<How>> for Inferred {
-    #[inline]
-    fn class_of_error(&self, error: &E) -> Class {
+impl<E: IndirectClass<How>, How> Classifier<E, Indirect<How>> for Inferred {
+    fn class_of(&self, error: &E) -> Class {
         error.indirect_class()
     }
 }
 
-/// An error that is not [`Classify`], and whose class is known all the same.
+#[diagnostic::do_not_recommend]
+impl<T: Classify> Classifier<T, Direct> for InferredOk {
+    fn class_of(&self, value: &T) -> Class {
+        value.classify()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: IndirectClass<Pointers<N>>, const N: usize> Classifier<T, Pointers<N>> for InferredOk {
+    fn class_of(&self, value: &T) -> Class {
+        value.indirect_class()
+    }
+}
+
+/// Most values are users' own structs, which no list can name. This auto trait holds for those, and not for an HTTP
+/// response, whose extensions are trait objects. A type that has both it and classes matches two impls, and is refused.
+#[diagnostic::do_not_recommend]
+impl<T: RefUnwindSafe> Classifier<T, Classless> for InferredOk {
+    fn class_of(&self, _: &T) -> Class {
+        Class::NONE
+    }
+}
+
+/// A type that is not [`Classify`], and whose class is known all the same.
 pub trait IndirectClass<How> {
     fn indirect_class(&self) -> Class {
         Class::NONE
     }
 }
 
-impl<E: Deref<Target: Classify>> IndirectClass<OnePointer> for E {
+impl<E: Deref<Target: Classify>> IndirectClass<Pointers<1>> for E {
     fn indirect_class(&self) -> Class {
         (**self).classify()
     }
 }
 
-impl<E: Deref<Target: Deref<Target: Classify>>> IndirectClass<TwoPointers> for E {
+impl<E: Deref<Target: Deref<Target: Classify>>> IndirectClass<Pointers<2>> for E {
     fn indirect_class(&self) -> Class {
         (***self).classify()
     }
@@ -115,67 +113,48 @@ impl<E: IndirectClass<How>, How> IndirectClass<Indirect<How>> for Failure<E> {
     }
 }
 
-/// Calls the macro `$then` with the standard types that are known to have no classes.
-macro_rules! classless_types {
-    ($then:ident) => {
-        $then!((), bool, &str, String, u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, tokio::time::error::Elapsed);
-    };
-}
+/// Reads a [`Classify`](trait@Classify) type or a boxed error, and gives strings, integers and `()` no class. It is the
+/// default of `PolicyLayer::new()`.
+///
+/// ```
+/// use resilience::tower::{ByType, PolicyLayer};
+///
+/// let layer: PolicyLayer<ByType, ByType> = PolicyLayer::new();
+/// ```
+// A `Service` impl cannot leave `How` to inference as a method can, so this type's impls must not overlap. That leaves
+// out `anyhow::Error`. The compiler quotes the struct's line, and no other advice, when `oneshot` does not fit a service.
 #[cfg(feature = "tower")]
-pub(crate) use classless_types;
+#[derive(Clone, Copy, Debug)]
+pub struct ByType; // For other types, give the layer `.when(..)` or `.when_ok(..)` with `ByCause` or `Unclassified`.
 
-macro_rules! classless_errors {
-    ($($Type:ty),*) => { $(impl IndirectClass<Classless> for $Type {})* };
-}
-
-classless_types!(classless_errors);
-
-/// A [`Classifier`] of `T`, or [`Inferred`]. Only this crate can name it.
-#[diagnostic::on_unimplemented(
-    message = "the policies cannot tell whether an `Ok` of type `{T}` may be a failure",
-    label = "needs the classes of `{T}`",
-    note = "if every `Ok` is a success, write `.values(resilience::Unclassified)` before this call",
-    note = "an HTTP response has classes once the `http` or `reqwest` feature of `resilience` is on"
-)]
-pub trait ValueClassifier<T, How> {
-    #[inline]
-    fn class_of_value(&self, _value: &T) -> Class {
-        Class::NONE
-    }
-}
-
-impl<T, C: Classifier<T>> ValueClassifier<T, Chosen> for C {
-    #[inline]
-    fn class_of_value(&self, value: &T) -> Class {
-        self.class_of(value)
-    }
-}
-
+#[cfg(feature = "tower")]
 #[diagnostic::do_not_recommend]
-impl<T: Classify> ValueClassifier<T, Direct> for Inferred {
-    #[inline]
-    fn class_of_value(&self, value: &T) -> Class {
+impl<T: Classify> Classifier<T> for ByType {
+    fn class_of(&self, value: &T) -> Class {
         value.classify()
     }
 }
 
+#[cfg(feature = "tower")]
 #[diagnostic::do_not_recommend]
-impl<T: Deref<Target: Classify>> ValueClassifier<T, OnePointer> for Inferred {
-    #[inline]
-    fn class_of_value(&self, value: &T) -> Class {
-        (**value).classify()
+impl Classifier<Box<dyn std::error::Error + Send + Sync>> for ByType {
+    fn class_of(&self, error: &Box<dyn std::error::Error + Send + Sync>) -> Class {
+        error.classify()
     }
 }
 
-#[diagnostic::do_not_recommend]
-impl<T: Deref<Target: Deref<Target: Classify>>> ValueClassifier<T, TwoPointers> for Inferred {
-    #[inline]
-    fn class_of_value(&self, value: &T) -> Class {
-        (***value).classify()
-    }
+macro_rules! classless {
+    ($($Type:ty),*) => {$(
+        impl IndirectClass<Classless> for $Type {}
+
+        #[cfg(feature = "tower")]
+        #[diagnostic::do_not_recommend]
+        impl Classifier<$Type> for ByType {
+            fn class_of(&self, _: &$Type) -> Class {
+                Class::NONE
+            }
+        }
+    )*};
 }
 
-/// Most values are users' own structs, which no list can name. This auto trait holds for those, and not for an HTTP
-/// response, whose extensions are trait objects. A type that has both it and classes matches two impls, and is refused.
-#[diagnostic::do_not_recommend]
-impl<T: RefUnwindSafe> ValueClassifier<T, Classless> for Inferred {}
+classless!((), bool, &str, String, u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, tokio::time::error::Elapsed);

@@ -13,7 +13,6 @@ mod deadline;
 mod held;
 mod inferred;
 pub(crate) mod injection;
-mod owned;
 mod permits;
 mod plain;
 mod policies;
@@ -31,25 +30,21 @@ pub(crate) use self::attempt::Finality;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use self::attempt::Stage;
 pub use self::call::Call;
-#[cfg(feature = "tower")]
-pub(crate) use self::classifier::class_when;
 pub use self::classifier::{ByCause, ByClass, Classifier, Displayed, Unclassified, class_or_outage, no_hook};
 pub use self::compose::Pipeline;
 pub(crate) use self::held::Held;
 pub use self::held::Keeper;
-pub use self::inferred::Inferred;
 #[cfg(feature = "tower")]
-pub(crate) use self::inferred::classless_types;
-#[cfg(feature = "idempotent")]
-pub(crate) use self::inferred::{ErrorClassifier, ValueClassifier};
-pub use self::owned::BulkheadPermit;
+pub use self::inferred::ByType;
+pub use self::inferred::{Inferred, InferredOk};
+pub use self::plain::BulkheadPermit;
 pub(crate) use self::policies::{Misconfiguration, Policies};
-#[cfg(feature = "tower")]
-pub(crate) use self::policy_set::Narrowed;
 #[cfg(feature = "idempotent")]
 pub(crate) use self::policy_set::PolicySet;
 pub use self::race::Race;
 pub(crate) use self::stream::Guarded;
+#[cfg(feature = "reqwest")]
+pub(crate) use self::stream::IdleTimer;
 pub use self::with_classes::WithClasses;
 
 /// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of

@@ -8,10 +8,9 @@ use std::time::Duration;
 use futures_core::Stream;
 
 use super::call::Call;
-use super::classifier::no_hook;
+use super::classifier::{Classifier, Verdict, no_hook};
 use super::held::Held;
-use super::inferred::{ErrorClassifier, Inferred, ValueClassifier};
-use super::policy_set::PolicySet;
+use super::inferred::{Inferred, InferredOk};
 use super::stream::Guarded;
 use super::with_classes::WithClasses;
 use crate::__resilience_attempts as attempts;
@@ -24,10 +23,14 @@ use crate::policy::rate_limit::RateLimit;
 use crate::policy::retry::Retry;
 use crate::policy::timeout::Timeout;
 
-/// One attempt of `$work`. `$split` tells a failure from a success in what that returns.
+/// The outcome of one attempt of `$work`, with the classifiers `$errors` and `$values`.
 ///
 /// It is a macro because each `async fn` on the way would have room for `$work` once more, and copy it there.
 macro_rules! once {
+    ($call:ident, $work:ident, $errors:expr, $values:expr) => {
+        once!($call, $work, Failure::flatten, |error| $errors.class_of(error), |value| $values.class_of_ok(value))
+    };
+    // `$split` tells a failure from a success in what `$work` returns.
     ($call:ident, $work:ident, $split:expr, $of_error:expr, $of_value:expr) => {
         attempts!(
             $call,
@@ -62,9 +65,26 @@ impl Timeout {
 
     /// Bounds each wait for an item of `stream` by `idle`. When that passes, the result gives `Timeout` and ends.
     pub fn stream<S: Stream>(&self, stream: S) -> impl Stream<Item = Result<S::Item, Error>> + use<S> {
-        let held = Held::of(self.to_policies());
-        Guarded::new(Ok(stream), Some(held), true, |_: &S::Item| Class::NONE, identity)
+        Guarded::new(Ok(stream), None, Some(self.clone()), |_: &S::Item| Class::NONE, identity)
     }
+}
+
+/// A place in a bulkhead, from [`Bulkhead::acquire`]. Dropping it gives the place back.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let sockets = resilience::Bulkhead::new("sockets", |b| b.limit(1))?;
+/// let permit = sockets.acquire().await?;
+/// assert!(sockets.acquire().await.is_err());
+/// drop(permit);
+/// assert!(sockets.acquire().await.is_ok());
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "the permit goes back as soon as it is dropped"]
+pub struct BulkheadPermit {
+    _held: Box<Held>,
 }
 
 impl Bulkhead {
@@ -80,6 +100,19 @@ impl Bulkhead {
     /// Dropping this drops `work`, and gives back the permit or the place in the queue.
     pub async fn call<F: IntoFuture>(&self, work: F) -> Result<F::Output, Error> {
         once!(self, work)
+    }
+
+    /// Waits for a permit as [`call`](Self::call) does, and hands it over. It can go to another task or thread.
+    ///
+    /// # Errors
+    /// `Overloaded`, or `Timeout` at a client's deadline.
+    ///
+    /// # Cancellation
+    /// Dropping this gives up the place in the queue.
+    pub async fn acquire(&self) -> Result<BulkheadPermit, Error> {
+        let mut attempt = Call::through(self, On::NOTHING).attempt();
+        attempt.admit_early().await?;
+        Ok(BulkheadPermit { _held: attempt.hold().until_dropped() })
     }
 }
 
@@ -112,27 +145,30 @@ impl CircuitBreaker {
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> impl Future<Output = Result<T, Failure<E>>>
     where
-        Inferred: ErrorClassifier<E, How> + ValueClassifier<T, SayValuesByClass>,
+        Inferred: Classifier<E, How>,
+        InferredOk: Classifier<T, SayValuesByClass>,
     {
         WithClasses::inferred(self).call(work)
     }
 
     /// As [`call`](Self::call), but an error that `when` accepts counts as a failure, and any other as a success.
+    /// To name a classifier of values too, write `breaker.errors(when).values(..).call(work)`.
     ///
     /// # Errors
     /// As [`call`](Self::call).
     ///
     /// # Cancellation
     /// As [`call`](Self::call).
-    pub fn call_when<T, E, SayValuesByClass>(
+    pub async fn call_when<T, E, SayValuesByClass>(
         &self,
         when: impl FnOnce(&E) -> bool,
         work: impl IntoFuture<Output = Result<T, E>>,
-    ) -> impl Future<Output = Result<T, Failure<E>>>
+    ) -> Result<T, Failure<E>>
     where
-        Inferred: ValueClassifier<T, SayValuesByClass>,
+        InferredOk: Classifier<T, SayValuesByClass>,
     {
-        WithClasses::inferred(self).call_when(when, work)
+        let (mut call, of_error) = (Call::through(self, On::NOTHING), |error: &E| when(error).class(Class::PERMANENT));
+        once!(call, work, Failure::flatten, of_error, |value| InferredOk.class_of_ok(value))
     }
 }
 
@@ -150,13 +186,14 @@ impl Retry {
     ) -> impl Future<Output = Result<T, Failure<E>>>
     where
         F: IntoFuture<Output = Result<T, E>>,
-        Inferred: ErrorClassifier<E, How> + ValueClassifier<T, SayValuesByClass>,
+        Inferred: Classifier<E, How>,
+        InferredOk: Classifier<T, SayValuesByClass>,
     {
         WithClasses::inferred(self).call(work)
     }
 
     /// As [`call`](Self::call), but retries the errors that `when` accepts, and pauses for at least
-    /// what `retry_after` reads from them.
+    /// what `retry_after` reads from them. To name a classifier of values too, give [`errors`](Self::errors) a closure.
     ///
     /// # Errors
     /// As [`call`](Self::call).
@@ -171,9 +208,12 @@ impl Retry {
     ) -> impl Future<Output = Result<T, Failure<E>>>
     where
         F: IntoFuture<Output = Result<T, E>>,
-        Inferred: ValueClassifier<T, SayValuesByClass>,
+        InferredOk: Classifier<T, SayValuesByClass>,
     {
-        WithClasses::inferred(self).call_when(when, retry_after, work)
+        let of_error = move |error: &E| {
+            if when(error) { Class::TRANSIENT.with_retry_after(retry_after(error)) } else { Class::PERMANENT }
+        };
+        self.errors(of_error).call(work)
     }
 }
 
@@ -192,7 +232,8 @@ impl Hedge {
     ) -> impl Future<Output = Result<T, Failure<E>>>
     where
         F: IntoFuture<Output = Result<T, E>>,
-        Inferred: ErrorClassifier<E, How> + ValueClassifier<T, SayValuesByClass>,
+        Inferred: Classifier<E, How>,
+        InferredOk: Classifier<T, SayValuesByClass>,
     {
         WithClasses::inferred(self).call(work)
     }
@@ -216,7 +257,8 @@ impl Fallback {
     where
         T: Clone + Send + Sync + 'static,
         D: IntoFuture<Output = T>,
-        Inferred: ErrorClassifier<E, How> + ValueClassifier<T, SayValuesByClass>,
+        Inferred: Classifier<E, How>,
+        InferredOk: Classifier<T, SayValuesByClass>,
     {
         WithClasses::inferred(self).call(input, work, degrade)
     }

@@ -124,7 +124,7 @@ macro_rules! narrowed {
                 self.$name.as_ref().or(self.base.$name.as_ref())
             })*
 
-            /// Any of the base's had ended by the time of the narrowing.
+            /// `per` has copied the base's misconfiguration, unless that had ended. So the base is not asked again.
             #[inline]
             fn misconfiguration(&self) -> Option<&Misconfiguration> {
                 self.fault.as_deref()
@@ -150,6 +150,12 @@ macro_rules! narrowed {
                     }
                 })*
                 narrowed
+            }
+
+            /// As [`per`](Self::per), with one value for all limiters, if there is one.
+            #[cfg(feature = "tower")]
+            pub(crate) fn all_per(&self, value: Option<Digest>) -> Narrowed<'_> {
+                value.map_or_else(|| self.per(&[]), |value| self.per(&[$((PolicyKind::$Kind, value)),*]))
             }
         }
     };

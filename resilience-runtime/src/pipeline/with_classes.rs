@@ -2,15 +2,14 @@
 
 use std::hash::Hash;
 use std::pin::pin;
-use std::time::Duration;
 
 use super::call::Call;
-use super::classifier::{class_when, no_hook};
-use super::compose::{answer, run_with_retries};
-use super::inferred::{ErrorClassifier, Inferred, ValueClassifier};
+use super::classifier::{Classifier, no_hook};
+use super::compose::{answer, run};
+use super::inferred::{Inferred, InferredOk};
 use super::plain::once;
 use crate::__resilience_attempts as attempts;
-use crate::error::{Class, Failure, On};
+use crate::error::{Failure, On};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
 use crate::policy::fallback::Fallback;
@@ -33,7 +32,7 @@ use crate::policy::retry::Retry;
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use = "it does nothing until it is called"]
-pub struct WithClasses<'a, P, Errors = Inferred, Values = Inferred> {
+pub struct WithClasses<'a, P, Errors = Inferred, Values = InferredOk> {
     policy: &'a P,
     errors: Errors,
     values: Values,
@@ -41,7 +40,7 @@ pub struct WithClasses<'a, P, Errors = Inferred, Values = Inferred> {
 
 impl<'a, P> WithClasses<'a, P> {
     pub(super) fn inferred(policy: &'a P) -> Self {
-        Self { policy, errors: Inferred, values: Inferred }
+        Self { policy, errors: Inferred, values: InferredOk }
     }
 }
 
@@ -90,13 +89,11 @@ macro_rules! single_attempt {
                 work: impl IntoFuture<Output = Result<T, E>>,
             ) -> Result<T, Failure<E>>
             where
-                Errors: ErrorClassifier<E, How>,
-                Values: ValueClassifier<T, SayValuesByClass>,
+                Errors: Classifier<E, How>,
+                Values: Classifier<T, SayValuesByClass>,
             {
                 let mut call = Call::through(self.policy, On::NOTHING);
-                once!(call, work, Failure::flatten, |error| self.errors.class_of_error(error), |value| {
-                    self.values.class_of_value(value)
-                })
+                once!(call, work, self.errors, self.values)
             }
         }
     )*};
@@ -117,70 +114,16 @@ macro_rules! several_attempts {
             pub async fn call<T, E, F, How, SayValuesByClass>(self, work: impl FnMut() -> F) -> Result<T, Failure<E>>
             where
                 F: IntoFuture<Output = Result<T, E>>,
-                Errors: ErrorClassifier<E, How>,
-                Values: ValueClassifier<T, SayValuesByClass>,
+                Errors: Classifier<E, How>,
+                Values: Classifier<T, SayValuesByClass>,
             {
-                run_with_retries(
-                    &mut Call::through(self.policy, On::NOTHING),
-                    |error| self.errors.class_of_error(error),
-                    |value| self.values.class_of_value(value),
-                    |error| self.errors.text_of_error(error),
-                    &mut (),
-                    work,
-                )
-                .await
+                run(&mut Call::through(self.policy, On::NOTHING), &self.errors, &self.values, &mut (), work).await
             }
         }
     )*};
 }
 
 several_attempts!(Hedge Retry);
-
-impl<Values> WithClasses<'_, CircuitBreaker, Inferred, Values> {
-    /// As [`CircuitBreaker::call_when`], with this classifier of values.
-    ///
-    /// # Errors
-    /// As [`CircuitBreaker::call`].
-    ///
-    /// # Cancellation
-    /// As [`CircuitBreaker::call`].
-    pub async fn call_when<T, E, SayValuesByClass>(
-        self,
-        when: impl FnOnce(&E) -> bool,
-        work: impl IntoFuture<Output = Result<T, E>>,
-    ) -> Result<T, Failure<E>>
-    where
-        Values: ValueClassifier<T, SayValuesByClass>,
-    {
-        let mut call = Call::through(self.policy, On::NOTHING);
-        once!(call, work, Failure::flatten, |error| class_when(when(error)), |value| self.values.class_of_value(value))
-    }
-}
-
-impl<Values> WithClasses<'_, Retry, Inferred, Values> {
-    /// As [`Retry::call_when`], with this classifier of values.
-    ///
-    /// # Errors
-    /// As [`Retry::call`].
-    ///
-    /// # Cancellation
-    /// As [`Retry::call`].
-    pub fn call_when<T, E, F, SayValuesByClass>(
-        self,
-        when: impl Fn(&E) -> bool,
-        retry_after: impl Fn(&E) -> Option<Duration>,
-        work: impl FnMut() -> F,
-    ) -> impl Future<Output = Result<T, Failure<E>>>
-    where
-        F: IntoFuture<Output = Result<T, E>>,
-        Values: ValueClassifier<T, SayValuesByClass>,
-    {
-        let of_error = move |error: &E| {
-            if when(error) { Class::TRANSIENT.with_retry_after(retry_after(error)) } else { Class::PERMANENT }
-        };
-        self.errors(of_error).call(work)
-    }
-}
 
 impl<Errors, Values> WithClasses<'_, Fallback, Errors, Values> {
     /// As [`Fallback::call`], with these classifiers.
@@ -196,15 +139,13 @@ impl<Errors, Values> WithClasses<'_, Fallback, Errors, Values> {
     where
         T: Clone + Send + Sync + 'static,
         D: IntoFuture<Output = T>,
-        Errors: ErrorClassifier<E, How>,
-        Values: ValueClassifier<T, SayValuesByClass>,
+        Errors: Classifier<E, How>,
+        Values: Classifier<T, SayValuesByClass>,
     {
         let (mut call, memory) = (Call::through(self.policy, On::FALLBACK), self.policy.memory_of(input));
         let degraded = {
-            let outcome = once!(call, work, Failure::flatten, |error| self.errors.class_of_error(error), |value| {
-                self.values.class_of_value(value)
-            });
-            match answer(&call, outcome, &memory, |error| self.errors.text_of_error(error)) {
+            let outcome = once!(call, work, self.errors, self.values);
+            match answer(&call, outcome, &memory, &self.errors) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }

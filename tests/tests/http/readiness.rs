@@ -10,10 +10,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use resilience::options::Rate;
-use resilience::tower::PolicyLayer;
-use resilience::{
-    BreakerState, Bulkhead, CircuitBreaker, Error, ErrorKind, Inferred, RateLimit, Retry, Timeout, Unclassified,
-};
+use resilience::tower::{ByType, PolicyLayer};
+use resilience::{BreakerState, Bulkhead, CircuitBreaker, Error, ErrorKind, RateLimit, Retry, Timeout, Unclassified};
 use resilience_tests::{ms, secs};
 use tokio::time::sleep;
 use tower::{BoxError, Layer, Service, ServiceExt};
@@ -75,11 +73,11 @@ fn strict<L: Layer<Strict>>(layer: &L) -> (L::Service, Arc<Probe>) {
     (layer.layer(Strict { probe: probe.clone(), ready: false }), probe)
 }
 
-fn layer() -> PolicyLayer<Inferred, Unclassified> {
+fn layer() -> PolicyLayer<ByType, Unclassified> {
     PolicyLayer::new().when_ok(Unclassified)
 }
 
-fn one_at_a_time(queue: usize) -> PolicyLayer<Inferred, Unclassified> {
+fn one_at_a_time(queue: usize) -> PolicyLayer<ByType, Unclassified> {
     layer().bulkhead(Bulkhead::new("one", |b| b.limit(1).queue(queue)).unwrap())
 }
 

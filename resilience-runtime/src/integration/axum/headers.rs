@@ -1,12 +1,10 @@
 //! A response's headers in the key store, as a list of pairs. Stored data depends on this form.
 
-use std::fmt;
-
 use http::header::{
     CONNECTION, DATE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, SET_COOKIE, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::Bytes;
 
@@ -54,34 +52,20 @@ impl Serialize for Value<'_> {
 
 impl Serialize for RecordedHeaders {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeSeq;
-
-        // The map's iterator does not know its length.
-        let mut pairs = serializer.serialize_seq(Some(self.0.len()))?;
-        self.0.iter().try_for_each(|(name, value)| pairs.serialize_element(&(name.as_str(), Value(value))))?;
-        pairs.end()
+        // Collected, because the map's iterator does not know its length.
+        let pairs: Vec<_> = self.0.iter().map(|(name, value)| (name.as_str(), Value(value))).collect();
+        pairs.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for RecordedHeaders {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(HeaderMap::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for RecordedHeaders {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of headers")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut pairs: A) -> Result<Self, A::Error> {
-        while let Some((name, value)) = pairs.next_element::<(&Bytes, &Bytes)>()? {
+        let mut headers = HeaderMap::new();
+        for (name, value) in Vec::<(&Bytes, &Bytes)>::deserialize(deserializer)? {
             let name = HeaderName::from_bytes(name).map_err(Error::custom)?;
             let value = HeaderValue::from_bytes(value).map_err(Error::custom)?;
-            self.0.try_append(name, value).map_err(Error::custom)?;
+            headers.try_append(name, value).map_err(Error::custom)?;
         }
-        Ok(self)
+        Ok(Self(headers))
     }
 }

@@ -1,9 +1,8 @@
-//! A response's body, which keeps its attempt's permits and bounds each wait for more of it.
+//! A response's body, with a bound on each wait for more of it.
 
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use http_body::{Body as HttpBody, Frame, SizeHint};
@@ -12,43 +11,39 @@ use tokio::task::JoinHandle;
 
 use crate::context::{self, Expiries};
 use crate::error::{Class, Error, ErrorKind};
-use crate::pipeline::{Held, Policies};
-use crate::policy::Policy;
-use crate::policy::timeout::Timeout;
-use crate::telemetry::Event;
+use crate::integration::body::HeldBody;
+use crate::integration::upload::Upload;
+use crate::pipeline::{Held, IdleTimer, Policies};
+use crate::telemetry::{Event, Reporter};
 use crate::util::clock::Timestamp;
 use crate::util::timer::Timer;
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+type NextFrame<E> = Option<Result<Frame<<Body as HttpBody>::Data>, E>>;
+
 /// `response`, the same in all but its body's guard. `hold` is called only if more of the body is to come.
-#[inline]
-pub(super) fn guard(response: Response, policies: &Arc<Policies>, hold: impl FnOnce() -> Option<Held>) -> Response {
+pub(super) fn guard(response: Response, policies: &Policies, hold: impl FnOnce() -> Option<Box<Held>>) -> Response {
     let length = response.content_length();
     if length == Some(0) {
         return response;
     }
     let url = response.url().clone();
     let mut response = into_http(response, url);
+    let mut body = std::mem::take(response.body_mut());
 
-    // Most bodies come whole with their headers, and need no guard.
-    let body = response.body_mut();
-    let first = length.map(|_| Pin::new(&mut *body).poll_frame(&mut Context::from_waker(Waker::noop())));
-    *body = match first {
+    // A body that came whole with its headers keeps no permit, so that a caller may read a large batch afterwards.
+    let source = match length.map(|_| Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop()))) {
         Some(Poll::Ready(Some(Ok(frame)))) if frame.is_data() && body.is_end_stream() => {
-            frame.into_data().unwrap_or_default().into()
+            return response.map(|_| frame.into_data().unwrap_or_default()).into();
         }
-        first => {
-            let (mut rest, policies) = (std::mem::take(body), Arc::clone(policies));
-            let (first, fetch) = match first {
-                Some(Poll::Ready(first)) => (first, None),
-                Some(Poll::Pending) => (None, Some(Fetch::start(std::mem::take(&mut rest)))),
-                None => (None, None),
-            };
-            Body::wrap(Guarded { first, fetch, body: rest, held: hold(), policies, wait: None, timer: None })
-        }
+        Some(first) => Source::FirstRead(FirstRead::finish(first, body), length),
+        None => Source::Body(body),
     };
-    response.into()
+    let (idle, function) = (IdleTimer::new(policies.timeout.clone()), policies.function.clone());
+    let body = TimedBody { source, idle, deadline_timer: Box::pin(Timer::new()), function, class: None };
+    let body = HeldBody::new(body, hold().map(Held::with_good_start), Upload::default(), |body| body.class);
+    response.map(|_| Body::wrap(body)).into()
 }
 
 /// `response` in a form that can be changed, and that has `url` once it is converted back.
@@ -66,138 +61,110 @@ fn swap_extensions(builder: &mut http::response::Builder, extensions: &mut http:
     std::mem::swap(builder.extensions_mut().expect("nothing that can fail was set"), extensions);
 }
 
-type Polled = Option<reqwest::Result<Frame<<Body as HttpBody>::Data>>>;
+/// A task that finishes the read that [`guard`] began. That read started the clock of reqwest's `read_timeout`, which only
+/// a frame stops, so it cannot wait for a caller that reads later.
+struct FirstRead(JoinHandle<(NextFrame<reqwest::Error>, Body)>);
 
-/// Finishes a read that `guard` began. That read started the clock of reqwest's `read_timeout`, which only a frame stops,
-/// so it cannot wait for a caller that reads later.
-struct Fetch {
-    task: JoinHandle<(Polled, Body)>,
-    length: Option<u64>,
-}
-
-impl Fetch {
-    fn start(mut body: Body) -> Self {
-        let length = body.size_hint().exact();
-        let task = tokio::spawn(async move { (poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await, body) });
-        Self { task, length }
+impl FirstRead {
+    fn finish(polled: Poll<NextFrame<reqwest::Error>>, mut body: Body) -> Self {
+        Self(tokio::spawn(async move {
+            match polled {
+                Poll::Ready(frame) => (frame, body),
+                Poll::Pending => (poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await, body),
+            }
+        }))
     }
 }
 
-impl Drop for Fetch {
+impl Drop for FirstRead {
     fn drop(&mut self) {
-        self.task.abort();
+        self.0.abort();
     }
 }
 
-struct Guarded {
-    /// What `guard` took from `body`.
-    first: Polled,
-    /// It has the body until its frame is taken.
-    fetch: Option<Fetch>,
-    body: Body,
-    held: Option<Held>,
-    policies: Arc<Policies>,
-    /// When the reader's present wait is over. A slow reader is not the host's fault.
-    wait: Option<Timestamp>,
-    timer: Option<Pin<Box<Timer>>>,
+/// Where the next frame comes from.
+enum Source {
+    /// With the body's length.
+    FirstRead(FirstRead, Option<u64>),
+    Body(Body),
+    /// A body that was cut off never ends well, so that no reader takes a part for the whole.
+    CutOff(io::ErrorKind),
 }
 
-impl Guarded {
-    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Polled> {
-        if let Some(fetch) = &mut self.fetch {
-            let fetched = ready!(Pin::new(&mut fetch.task).poll(cx));
-            // The task fails only if the request's runtime has ended.
-            (self.first, self.body) =
-                fetched.unwrap_or_else(|_| (None, Failed::body(io::ErrorKind::ConnectionAborted)));
-            self.fetch = None;
+impl Source {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<NextFrame<BoxError>> {
+        match self {
+            Self::FirstRead(read, _) => {
+                // The task fails only if the request's runtime has ended.
+                let Ok((frame, body)) = ready!(Pin::new(&mut read.0).poll(cx)) else {
+                    *self = Self::CutOff(io::ErrorKind::ConnectionAborted);
+                    return self.poll_frame(cx);
+                };
+                *self = Self::Body(body);
+                Poll::Ready(frame).map_err(BoxError::from)
+            }
+            Self::Body(body) => Pin::new(body).poll_frame(cx).map_err(BoxError::from),
+            Self::CutOff(kind) => Poll::Ready(Some(Err(io::Error::from(*kind).into()))),
         }
-        self.first.take().map_or_else(|| Pin::new(&mut self.body).poll_frame(cx), |first| Poll::Ready(Some(first)))
     }
+}
 
-    fn end(&mut self, class: Class) {
-        if let Some(held) = &mut self.held {
-            held.end(class);
-        }
-    }
+/// A body that fails when its reader has waited for `idle`, or past an inherited deadline.
+struct TimedBody {
+    source: Source,
+    idle: IdleTimer,
+    deadline_timer: Pin<Box<Timer>>,
+    function: Reporter,
+    /// How the response counts, where its frames do not tell.
+    class: Option<Class>,
+}
 
-    #[cold]
-    fn poll_expiry(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
-        let timeout = self.policies.timeout.as_ref();
-        let idle = || timeout.and_then(Timeout::idle).map_or(Timestamp::NEVER, |idle| Timestamp::now() + idle);
-        let own = *self.wait.get_or_insert_with(idle);
+impl TimedBody {
+    fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         // An enclosing `#[timeout]` reports its own deadline.
         let (inherited, is_enforced) = context::deadline();
-        let at = if is_enforced { own } else { own.min(inherited.at) };
-        ready!(self.timer.get_or_insert_with(|| Box::pin(Timer::new())).as_mut().poll_deadline(at, cx));
-        Expiries::count_if_passed(inherited, Timestamp::now());
-        let (reporter, reason, class) = if let Some(timeout) = timeout.filter(|_| at == own) {
-            (timeout.reporter(), &"the response's body stalled", Class::TRANSIENT)
+        let at = if is_enforced { Timestamp::NEVER } else { inherited.at };
+        let error = if self.deadline_timer.as_mut().poll_deadline(at, cx).is_ready() {
+            self.function.emit(Event::TimedOut);
+            Error::new(ErrorKind::Timeout, self.function.name(), &"the caller's deadline passed").after_running(true)
         } else {
-            (&self.policies.function, &"the caller's deadline passed", Class::REFUSED)
+            let stalled = ready!(self.idle.poll_timeout(&"the response's body stalled", cx));
+            self.class = Some(Class::TRANSIENT);
+            stalled
         };
-        reporter.emit(Event::TimedOut);
-        let error = Error::new(ErrorKind::Timeout, reporter.name(), reason).after_running(true);
-        self.end(class);
-        // Closes the connection, now that it has no permit.
-        (self.fetch, self.body) = (None, Failed::body(io::ErrorKind::TimedOut));
+        Expiries::count_if_passed(inherited, Timestamp::now());
         Poll::Ready(error)
     }
 }
 
-impl HttpBody for Guarded {
+impl HttpBody for TimedBody {
     type Data = <Body as HttpBody>::Data;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Self::Data>, BoxError>>> {
-        let Poll::Ready(frame) = self.poll_body(cx) else {
-            // As an `io::Error`, which reqwest's `is_timeout` knows.
-            return self.poll_expiry(cx).map(|error| Some(Err(io::Error::from(error).into())));
-        };
-        self.wait = None;
-        match &frame {
-            Some(Ok(_)) if !self.body.is_end_stream() => {}
-            Some(Err(_)) => self.end(Class::TRANSIENT),
-            _ => self.end(Class::NONE),
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame<BoxError>> {
+        if let Poll::Ready(frame) = self.source.poll_frame(cx) {
+            self.idle.reset();
+            self.class = None;
+            return Poll::Ready(frame);
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
+        // A reader that gives up waiting has seen neither a success nor a failure of the host.
+        self.class = Some(Class::REFUSED);
+        let error = ready!(self.poll_timeout(cx));
+        // Dropping the body closes its connection.
+        self.source = Source::CutOff(io::ErrorKind::TimedOut);
+        // As an `io::Error`, which reqwest's `is_timeout` knows.
+        Poll::Ready(Some(Err(io::Error::from(error).into())))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.first.is_none() && self.fetch.is_none() && self.body.is_end_stream()
+        matches!(&self.source, Source::Body(body) if body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        if let Some(fetch) = &self.fetch {
-            return fetch.length.map_or_else(SizeHint::new, SizeHint::with_exact);
+        match &self.source {
+            Source::FirstRead(_, Some(length)) => SizeHint::with_exact(*length),
+            Source::Body(body) => body.size_hint(),
+            _ => SizeHint::new(),
         }
-        let taken = self.first.iter().flatten().find_map(Frame::data_ref).map_or(0, |data| data.len() as u64);
-        self.body.size_hint().exact().map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + taken))
-    }
-}
-
-/// A good status is a success for a caller that wants no more, but not for one that gave up waiting.
-impl Drop for Guarded {
-    fn drop(&mut self) {
-        if let (Some(held), None) = (&mut self.held, self.wait) {
-            held.progress();
-        }
-    }
-}
-
-/// What is left of a body that was cut off. It never ends well, so that no reader takes a part for the whole.
-struct Failed(io::ErrorKind);
-
-impl Failed {
-    fn body(kind: io::ErrorKind) -> Body {
-        Body::wrap(Self(kind))
-    }
-}
-
-impl HttpBody for Failed {
-    type Data = <Body as HttpBody>::Data;
-    type Error = io::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Self::Data>>>> {
-        Poll::Ready(Some(Err(self.0.into())))
     }
 }

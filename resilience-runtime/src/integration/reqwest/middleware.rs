@@ -2,8 +2,6 @@
 
 use std::any::TypeId;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::Extensions;
@@ -13,9 +11,7 @@ use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware,
 use super::body;
 use super::delivery::Delivery;
 use super::exchanges::retry_policy;
-use super::hosts::Host;
 use super::proof::Connector;
-use super::repeat::Packed;
 use crate::error::{Class, Classify, Failure, On};
 use crate::integration::upload::Upload;
 use crate::macro_support::attempts;
@@ -28,6 +24,7 @@ use crate::policy::timeout::TimeoutOptions;
 use crate::registry::{CallSite, Declaration, StoreChoice};
 use crate::settings::Declared;
 use crate::table::PolicyKind;
+use crate::util::digest::Digest;
 
 const TIMEOUT: TimeoutOptions =
     TimeoutOptions::new().limit(Duration::from_secs(10)).total(Duration::from_secs(30)).idle(Duration::from_secs(30));
@@ -75,10 +72,8 @@ pub struct PolicyMiddleware {
     site: &'static CallSite,
     rate_limit: Option<RateLimit>,
     is_limit_per_host: bool,
-    /// It is in a client that has our hooks.
+    /// Whether its client has our hooks.
     is_watched: bool,
-    /// The same for two that have the same policies.
-    id: u64,
 }
 
 #[doc(hidden)]
@@ -108,9 +103,7 @@ impl PolicyMiddleware {
 
     /// Makes every attempt pass `limit`, whatever its host. It replaces an earlier limit.
     pub fn rate_limit(self, limit: RateLimit) -> Self {
-        // Odd, and so never the address of a site.
-        static IDS: AtomicU64 = AtomicU64::new(1);
-        Self { rate_limit: Some(limit), is_limit_per_host: false, id: IDS.fetch_add(2, Relaxed), ..self }
+        Self { rate_limit: Some(limit), is_limit_per_host: false, ..self }
     }
 
     /// As [`rate_limit`](Self::rate_limit), with a separate count for each host.
@@ -163,26 +156,7 @@ impl PolicyMiddleware {
 
     #[doc(hidden)]
     pub fn __of_site(site: &'static CallSite) -> Self {
-        Self {
-            site,
-            rate_limit: None,
-            is_limit_per_host: false,
-            is_watched: false,
-            id: std::ptr::from_ref(site).addr() as u64,
-        }
-    }
-
-    fn policies_for(&self, url: &Url) -> Arc<Policies> {
-        let (host, bound) = (Host::of(url), self.site.bind(TypeId::of::<Self>()));
-        let find = || {
-            let digest = host.digest();
-            let per =
-                [PolicyKind::CircuitBreaker, PolicyKind::Bulkhead, PolicyKind::RateLimit].map(|kind| (kind, digest));
-            let shared = Policies { rate_limit: self.rate_limit.clone(), ..Policies::clone(&bound) };
-            shared.per(&per[..2 + usize::from(self.is_limit_per_host)]).into_policies()
-        };
-        // Only an isolated registry has an injector, and its instances must end with it.
-        if bound.injector.is_some() { Arc::new(find()) } else { host.policies(self.id, find) }
+        Self { site, rate_limit: None, is_limit_per_host: false, is_watched: false }
     }
 }
 
@@ -199,21 +173,26 @@ impl Middleware for PolicyMiddleware {
         'extensions: 'all,
         'next: 'all,
     {
-        let (mut policies, mut delivery) = (self.policies_for(request.url()), Delivery::of(&request, self.is_watched));
+        let mut policies = Policies::clone(&self.site.bind(TypeId::of::<Self>()));
+        policies.rate_limit.clone_from(&self.rate_limit);
         // reqwest enforces a request's own timeout.
         if request.timeout().is_some() {
-            Arc::make_mut(&mut policies).timeout = None;
+            policies.timeout = None;
         }
-        let upload = Upload::of_outgoing(&mut request);
+        let host = host_digest(request.url());
+        let per_host =
+            [PolicyKind::CircuitBreaker, PolicyKind::Bulkhead, PolicyKind::RateLimit].map(|kind| (kind, host));
+        let (mut delivery, upload) = (Delivery::of(&request, self.is_watched), Upload::of_outgoing(&mut request));
         let mut request = Some(request);
         Box::pin(async move {
-            let (mut call, mut packed) = (Call::new(&policies, On::NOTHING, None), None);
+            let narrowed = policies.per(if self.is_limit_per_host { &per_host } else { &per_host[..2] });
+            let (mut call, mut copy) = (Call::through(&narrowed, On::NOTHING), None);
             let mut class;
             let outcome = attempts!(call, |attempt| {
                 let ran = {
                     // It takes the request only once it is admitted, so a refusal leaves even a stream whole.
                     let send = pin!(async {
-                        packed = request.as_mut().and_then(Packed::of);
+                        copy = request.as_ref().and_then(Request::try_clone);
                         let sending = next.clone().run(request.take().expect("a retry has a request"), extensions);
                         delivery.send(sending).await
                     });
@@ -227,13 +206,13 @@ impl Middleware for PolicyMiddleware {
                     None => Class::NONE,
                 };
                 attempt.report.may_have_run = delivery.may_have_run;
-                let timed_out = || result.is_none_or(|it| it.as_ref().is_err_and(Error::is_timeout));
-                if attempt.body_began() && (upload.is_broken() || (upload.is_awaited() && timed_out())) {
+                let timed_out = result.is_none_or(|it| it.as_ref().is_err_and(Error::is_timeout));
+                if attempt.body_began() && upload.is_to_blame(timed_out) {
                     attempt.end(None);
                 }
                 let is_success = class.kind().is_none() && matches!(result, Some(Ok(_)));
                 if !is_success && !class.is_permanent() && request.is_none() && delivery.may_repeat() {
-                    request = packed.as_ref().and_then(Packed::unpack);
+                    request = copy.take();
                 }
                 match ran {
                     Ok(Ok(response)) => Ok(body::guard(response, &policies, || is_success.then(|| attempt.hold()))),
@@ -247,8 +226,30 @@ impl Middleware for PolicyMiddleware {
     }
 }
 
+/// Of a URL's scheme, host name and port. It is a key's where the build has keys, so that a host's policies can be shared.
+fn host_digest(url: &Url) -> Digest {
+    // `port` is `None` for the scheme's own.
+    let host = (url.scheme(), url.host_str().unwrap_or_default(), url.port().map_or(-1, i32::from));
+    #[cfg(feature = "idempotent")]
+    return Digest::of_key(&host);
+    #[cfg(not(feature = "idempotent"))]
+    Digest::of(&host)
+}
+
 /// Not the error's own message, which has the URL and any secret in that.
 fn describe(error: &Error) -> Option<String> {
     let kinds = [(error.is_connect(), "no connection was made"), (error.is_timeout(), "the request timed out")];
     kinds.into_iter().find_map(|(is_it, text)| is_it.then(|| text.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn port_zero_is_not_the_schemes_own() {
+        let digest = |url| host_digest(&Url::parse(url).unwrap());
+        assert_eq!(digest("https://shop.example:443"), digest("https://shop.example"));
+        assert_ne!(digest("https://shop.example:0"), digest("https://shop.example"));
+    }
 }

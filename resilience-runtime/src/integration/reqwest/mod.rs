@@ -4,10 +4,8 @@ mod body;
 mod class;
 mod delivery;
 mod exchanges;
-mod hosts;
 mod middleware;
 mod proof;
-mod repeat;
 
 pub use self::class::policy_error;
 pub use self::middleware::PolicyMiddleware;

@@ -1,9 +1,10 @@
 //! The layer for a channel: deadlines go out, and refusals come back as statuses.
 
 use std::error::Error as StdError;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body as HttpBody;
 use tonic::Status;
@@ -13,12 +14,13 @@ use tower_service::Service;
 
 use super::body::{Bytes, Side, holding};
 use super::class::{class_of_head, code_in, has_tonic_timeout, is_tonic_timeout};
-use super::deadline::{TIMEOUT, format, timeout_in, under};
-use super::policies::{LayerPolicies, setters};
+use super::deadline::{TIMEOUT, format, timeout_in};
+use super::policies::{LayerPolicies, named, per_value, setters};
 use super::status::deadline_exceeded;
 use crate::context::{self, Deadline, Expiries};
 use crate::error::{Class, Classify};
-use crate::integration::tower::dispatch::{Exchange, Instance, dispatch};
+use crate::integration::tower::exchange::{Exchange, Judgement};
+use crate::integration::upload::Upload;
 use crate::util::clock::Timestamp;
 
 type BoxError = Box<dyn StdError + Send + Sync>;
@@ -47,7 +49,7 @@ pub struct ClientLayer(LayerPolicies);
 impl ClientLayer {
     /// A layer with no policies yet.
     pub fn new() -> Self {
-        Self(LayerPolicies::named("grpc_client"))
+        Self(named("grpc_client"))
     }
 
     setters! {
@@ -123,68 +125,52 @@ where
     }
 
     fn call(&mut self, request: Request<Out>) -> Self::Future {
-        let (inner, policies) = (Instance { service: self.inner.clone(), is_ready: false }, self.policies.clone());
+        let (inner, policies) = (self.inner.clone(), self.policies.clone());
         Box::pin(async move {
             // The request's own timeout is as a `#[timeout]`: a server that outlasts it has failed.
             let own = timeout_in(request.headers())?
                 .map_or(Deadline::NONE, |nanos| Deadline::of_timeout(Timestamp::now().after_nanos(nanos), nanos));
-            let (request, per) = policies.per_value(request);
-            let mut exchange = Outbound { deadline: own, sent_at: Timestamp::NEVER };
-            let (outcome, held) =
-                under(own, pin!(dispatch(&policies.pipeline.policies, per, inner, request, &mut exchange))).await;
-            let Outbound { deadline, sent_at } = exchange;
-            if held.is_none() {
+            let (request, per) = per_value(&policies, request);
+            // The deadline that was sent, once one has been.
+            let (mut deadline, mut sent_at) = (own, Timestamp::NEVER);
+            let send_deadline = |request: &mut Request<Out>| {
+                let nearest = context::deadline().0;
+                if !nearest.is_for_opening() && request.extensions().get::<LongLived>().is_none() {
+                    deadline = nearest;
+                }
+                if deadline.is_set() {
+                    sent_at = Timestamp::now();
+                    request.headers_mut().insert(TIMEOUT, format(deadline.at.since(sent_at)));
+                }
+                None
+            };
+            let mut exchange = Exchange::of_client(inner, request);
+            let outcome =
+                own.scope(exchange.run(&policies.pipeline.policies, per, send_deadline, to_status, judge)).await;
+            if exchange.held.is_none() {
                 // The channel or the server can report a deadline before its owner looks, who must still see a timeout.
                 Expiries::count_if_passed(context::deadline().0, Timestamp::now());
             }
-            let response = outcome?;
+            let (response, side) = (outcome?, Side::Client { sent_at });
             if has_tonic_timeout(response.headers()) {
                 return Err(deadline_exceeded());
             }
-            Ok(response.map(|body| holding(Body::new(body), held, deadline, Side::Client { sent_at })))
+            Ok(response.map(|body| holding(Body::new(body), exchange.held, Upload::default(), deadline, side)))
         })
     }
 }
 
-struct Outbound {
-    /// The request's own, and then the one that was sent.
-    deadline: Deadline,
-    sent_at: Timestamp,
+fn to_status(error: impl Into<BoxError>) -> Status {
+    let status = Status::from_error(error.into());
+    if is_tonic_timeout(&status) { deadline_exceeded() } else { status }
 }
 
-impl<Out, In: HttpBody, E: Into<BoxError>> Exchange<Request<Out>, Response<In>, E> for Outbound {
-    type Error = Status;
-
-    fn prepare(&mut self, request: &mut Request<Out>) -> Option<Request<Out>> {
-        let nearest = context::deadline().0;
-        if !nearest.is_for_opening() && request.extensions().get::<LongLived>().is_none() {
-            self.deadline = nearest;
-        }
-        if self.deadline.is_set() {
-            self.sent_at = Timestamp::now();
-            request.headers_mut().insert(TIMEOUT, format(self.deadline.at.since(self.sent_at)));
-        }
-        None
-    }
-
-    fn convert(error: E) -> Status {
-        let status = Status::from_error(error.into());
-        if is_tonic_timeout(&status) { deadline_exceeded() } else { status }
-    }
-
-    fn class_of_error(&self, status: &Status) -> Class {
-        status.classify()
-    }
-
-    fn class_of_response(&self, response: &Response<In>) -> Class {
-        match class_of_head(response) {
+fn judge<B: HttpBody>(result: Result<&Response<B>, &Status>) -> Judgement {
+    match (result, result.map_or_else(Status::classify, class_of_head)) {
+        (Ok(response), Class::NONE) if code_in(response.headers()).is_none() => {
             // An answer that ends with no status was cut short.
-            Class::NONE if response.body().is_end_stream() && code_in(response.headers()).is_none() => Class::TRANSIENT,
-            class => class,
+            if response.body().is_end_stream() { Judgement::Ended(Class::TRANSIENT) } else { Judgement::GoesOn }
         }
-    }
-
-    fn goes_on(response: &Response<In>) -> bool {
-        code_in(response.headers()).is_none()
+        (_, class) => Judgement::Ended(class),
     }
 }

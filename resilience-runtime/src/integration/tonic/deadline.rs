@@ -1,13 +1,10 @@
 //! Deadlines as `grpc-timeout`, which is at most 8 digits and a unit.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tonic::Status;
 
-use crate::context::{self, Deadline, DeadlineGuard};
 use crate::util::clock::nanos;
 
 pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -35,19 +32,6 @@ pub(super) fn format(timeout: Duration) -> HeaderValue {
     let counts = UNITS.map(|(name, unit)| (nanos(timeout).div_ceil(unit).max(1), name));
     let (count, name) = counts.into_iter().find(|&(count, _)| count <= MOST).unwrap_or((MOST, 'H'));
     HeaderValue::try_from(format!("{count}{name}")).expect("digits and a letter are a header's value")
-}
-
-/// Puts `deadline` in place for one poll, unless an earlier one is.
-pub(super) fn enter(deadline: Deadline) -> Option<DeadlineGuard> {
-    (deadline.at < context::deadline().0.at).then(|| DeadlineGuard::new(deadline, false))
-}
-
-pub(super) async fn under<F: Future>(deadline: Deadline, mut future: Pin<&mut F>) -> F::Output {
-    poll_fn(|cx| {
-        let _guard = enter(deadline);
-        future.as_mut().poll(cx)
-    })
-    .await
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! The layer for a server: deadlines come in, and refusals go out as statuses.
 
 use std::error::Error as StdError;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body as HttpBody;
 use tonic::Status;
@@ -14,11 +15,11 @@ use tower_service::Service;
 
 use super::body::{Bytes, Side, holding};
 use super::class::{class_of_head, code_in, is_bad_request};
-use super::deadline::{timeout_in, under};
-use super::policies::{LayerPolicies, setters};
+use super::deadline::timeout_in;
+use super::policies::{LayerPolicies, named, per_value, setters};
 use crate::context::Deadline;
 use crate::error::{Class, Classify, Failure};
-use crate::integration::tower::dispatch::{Exchange, dispatch, take_ready};
+use crate::integration::tower::exchange::{Exchange, Judgement, take_ready};
 use crate::integration::upload::Upload;
 use crate::util::clock::Timestamp;
 
@@ -56,7 +57,7 @@ pub struct ServerLayer(LayerPolicies);
 impl ServerLayer {
     /// A layer with no policies yet.
     pub fn new() -> Self {
-        Self(LayerPolicies::named("grpc_server"))
+        Self(named("grpc_server"))
     }
 
     setters! {
@@ -135,47 +136,27 @@ where
                 Ok(deadline) => deadline,
                 Err(malformed) => return Ok(malformed.into_http()),
             };
-            let (mut request, per) = policies.per_value(request.map(Body::new));
+            let (mut request, per) = per_value(&policies, request.map(Body::new));
             let upload = Upload::of(&mut request, &policies.pipeline.policies);
-            let (exchange, side) = (&mut Inbound(upload.clone()), Side::Server(upload));
-            let call = pin!(dispatch(&policies.pipeline.policies, per, inner, request, exchange));
-            match under(deadline, call).await {
-                (Ok(response), held) => Ok(response.map(|body| holding(Body::new(body), held, deadline, side))),
-                (Err(Failure::Policy(error)), _) => Ok(Status::from(error).into_http()),
-                (Err(Failure::Body(error)), _) => Err(error),
+            let mut exchange = Exchange::of_server(inner, request, &upload);
+            match deadline.scope(exchange.run(&policies.pipeline.policies, per, |_| None, |error| error, judge)).await {
+                Ok(response) => {
+                    Ok(response.map(|body| holding(Body::new(body), exchange.held, upload, deadline, Side::Server)))
+                }
+                Err(Failure::Policy(error)) => Ok(Status::from(error).into_http()),
+                Err(Failure::Body(error)) => Err(error),
             }
         })
     }
 }
 
-struct Inbound(Upload);
-
-impl<In, Out: HttpBody, E> Exchange<Request<In>, Response<Out>, E> for Inbound {
-    type Error = E;
-
-    const KEEPS_CURRENT_SPAN: bool = true;
-
-    fn upload(&self) -> Option<&Upload> {
-        Some(&self.0)
-    }
-
-    fn convert(error: E) -> E {
-        error
-    }
-
-    fn class_of_error(&self, _: &E) -> Class {
-        Class::TRANSIENT
-    }
-
-    fn class_of_response(&self, response: &Response<Out>) -> Class {
-        match response.extensions().get::<Status>() {
-            _ if is_bad_request(response.headers()) => Class::REFUSED,
-            Some(status) => status.classify(),
-            None => class_of_head(response),
-        }
-    }
-
-    fn goes_on(response: &Response<Out>) -> bool {
-        code_in(response.headers()).is_none() && !response.body().is_end_stream()
-    }
+fn judge<B: HttpBody, E>(result: Result<&Response<B>, &E>) -> Judgement {
+    let Ok(response) = result else { return Judgement::Ended(Class::TRANSIENT) };
+    let class = match response.extensions().get::<Status>() {
+        _ if is_bad_request(response.headers()) => Class::REFUSED,
+        Some(status) => status.classify(),
+        None => class_of_head(response),
+    };
+    let goes_on = class.kind().is_none() && code_in(response.headers()).is_none() && !response.body().is_end_stream();
+    if goes_on { Judgement::GoesOn } else { Judgement::Ended(class) }
 }

@@ -12,7 +12,7 @@ impl<S: BoxedStream> BoxedStream for Response<S> {
 
     fn guard(
         opened: Result<Self, Error>,
-        held: Option<Held>,
+        held: Option<Box<Held>>,
         class_of: ClassOf<S::Item>,
         carry: Carrier<S::Item>,
     ) -> Self {

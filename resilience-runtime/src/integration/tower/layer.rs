@@ -1,20 +1,22 @@
 //! The layer, which holds the policies and the hooks.
 
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use super::body::{BodyEnds, HeadReturns};
-use super::hooks::AsError;
-use super::request::{AllRequests, IdempotentRequests, NoCopy};
+use super::answers::{AsError, BodyEnds};
+use super::request::{AnyRequest, Reads, RequestHooks};
 use super::service::PolicyService;
-use crate::pipeline::{Inferred, Pipeline};
+use crate::integration::http::is_idempotent;
+use crate::pipeline::{ByType, Pipeline};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
 use crate::policy::rate_limit::RateLimit;
 use crate::policy::retry::Retry;
 use crate::policy::timeout::Timeout;
+use crate::util::digest::Digest;
 
 /// Passes each request through a retry, a timeout, a breaker, a rate limit and a bulkhead, in that order,
 /// whichever order they are given in.
@@ -43,20 +45,17 @@ use crate::policy::timeout::Timeout;
 /// A 5xx that was made from a [`resilience::Error`](crate::Error) counts only if that is a timeout, so one client's stuck key
 /// cannot open the breaker for all. An axum or tonic request does not count if its own body breaks off, or is still awaited
 /// at the timeout. The timeout never covers a response's body.
+///
+/// # Type parameters
+///
+/// The methods set them. `Errors` and `Values` are the [classifiers](crate::Classifier), as in a [`Pipeline`]. `A` is
+/// [`AsError`] or `AsResponse`, maybe in a [`BodyEnds`]. `Requests` is [`AnyRequest`] or [`RequestHooks`].
 #[derive(Clone, Debug)]
 #[must_use = "a layer does nothing until it wraps a service"]
-pub struct PolicyLayer<
-    When = Inferred,
-    WhenOk = Inferred,
-    Refuse = AsError,
-    Per = AllRequests,
-    Copier = NoCopy,
-    Until = HeadReturns,
-> {
-    pub(super) pipeline: Pipeline<When, WhenOk>,
-    pub(super) per: Per,
-    pub(super) copier: Copier,
-    modes: PhantomData<fn() -> (Refuse, Until)>,
+pub struct PolicyLayer<Errors = ByType, Values = ByType, A = AsError, Requests = AnyRequest> {
+    pub(crate) pipeline: Pipeline<Errors, Values>,
+    pub(crate) requests: Requests,
+    answers: PhantomData<A>,
 }
 
 impl PolicyLayer {
@@ -66,7 +65,11 @@ impl PolicyLayer {
     /// error. Strings, integers and `()` have none. Any other type needs [`when`](Self::when) or
     /// [`when_ok`](Self::when_ok).
     pub fn new() -> Self {
-        Self::of(Pipeline::named("tower"), AllRequests, NoCopy)
+        Self::named("tower")
+    }
+
+    pub(crate) fn named(name: &'static str) -> Self {
+        Self::of(Pipeline::named(name).errors(ByType).values(ByType), AnyRequest)
     }
 }
 
@@ -81,17 +84,25 @@ impl PolicyLayer<super::Fixed, super::ServerErrors, super::AsResponse> {
     /// A layer with no policies yet, for an axum `Router`. A policy's error becomes a problem+json
     /// response, and the handlers' 5xx responses count as failures.
     pub fn for_axum() -> Self {
-        Self::of(
-            PolicyLayer::new().pipeline.errors(super::Fixed(true)).values(super::ServerErrors),
-            AllRequests,
-            NoCopy,
-        )
+        Self::of(Pipeline::named("tower").errors(super::Fixed(true)).values(super::ServerErrors), AnyRequest)
     }
 }
 
-impl<When, WhenOk, Refuse, Per, Copier, Until> PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until> {
-    fn of(pipeline: Pipeline<When, WhenOk>, per: Per, copier: Copier) -> Self {
-        Self { pipeline, per, copier, modes: PhantomData }
+impl<Errors, Values, A, Requests> PolicyLayer<Errors, Values, A, Requests> {
+    fn of(pipeline: Pipeline<Errors, Values>, requests: Requests) -> Self {
+        Self { pipeline, requests, answers: PhantomData }
+    }
+
+    pub(crate) fn with_hooks<R>(
+        self,
+        change: impl FnOnce(&mut RequestHooks<R>),
+    ) -> PolicyLayer<Errors, Values, A, RequestHooks<R>>
+    where
+        Requests: Reads<R>,
+    {
+        let mut hooks = self.requests.hooks().clone();
+        change(&mut hooks);
+        PolicyLayer::of(self.pipeline, hooks)
     }
 
     /// Bounds the waits and the service's future. Annotated calls inside inherit the deadline.
@@ -117,52 +128,72 @@ impl<When, WhenOk, Refuse, Per, Copier, Until> PolicyLayer<When, WhenOk, Refuse,
 
     /// Repeats an `http::Request` whose body is `Clone`, if its method is idempotent or it has an `Idempotency-Key`.
     /// Any other is sent once. It retries timeouts, and what [`when`](Self::when) and [`when_ok`](Self::when_ok) choose.
-    pub fn retry(self, retry: Retry) -> PolicyLayer<When, WhenOk, Refuse, Per, IdempotentRequests, Until> {
-        self.retry_with(retry, IdempotentRequests)
+    pub fn retry<B: Clone + 'static>(
+        self,
+        retry: Retry,
+    ) -> PolicyLayer<Errors, Values, A, RequestHooks<http::Request<B>>>
+    where
+        Requests: Reads<http::Request<B>>,
+    {
+        self.retry_with(retry, |request| is_idempotent(request.method(), request.headers()).then(|| request.clone()))
     }
 
-    /// As [`retry`](Self::retry), for requests of any type. `copy` is a `Fn(&Request) -> Option<Request>`, which gives
-    /// `None` for a request that must be sent only once.
-    pub fn retry_with<C>(self, retry: Retry, copy: C) -> PolicyLayer<When, WhenOk, Refuse, Per, C, Until> {
-        PolicyLayer::of(self.pipeline.retry(retry), self.per, copy)
+    /// As [`retry`](Self::retry), for requests of any type. `copy` gives `None` for a request that must be sent only once.
+    pub fn retry_with<R>(
+        self,
+        retry: Retry,
+        copy: impl Fn(&R) -> Option<R> + Send + Sync + 'static,
+    ) -> PolicyLayer<Errors, Values, A, RequestHooks<R>>
+    where
+        Requests: Reads<R>,
+    {
+        Self { pipeline: self.pipeline.retry(retry), ..self }.with_hooks(|hooks| hooks.copy = Some(Arc::new(copy)))
     }
 
-    /// Gives each value of `per`, a `Fn(&Request) -> impl Hash`, its own breaker, rate limit and bulkhead. For a total
-    /// over all values, add a second layer.
-    pub fn per<P>(self, per: P) -> PolicyLayer<When, WhenOk, Refuse, P, Copier, Until> {
-        PolicyLayer::of(self.pipeline, per, self.copier)
+    /// Gives each value of `per` its own breaker, rate limit and bulkhead. For a total over all values, add a second layer.
+    pub fn per<R, V: Hash>(
+        self,
+        per: impl Fn(&R) -> V + Send + Sync + 'static,
+    ) -> PolicyLayer<Errors, Values, A, RequestHooks<R>>
+    where
+        Requests: Reads<R>,
+    {
+        self.with_hooks(|hooks| hooks.per = Some(Arc::new(move |request| Digest::of(&per(request)))))
     }
 
-    /// As [`per`](Self::per), for policies that are `shared`. `per` is a `Fn(&Request) -> impl Key`.
+    /// As [`per`](Self::per), for policies that are `shared`.
     #[cfg(feature = "idempotent")]
-    pub fn per_key<P>(self, per: P) -> PolicyLayer<When, WhenOk, Refuse, super::ByKey<P>, Copier, Until> {
-        self.per(super::ByKey(per))
+    pub fn per_key<R, V: crate::util::key::Key>(
+        self,
+        per: impl Fn(&R) -> V + Send + Sync + 'static,
+    ) -> PolicyLayer<Errors, Values, A, RequestHooks<R>>
+    where
+        Requests: Reads<R>,
+    {
+        self.with_hooks(|hooks| hooks.per = Some(Arc::new(move |request| Digest::of_key(&per(request)))))
     }
 
     /// For `http::Response`s: keeps the permit until the body ends or is dropped, and counts a body that breaks against
     /// the breaker. A response whose head is a failure already gives its permit back at once.
-    pub fn until_body_ends(self) -> PolicyLayer<When, WhenOk, Refuse, Per, Copier, BodyEnds> {
-        PolicyLayer::of(self.pipeline, self.per, self.copier)
+    pub fn until_body_ends(self) -> PolicyLayer<Errors, Values, BodyEnds<A>, Requests> {
+        PolicyLayer::of(self.pipeline, self.requests)
     }
 
-    /// Which of the service's errors are failures: [`ByClass`](crate::ByClass), [`ByCause`](crate::ByCause),
-    /// [`Unclassified`](crate::Unclassified) or a `Fn(&Error) -> bool`.
-    pub fn when<P>(self, when: P) -> PolicyLayer<P, WhenOk, Refuse, Per, Copier, Until> {
-        PolicyLayer::of(self.pipeline.errors(when), self.per, self.copier)
+    /// Which of the service's errors are failures. `when` is a [`Classifier`](crate::Classifier), such as
+    /// [`ByCause`](crate::ByCause), [`Unclassified`](crate::Unclassified) or a `Fn(&Error) -> bool`.
+    pub fn when<C>(self, when: C) -> PolicyLayer<C, Values, A, Requests> {
+        PolicyLayer::of(self.pipeline.errors(when), self.requests)
     }
 
-    /// Which responses are failures: [`ByClass`](crate::ByClass), [`ServerErrors`](super::ServerErrors),
-    /// [`Unclassified`](crate::Unclassified) or a `Fn(&Response) -> bool`. They still reach the caller unchanged.
-    pub fn when_ok<P>(self, when_ok: P) -> PolicyLayer<When, P, Refuse, Per, Copier, Until> {
-        PolicyLayer::of(self.pipeline.values(when_ok), self.per, self.copier)
+    /// Which responses are failures. They still reach the caller unchanged. `when_ok` is a [`Classifier`](crate::Classifier),
+    /// such as [`ServerErrors`](super::ServerErrors), [`Unclassified`](crate::Unclassified) or a `Fn(&Response) -> bool`.
+    pub fn when_ok<C>(self, when_ok: C) -> PolicyLayer<Errors, C, A, Requests> {
+        PolicyLayer::of(self.pipeline.values(when_ok), self.requests)
     }
 }
 
-impl<S, When, WhenOk, Refuse, Per, Copier, Until> Layer<S> for PolicyLayer<When, WhenOk, Refuse, Per, Copier, Until>
-where
-    Self: Clone,
-{
-    type Service = PolicyService<S, When, WhenOk, Refuse, Per, Copier, Until>;
+impl<S, Errors: Clone, Values: Clone, A: Clone, Requests: Clone> Layer<S> for PolicyLayer<Errors, Values, A, Requests> {
+    type Service = PolicyService<S, Errors, Values, A, Requests>;
 
     fn layer(&self, inner: S) -> Self::Service {
         PolicyService { inner, layer: Arc::new(self.clone()) }

@@ -1,19 +1,18 @@
 //! A tower layer that applies retries, timeouts, breakers, rate limits and bulkheads.
 
-mod body;
-pub(super) mod dispatch;
-mod hooks;
+mod answers;
+mod classifiers;
+pub(super) mod exchange;
 mod layer;
 mod request;
 mod service;
 
-pub use self::body::{BodyEnds, HeadReturns, HeldBody};
 #[cfg(feature = "http-server")]
-pub use self::hooks::AsResponse;
-pub use self::hooks::{AsError, Fixed, Predicate, Refusals, ServerErrors};
+pub use self::answers::AsResponse;
+pub use self::answers::{AsError, BodyEnds};
+pub use self::classifiers::{Fixed, ServerErrors};
 pub use self::layer::PolicyLayer;
-#[cfg(feature = "idempotent")]
-pub use self::request::ByKey;
-pub use self::request::{AllRequests, IdempotentRequests, NoCopy};
+pub use self::request::{AnyRequest, RequestHooks};
 pub use self::service::PolicyService;
-use super::upload;
+pub use super::body::HeldBody;
+pub use crate::pipeline::ByType;

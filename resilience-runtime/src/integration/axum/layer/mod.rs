@@ -2,8 +2,8 @@
 
 mod buffer;
 mod fingerprint;
-mod handover;
 mod operation;
+mod pipe;
 mod request;
 mod response;
 mod run;

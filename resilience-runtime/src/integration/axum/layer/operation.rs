@@ -9,7 +9,7 @@ use http::request::Parts;
 use crate::error::{Classify, Error, ErrorKind};
 use crate::idempotency::workflow::Operation;
 use crate::integration::axum::{IdempotencyKey, KeyRejection};
-use crate::integration::unhandled::Marker;
+use crate::integration::unhandled::Handling;
 
 /// In the extensions of a request that runs under a key.
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub(super) struct Current {
 }
 
 fn operation_of<E: From<Error> + Classify>(request: &Parts) -> Option<Operation<E>> {
-    request.extensions.get().inspect(|marker| Marker::note_handler(marker));
+    Handling::note_handler(&request.extensions);
     Some(request.extensions.get::<Current>()?.operation.with_errors())
 }
 

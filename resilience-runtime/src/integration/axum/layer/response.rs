@@ -3,16 +3,17 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use axum::body::{Bytes, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use http::response::Parts;
 use http_body_util::{BodyExt, Limited};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 use tokio::task::coop::consume_budget;
 
 use super::buffer::{Buffer, body_of};
-use super::handover::{End, Sender};
+use super::pipe::{End, Writer};
 use crate::idempotency::{Comparable, MAX_BYTES, Payload};
 use crate::integration::axum::headers::RecordedHeaders;
 use crate::util::timer::within;
@@ -48,18 +49,16 @@ impl RecordedResponse {
     pub async fn of(response: impl IntoResponse) -> Result<Self, axum::Error> {
         let (head, body) = response.into_response().into_parts();
         let body = Limited::new(body, MAX_BYTES).collect().await.map_err(axum::Error::new)?;
-        let (headers, trailers) = (RecordedHeaders::of(&head.headers), body.trailers().map(RecordedHeaders::of));
-        Ok(Self { status: head.status, headers, trailers, body: Some(body.to_bytes()) })
+        let trailers = body.trailers().map(RecordedHeaders::of);
+        Ok(Self { trailers, body: Some(body.to_bytes()), ..Self::of_head(&head) })
     }
 
-    /// Reads `response` up to the limits, and passes all of it on to `client`. `None` if its body fails.
-    pub(super) async fn relay(response: Response, client: &Sender, limit: Duration) -> Option<Self> {
-        let (head, mut body) = response.into_parts();
-        let mut recorded =
-            Self { status: head.status, headers: RecordedHeaders::of(&head.headers), trailers: None, body: None };
-        let length = body.size_hint().exact();
-        client.head(head, length, length.is_none_or(|length| length > MAX_BYTES as u64));
+    pub(super) fn of_head(head: &Parts) -> Self {
+        Self { status: head.status, headers: RecordedHeaders::of(&head.headers), trailers: None, body: None }
+    }
 
+    /// Adds `body` if it ends within the limits, and passes all of it on to `client`. `None` if it fails.
+    pub(super) async fn with_body(mut self, mut body: Body, client: &Writer, limit: Duration) -> Option<Self> {
         let mut data = Buffer::default();
         let reading = async {
             while data.len() <= MAX_BYTES {
@@ -72,7 +71,8 @@ impl RecordedResponse {
                     Some(Err(error)) => return Some(End::Broken(error)),
                     None => return Some(End::Whole(None)),
                 }
-                if length.is_none() {
+                // A body that is always ready must not keep the thread from its timer and its client.
+                if !body.is_end_stream() {
                     consume_budget().await;
                 }
             }
@@ -82,11 +82,11 @@ impl RecordedResponse {
         let end = end.unwrap_or(End::Unread(body));
 
         if let End::Whole(trailers) = &end {
-            (recorded.body, recorded.trailers) = (Some(data.take()), trailers.as_ref().map(RecordedHeaders::of));
+            (self.body, self.trailers) = (Some(data.take()), trailers.as_ref().map(RecordedHeaders::of));
         }
         let is_broken = matches!(end, End::Broken(_));
         client.end(end);
-        (!is_broken).then_some(recorded)
+        (!is_broken).then_some(self)
     }
 }
 

@@ -8,25 +8,28 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
+use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use tokio::sync::oneshot;
 use tower_service::Service;
 
 use super::IdempotencyLayer;
-use super::handover::{Handover, Sender};
 use super::operation::Current;
+use super::pipe::pipe;
 use super::request::KeyedRequest;
 use super::response::RecordedResponse;
 use crate::context::{self, Deadline, DeadlineGuard};
 use crate::error::{Error, ErrorKind};
-use crate::idempotency::OnUnknown;
 use crate::idempotency::macro_support::detach;
 use crate::idempotency::workflow::Operation;
+use crate::idempotency::{MAX_BYTES, OnUnknown};
 use crate::integration::axum::problem::{mark_may_have_run, remove_retry_after};
 use crate::integration::axum::replays::mark;
-use crate::integration::unhandled::Unhandled;
+use crate::integration::unhandled::Handling;
 use crate::pipeline::{PolicySet, Unclassified};
 use crate::policy::Policy;
 use crate::util::timer::within;
@@ -36,9 +39,9 @@ pub(super) async fn answer<S>(layer: Arc<IdempotencyLayer>, request: KeyedReques
 where
     S: Service<Request, Response: IntoResponse, Error = Infallible, Future: Send> + Send + 'static,
 {
-    let handover = Arc::new(Handover::default());
-    let call = Box::pin(call(Arc::clone(&layer), request, inner, handover.sender()));
-    let response = pin!(drive(&layer, call, &handover));
+    let (has_begun, (stream, streamed)) = (Arc::new(AtomicBool::new(false)), oneshot::channel());
+    let call = Box::pin(call(Arc::clone(&layer), request, inner, Arc::clone(&has_begun), stream));
+    let response = pin!(drive(&layer, call, &has_begun, streamed));
     let (_, is_enforced) = context::deadline();
     let response = match context::remaining() {
         Some(left) if left.is_zero() => None,
@@ -47,70 +50,75 @@ where
     };
     response.unwrap_or_else(|| {
         let late = layer.policy.reporter().refuse(ErrorKind::Timeout, &"the caller's deadline passed");
-        late.after_running(handover.has_begun()).into_response()
+        late.after_running(has_begun.load(Relaxed)).into_response()
     })
 }
 
-async fn drive<F>(layer: &IdempotencyLayer, mut call: F, handover: &Arc<Handover>) -> Response
-where
-    F: Future<Output = Option<Response>> + Unpin + Send + 'static,
-{
+/// The response that `call` sends through `streamed` while it runs, or else the one that it ends with.
+async fn drive(
+    layer: &IdempotencyLayer,
+    mut call: impl Future<Output = Response> + Unpin + Send + 'static,
+    has_begun: &AtomicBool,
+    mut streamed: oneshot::Receiver<Response>,
+) -> Response {
     let in_place = poll_fn(|cx| {
         let _no_deadline = DeadlineGuard::new(Deadline::NONE, false);
         match pin!(&mut call).poll(cx) {
-            Poll::Pending if !handover.has_begun() => Poll::Pending,
+            Poll::Pending if !has_begun.load(Relaxed) => Poll::Pending,
             progress => Poll::Ready(progress),
         }
     });
-    let ended = match in_place.await {
-        Poll::Ready(ended) => ended,
-        Poll::Pending => {
-            let mut task = pin!(detach(layer.policy.to_policies(), |_, began| {
-                began.mark();
-                call
-            }));
-            poll_fn(|cx| if handover.is_streaming(cx) { Poll::Ready(None) } else { task.as_mut().poll(cx) }).await
-        }
-    };
-    ended.unwrap_or_else(|| handover.response())
+    if let Poll::Ready(response) = in_place.await {
+        return streamed.try_recv().unwrap_or(response);
+    }
+    let task = detach(layer.policy.to_policies(), |_, began| {
+        began.mark();
+        call
+    });
+    if let Ok(response) = streamed.await { response } else { task.await }
 }
 
-/// `None` if the response is in the handover.
-async fn call<S>(layer: Arc<IdempotencyLayer>, keyed: KeyedRequest, mut inner: S, sender: Sender) -> Option<Response>
-where
-    S: Service<Request, Response: IntoResponse, Error = Infallible, Future: Send>,
-{
-    let KeyedRequest { scope, key, fingerprint, mut request } = keyed;
+/// A response that is long, or of unknown length, goes to `stream` at once. Any other is returned once it is recorded.
+async fn call(
+    layer: Arc<IdempotencyLayer>,
+    KeyedRequest { scope, key, fingerprint, mut request }: KeyedRequest,
+    mut inner: impl Service<Request, Response: IntoResponse, Error = Infallible, Future: Send>,
+    has_begun: Arc<AtomicBool>,
+    stream: oneshot::Sender<Response>,
+) -> Response {
     let failed = |reason| Error::new(ErrorKind::OutcomeUnknown, layer.policy.reporter().name(), reason);
     let on_unknown = if layer.reruns { OnUnknown::rerun() } else { OnUnknown::refuse() };
     let call = layer.policy.call_with_hash::<Error>(scope, key.0, fingerprint.into());
     let call = if layer.has_effects_in_steps { call.effects_in_steps(Unclassified) } else { call };
     let call = call.display_errors().keep_current_span();
-    let mut failure = None;
-    let outcome = call.release_when(|_| sender.had_no_effect()).run(on_unknown, |operation| async {
-        sender.begin();
+    // `writer` outlives the run, so that the client gets the body's end only after the record is written.
+    let (had_no_effect, mut success, mut failure, mut writer) = (AtomicBool::new(false), None, None, None);
+    let outcome = call.release_when(|_| had_no_effect.load(Relaxed)).run(on_unknown, |operation| async {
+        has_begun.store(true, Relaxed);
         request.extensions_mut().insert(Current { operation: operation.clone() });
-        let unhandled = Unhandled::watch(&mut request);
-        let response = match unhandled.await_response(pin!(inner.call(request))).await {
-            Ok(response) => response.into_response(),
-        };
+        let handling = Handling::watch(&mut request);
+        let response = handling.await_response(pin!(inner.call(request))).await.into_response();
         let status = response.status();
-        if status.as_u16() >= 400 && (unhandled.is_proved() || layer.releases(&response)) {
-            sender.note_no_effect();
-        }
-        if is_error(&response) || sender.had_no_effect() {
+        let is_released = status.as_u16() >= 400 && (handling.reached_no_handler() || layer.releases(&response));
+        had_no_effect.store(is_released, Relaxed);
+        if is_released || is_error(&response) {
             failure = Some((response, operation));
             return Err(failed(&"the handler answered with an error").with_text(status));
         }
-        let recorded = RecordedResponse::relay(response, &sender, layer.stream_limit).await;
+        let (head, body) = response.into_parts();
+        let (recorded, length) = (RecordedResponse::of_head(&head), body.size_hint().exact());
+        let (pipe_writer, piped) = pipe(length);
+        if length.is_some_and(|length| length <= MAX_BYTES as u64) {
+            success = Some(Response::from_parts(head, piped));
+        } else {
+            drop(stream.send(Response::from_parts(head, piped)));
+        }
+        let recorded = recorded.with_body(body, writer.insert(pipe_writer), layer.stream_limit).await;
         recorded.ok_or_else(|| failed(&"the response's body broke off"))
     });
     let outcome = outcome.await;
-    if sender.has_head() {
-        return None;
-    }
-    let failure = failure.map(|(mut response, operation)| {
-        let is_key_free = is_key_free(&layer, &operation, sender.had_no_effect());
+    if let Some((mut response, operation)) = failure {
+        let is_key_free = is_key_free(&layer, &operation, had_no_effect.load(Relaxed));
         if !is_key_free && !layer.reruns {
             remove_retry_after(&mut response);
         }
@@ -118,16 +126,15 @@ where
         if !is_key_free || has_finished_steps(&operation) {
             mark_may_have_run(&mut response);
         }
-        response
-    });
-    failure.or_else(|| {
-        let replay = outcome.map(|recorded| {
-            let mut response = recorded.into_response();
-            mark(response.headers_mut());
-            response
-        });
-        Some(replay.into_response())
-    })
+        return response;
+    }
+    success.unwrap_or_else(|| outcome.map(replay).into_response())
+}
+
+fn replay(recorded: RecordedResponse) -> Response {
+    let mut response = recorded.into_response();
+    mark(response.headers_mut());
+    response
 }
 
 impl IdempotencyLayer {

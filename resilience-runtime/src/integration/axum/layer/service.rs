@@ -15,6 +15,7 @@ use super::IdempotencyLayer;
 use super::request::KeyedRequest;
 use super::run::answer;
 use crate::integration::axum::{IdempotencyKey, KeyRejection};
+use crate::integration::tower::exchange::take_ready;
 
 /// The service that an [`IdempotencyLayer`] makes.
 ///
@@ -60,9 +61,7 @@ where
             }
             Err(rejection) => return Box::pin(async move { Ok(rejection.into_response()) }),
         };
-        // A clone is not ready, so the request takes the instance that is, and leaves the clone.
-        let unready = self.inner.clone();
-        let (ready, layer) = (std::mem::replace(&mut self.inner, unready), Arc::clone(&self.layer));
+        let (ready, layer) = (take_ready(&mut self.inner), Arc::clone(&self.layer));
         Box::pin(async move {
             Ok(match KeyedRequest::read(&layer, key, request).await {
                 Ok(request) => answer(layer, request, ready).await,

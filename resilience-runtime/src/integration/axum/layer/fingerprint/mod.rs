@@ -4,6 +4,8 @@
 
 mod json;
 mod multipart;
+#[cfg(test)]
+mod tests;
 
 use axum::extract::OriginalUri;
 use blake3::{Hash, Hasher};
