@@ -23,8 +23,8 @@ fn no_message_depends_on_other_source() {
         let text = text.replace("$WORKSPACE/resilience-runtime/src/idempotency/macro_support/", "");
         // Nor can the message for a bound of a plain type's method.
         let text = text.replace("$WORKSPACE/resilience-runtime/src/pipeline/", "");
-        // This list is the layer's choices, which no feature changes.
-        let text = text.replace("other types implement trait `Predicate<T>`", "");
+        // This list is the classifiers that a user can name, which no feature changes.
+        let text = text.replace("other types implement trait `Classifier<T, How>`", "");
         for foreign in ["$RUST", "$WORKSPACE", "$CARGO", "other types implement"] {
             assert!(!text.contains(foreign), "{} has `{foreign}`", answer.display());
         }

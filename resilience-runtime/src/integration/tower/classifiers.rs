@@ -14,6 +14,7 @@ use crate::pipeline::Classifier;
 #[derive(Clone, Copy, Debug)]
 pub struct Fixed(pub bool);
 
+#[diagnostic::do_not_recommend]
 impl<T> Classifier<T> for Fixed {
     fn class_of(&self, _: &T) -> Class {
         if self.0 { Class::TRANSIENT } else { Class::PERMANENT }
@@ -35,6 +36,7 @@ impl<T> Classifier<T> for Fixed {
 #[derive(Clone, Copy, Debug)]
 pub struct ServerErrors;
 
+#[diagnostic::do_not_recommend]
 impl<B> Classifier<http::Response<B>> for ServerErrors {
     fn class_of(&self, response: &http::Response<B>) -> Class {
         let is_refusal =
