@@ -11,7 +11,7 @@ use syn::{
     parse_quote_spanned,
 };
 
-use crate::returned::{self, first_argument, future_output, name, ungrouped};
+use crate::returned::{count_borrows, first_argument, future_output, is_borrow, name, outlives_arguments, ungrouped};
 use crate::tokens::is_punct;
 use crate::tokens::scan::find_word;
 
@@ -89,7 +89,7 @@ impl Function {
                     ident: Ident::new("self", receiver.self_token.span),
                     mutability: receiver.mutability,
                     passing: Passing::of(receiver),
-                    borrows: matches!(&receiver.kind, ReceiverKind::Reference(_, lifetime, _) if !is_static(lifetime.as_ref())),
+                    borrows: matches!(&receiver.kind, ReceiverKind::Reference(_, lifetime, _) if is_borrow(lifetime.as_ref())),
                     holds_borrow: false,
                     is_unique: matches!(Passing::of(receiver), Passing::SelfByUniqueRef | Passing::SelfByPin),
                     lends_itself: false,
@@ -99,7 +99,7 @@ impl Function {
                     let is_shared = matches!(ungrouped(&parameter.ty), Type::Reference(r) if r.mutability.is_none())
                         && matches!(*parameter.pat, Pat::Ident(PatIdent { mutability: None, .. }));
                     let passing = if is_shared { Passing::Shared } else { Passing::Variable };
-                    let borrows = matches!(ungrouped(&parameter.ty), Type::Reference(r) if !is_static(r.lifetime.as_ref()));
+                    let borrows = matches!(ungrouped(&parameter.ty), Type::Reference(r) if is_borrow(r.lifetime.as_ref()));
                     Bindings { arguments: &mut arguments, passing, borrows, parameter }.visit_pat(&parameter.pat);
                 }
             }
@@ -126,8 +126,7 @@ impl Function {
 
     /// Whether the body must run when the function is called, because what it makes outlives a borrowed argument.
     pub(crate) fn is_eager(&self) -> bool {
-        self.deferred.as_ref().is_some_and(returned::is_static)
-            && self.arguments.iter().any(|argument| argument.borrows)
+        self.deferred.as_ref().is_some_and(outlives_arguments) && self.arguments.iter().any(|argument| argument.borrows)
     }
 
     pub(crate) fn returns_impl_trait(&self) -> bool {
@@ -150,10 +149,6 @@ pub(crate) fn written_name(ident: &Ident) -> String {
     if ident == MOVED_SELF { "self".to_owned() } else { ident.unraw().to_string() }
 }
 
-fn is_static(lifetime: Option<&syn::Lifetime>) -> bool {
-    lifetime.is_some_and(|lifetime| lifetime.ident == "static")
-}
-
 /// `ty` with `_` for each `impl Trait`, so that it can be written in an expression.
 pub(crate) fn inferring_impl_trait(ty: &Type) -> Type {
     let mut ty = ty.clone();
@@ -163,31 +158,15 @@ pub(crate) fn inferring_impl_trait(ty: &Type) -> Type {
 
 /// One borrow is let pass where the runtime copies through it: in `&T`, `Option<&T>` and `Cow<T>`.
 fn holds_borrow(ty: &Type) -> bool {
-    #[derive(Default)]
-    struct Borrows(usize);
-
-    impl Visit<'_> for Borrows {
-        fn visit_type_reference(&mut self, reference: &syn::TypeReference) {
-            self.0 += usize::from(!is_static(reference.lifetime.as_ref()));
-            self.visit_type(&reference.elem);
-        }
-
-        fn visit_lifetime(&mut self, lifetime: &syn::Lifetime) {
-            self.0 += usize::from(!is_static(Some(lifetime)));
-        }
-    }
-
     let copies_through = match ungrouped(ty) {
-        Type::Reference(reference) => !is_static(reference.lifetime.as_ref()),
+        Type::Reference(reference) => is_borrow(reference.lifetime.as_ref()),
         Type::Path(path) => path.path.segments.last().is_some_and(|outer| {
             let inside = outer.arguments.to_token_stream().into_iter().nth(1);
             outer.ident == "Cow" || (outer.ident == "Option" && is_punct(inside.as_ref(), '&'))
         }),
         _ => false,
     };
-    let mut borrows = Borrows::default();
-    borrows.visit_type(ty);
-    borrows.0 > usize::from(copies_through)
+    count_borrows(ty) > usize::from(copies_through)
 }
 
 fn has_unique_reference(ty: &Type) -> bool {

@@ -1,7 +1,11 @@
-//! Recognizes futures and streams in a return type, by how it is spelled.
+//! Recognizes futures, streams and borrows in a type, by how it is spelled.
 
 use quote::ToTokens;
-use syn::{GenericArgument, PathArguments, PathSegment, Type, TypeImplTrait, TypeParamBound, parse_quote};
+use syn::visit::Visit;
+use syn::{
+    GenericArgument, Lifetime, PathArguments, PathSegment, Type, TypeImplTrait, TypeParamBound, TypeReference,
+    parse_quote,
+};
 
 const STREAMS: &[&str] = &["Stream", "FusedStream", "StreamExt", "TryStream", "TryStreamExt"];
 
@@ -38,7 +42,7 @@ pub(crate) fn asks_only_for_a_stream(opaque: &TypeImplTrait) -> bool {
 }
 
 /// Whether a future or a stream of this type may borrow nothing.
-pub(crate) fn is_static(ty: &Type) -> bool {
+pub(crate) fn outlives_arguments(ty: &Type) -> bool {
     let Type::ImplTrait(opaque) = ty else {
         return !ty.to_token_stream().to_string().replace("'static", "").contains('\'');
     };
@@ -47,6 +51,36 @@ pub(crate) fn is_static(ty: &Type) -> bool {
         TypeParamBound::PreciseCapture(captures) => !captures.to_token_stream().to_string().contains('\''),
         _ => false,
     })
+}
+
+/// Whether a lifetime, written or elided, is other than `'static`.
+pub(crate) fn is_borrow(lifetime: Option<&Lifetime>) -> bool {
+    lifetime.is_none_or(|lifetime| lifetime.ident != "static")
+}
+
+/// The references and lifetimes in `ty` that are not `'static`.
+pub(crate) fn count_borrows(ty: &Type) -> usize {
+    struct Borrows(usize);
+
+    impl Visit<'_> for Borrows {
+        fn visit_type_reference(&mut self, reference: &TypeReference) {
+            self.0 += usize::from(is_borrow(reference.lifetime.as_ref()));
+            self.visit_type(&reference.elem);
+        }
+
+        fn visit_lifetime(&mut self, lifetime: &Lifetime) {
+            self.0 += usize::from(is_borrow(Some(lifetime)));
+        }
+    }
+
+    let mut borrows = Borrows(0);
+    borrows.visit_type(ty);
+    borrows.0
+}
+
+/// The `T` and `E` of `Name<'a, T, E>`. `None` for a type that is not spelled with arguments.
+pub(crate) fn written_arguments(ty: &Type) -> Option<Vec<&Type>> {
+    Some(type_arguments(last_segment(ty).filter(|segment| !segment.arguments.is_none())?).collect())
 }
 
 /// The `b` of `a::b<C>`.

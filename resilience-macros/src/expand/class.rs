@@ -2,10 +2,10 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::visit::{self, Visit};
-use syn::{GenericArgument, Lifetime, PathArguments, Type, TypeReference};
+use syn::Type;
 
 use super::{Expansion, hygienic};
+use crate::returned::{count_borrows, written_arguments};
 
 /// How far `class_of!` may look into a type.
 #[derive(Clone, Copy)]
@@ -19,49 +19,24 @@ pub(crate) enum Lookup {
 
 impl Lookup {
     pub(crate) fn for_type(ty: &Type) -> Self {
-        let mut lookup = if matches!(ty, Type::Infer(_)) { Self::Hidden } else { Self::Deep };
-        lookup.visit_type(ty);
-        lookup
+        match ty {
+            Type::Infer(_) => Self::Hidden,
+            _ if count_borrows(ty) > 0 => Self::Shallow,
+            _ => Self::Deep,
+        }
     }
 
     /// For the `Ok` type and the error of `output`, as far as they are written out. An alias takes the `Ok` type
     /// first, and may hand its lifetimes to either.
     pub(super) fn for_result(output: &Type) -> (Self, Self) {
-        let arguments = match output {
-            Type::Group(group) => return Self::for_result(&group.elem),
-            Type::Path(path) => path.path.segments.last().map(|segment| &segment.arguments),
-            _ => None,
-        };
-        let Some(PathArguments::AngleBracketed(arguments)) = arguments else {
-            return (Self::for_type(output), Self::for_type(output));
-        };
-        let (mut types, mut alias) = (Vec::new(), Self::Deep);
-        for argument in &arguments.args {
-            match argument {
-                GenericArgument::Type(ty) => types.push(ty),
-                other => alias.visit_generic_argument(other),
-            }
-        }
+        let Some(types) = written_arguments(output) else { return (Self::for_type(output), Self::for_type(output)) };
+        let has_own_lifetime = count_borrows(output) > types.iter().map(|ty| count_borrows(ty)).sum();
+        let alias = if has_own_lifetime { Self::Shallow } else { Self::Deep };
         let side = |index: usize| match types.get(index).map(|ty| Self::for_type(ty)) {
             Some(Self::Deep) | None => alias,
             Some(narrower) => narrower,
         };
         (side(0), side(1))
-    }
-}
-
-impl Visit<'_> for Lookup {
-    fn visit_lifetime(&mut self, lifetime: &Lifetime) {
-        if lifetime.ident != "static" {
-            *self = Self::Shallow;
-        }
-    }
-
-    fn visit_type_reference(&mut self, reference: &TypeReference) {
-        if reference.lifetime.is_none() {
-            *self = Self::Shallow;
-        }
-        visit::visit_type_reference(self, reference);
     }
 }
 

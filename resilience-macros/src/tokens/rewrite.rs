@@ -4,7 +4,7 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Expr;
 
-use super::scan::{STEPS, STEPS_AND_SAGA, find_method, find_word};
+use super::scan::{STEPS, STEPS_AND_SAGA, closure_in, find_method, find_word};
 use super::{generated_at, is_any_punct, is_any_word, is_punct, is_word, regroup, trees};
 
 /// Joins tokens that were taken apart. rustc then ignores the invisible group around a
@@ -72,8 +72,12 @@ pub(crate) fn redirect_steps(
     };
     let mut tokens: Vec<_> = tokens.into_iter().map(redirect).collect();
     for at in (2..tokens.len()).rev() {
-        if let Some((saga, arguments)) = saga_at(&tokens, at, operation) {
-            tokens[at + 1] = regroup(&arguments, redirect_steps(arguments.stream(), &saga, codec)).into();
+        if is_word(tokens.get(at), "saga")
+            && is_method_of(&tokens, at, operation)
+            && let Some(TokenTree::Group(arguments)) = tokens.get(at + 1)
+            && let Some((saga, _)) = closure_in(&trees(arguments.stream()))
+        {
+            tokens[at + 1] = regroup(arguments, redirect_steps(arguments.stream(), saga, codec)).into();
         }
         let is_step = is_any_word(&tokens[at], &STEPS) && is_method_of(&tokens, at, operation);
         let Some((end, arguments)) = arguments_after(&tokens, at).filter(|_| is_step) else { continue };
@@ -83,17 +87,6 @@ pub(crate) fn redirect_steps(
         tokens[at] = Ident::new(&format!("{}_with", tokens[at]), span).into();
     }
     rejoin(&tokens)
-}
-
-/// The closure's parameter and the arguments, if `at` is the method of `op.saga(|saga| ..)`.
-fn saga_at(tokens: &[TokenTree], at: usize, operation: &Ident) -> Option<(Ident, Group)> {
-    let is_saga = is_word(tokens.get(at), "saga") && is_method_of(tokens, at, operation);
-    let Some(TokenTree::Group(arguments)) = tokens.get(at + 1).filter(|_| is_saga) else { return None };
-    let mut closure = arguments.stream().into_iter().filter(|token| !is_any_word(token, &["async", "move", "mut"]));
-    match (closure.next(), closure.next()) {
-        (bar, Some(TokenTree::Ident(saga))) if is_punct(bar.as_ref(), '|') => Some((saga, arguments.clone())),
-        _ => None,
-    }
 }
 
 fn is_method_of(tokens: &[TokenTree], at: usize, variable: &Ident) -> bool {

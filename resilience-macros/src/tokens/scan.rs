@@ -73,6 +73,18 @@ pub(crate) fn find_method(tokens: TokenStream, operation: &Ident, methods: &[&st
     })
 }
 
+/// The parameter and the body of the closure that `tokens` are, as in `|saga| async move { .. }`.
+pub(super) fn closure_in(tokens: &[TokenTree]) -> Option<(&Ident, &[TokenTree])> {
+    let (bar, rest) = past_modifiers(tokens).split_first()?;
+    let [TokenTree::Ident(parameter), rest @ ..] = past_modifiers(rest) else { return None };
+    let end = rest.iter().position(|token| is_punct(Some(token), '|'))?;
+    is_punct(Some(bar), '|').then(|| (parameter, past_modifiers(&rest[end + 1..])))
+}
+
+fn past_modifiers(tokens: &[TokenTree]) -> &[TokenTree] {
+    &tokens[tokens.iter().take_while(|token| is_any_word(token, &["async", "move", "mut"])).count()..]
+}
+
 /// Whether code has `Span::current`.
 pub(crate) fn asks_for_span(tokens: TokenStream) -> bool {
     any(tokens, |place| is_word(Some(place.token), "Span") && is_word(place.after.get(2), "current"))

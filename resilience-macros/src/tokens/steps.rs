@@ -3,7 +3,7 @@
 use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 use syn::{Expr, Lit, LitStr};
 
-use super::scan::STEPS;
+use super::scan::{STEPS, closure_in};
 use super::{is_any_punct, is_any_word, is_braced, is_punct, is_word, trees};
 use crate::expr::{literal, ungrouped};
 
@@ -129,11 +129,9 @@ impl Reader {
     /// False unless `arguments` is a closure. That runs once, so it counts as no closure around its steps.
     fn read_saga(&mut self, arguments: &Group, context: Context) -> bool {
         let tokens = trees(arguments.stream());
-        let [bar, TokenTree::Ident(saga), rest @ ..] = past_modifiers(&tokens) else { return false };
-        let end = rest.iter().position(|token| is_punct(Some(token), '|'));
-        let Some(end) = end.filter(|_| is_punct(Some(bar), '|')) else { return false };
+        let Some((saga, body)) = closure_in(&tokens) else { return false };
         self.variables.push(saga.clone());
-        self.read(past_modifiers(&rest[end + 1..]), context);
+        self.read(body, context);
         self.variables.pop();
         true
     }
@@ -155,10 +153,6 @@ fn starts_closure(before: Option<&TokenTree>) -> bool {
 /// Whether `token` is the second half of `&&` or `||`.
 fn ends_lazy_operator(before: Option<&TokenTree>, token: &TokenTree) -> bool {
     ['&', '|'].into_iter().any(|half| is_punct(before, half) && is_punct(Some(token), half))
-}
-
-fn past_modifiers(tokens: &[TokenTree]) -> &[TokenTree] {
-    &tokens[tokens.iter().take_while(|token| is_any_word(token, &["async", "move"])).count()..]
 }
 
 /// A word in capitals, also one that a format string takes in.
