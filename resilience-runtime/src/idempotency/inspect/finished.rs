@@ -73,6 +73,12 @@ impl FinishedRecord {
         self.age
     }
 
+    /// Whether the outcome is that of a saga that undid an effect. Such a record is kept for ten years.
+    #[must_use]
+    pub fn is_undone(&self) -> bool {
+        self.is_undone
+    }
+
     /// The function's `Ok` value. `None` if the outcome is an error.
     ///
     /// # Errors
@@ -105,16 +111,28 @@ impl FinishedRecord {
     /// # Errors
     /// `InProgress`, with nothing changed, if the record has changed or expired since it was looked up. `Store` if the
     /// store fails: look the record up again. `Config` for a saga that was undone, because a provider would answer a
-    /// new run with an effect that is gone.
+    /// new run with an effect that is gone: see [`forget_even_if_undone`](Self::forget_even_if_undone).
     ///
     /// # Cancellation
     /// The record may or may not be removed.
     pub async fn forget(self) -> Result<(), Error> {
-        let (reporter, settings) = (self.policy.reporter(), self.policy.lease_settings());
         if self.is_undone {
             let reason = &"a saga that was undone cannot run again with the same derived keys: use a new key";
-            return Err(reporter.refuse(ErrorKind::Config, reason));
+            return Err(self.policy.refuse(ErrorKind::Config, reason));
         }
+        self.forget_even_if_undone().await
+    }
+
+    /// As [`forget`](Self::forget), for a saga that was undone too. Call it only if the key will never come again, or
+    /// if every provider has forgotten its derived keys. Otherwise a new run could take a refunded charge for paid.
+    ///
+    /// # Errors
+    /// `InProgress` and `Store`, as for [`forget`](Self::forget).
+    ///
+    /// # Cancellation
+    /// The record may or may not be removed.
+    pub async fn forget_even_if_undone(self) -> Result<(), Error> {
+        let (reporter, settings) = (self.policy.reporter(), self.policy.lease_settings());
         // An owner that never heard its outcome's reply tries again for this long, and would fill an empty place.
         let keep = settings.ttl.max(settings.lease).saturating_add(machine::keep(&Record::Tombstone, settings));
         let write = Write { version: Version::fresh(), value: &Record::Tombstone.encode(), keep, listed: false };

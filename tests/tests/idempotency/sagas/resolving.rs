@@ -74,3 +74,17 @@ async fn a_saga_that_was_undone_cannot_be_forgotten() {
     assert_eq!(record.forget().await.unwrap_err().kind(), ErrorKind::Config);
     assert_eq!(checkout(&shop).await, Err(Failed::Declined));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_who_insists_can_forget_it() {
+    let (_entered, shop) = (isolated(), Shop::with(&[("book", Act::Decline)]));
+    assert_eq!(checkout(&shop).await, Err(Failed::Declined));
+    let policy = Registry::current().idempotent("checkout").unwrap();
+    let record = policy.finished_record(&(), "key").await.unwrap().unwrap();
+    assert!(record.is_undone());
+    record.forget_even_if_undone().await.unwrap();
+    assert!(policy.finished_record(&(), "key").await.unwrap().is_none());
+
+    assert!(checkout(&shop).await.is_ok());
+    assert!(!policy.finished_record(&(), "key").await.unwrap().unwrap().is_undone());
+}
