@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 tokio::task_local! {
-    static WATCHED: Option<Arc<Watched>>;
+    static WATCHED: Option<Arc<KeyCalls>>;
 }
 
 #[derive(Default)]
-struct Watched {
+struct KeyCalls {
     key: String,
     calls: AtomicUsize,
     replays: AtomicUsize,
@@ -19,7 +19,7 @@ struct Watched {
 
 /// Runs `work`, and tells whether it only replayed under `key`. `None` if it made no call under that key.
 pub(crate) async fn watch<F: Future>(key: String, work: F) -> (F::Output, Option<bool>) {
-    let watched = Arc::new(Watched { key, ..Watched::default() });
+    let watched = Arc::new(KeyCalls { key, ..KeyCalls::default() });
     let output = WATCHED.scope(Some(Arc::clone(&watched)), work).await;
     let calls = watched.calls.load(Relaxed);
     (output, (calls > 0).then(|| watched.replays.load(Relaxed) == calls))
@@ -33,7 +33,7 @@ pub(super) fn count_replay(key: &[String]) {
     count(key, |watched| &watched.replays);
 }
 
-fn count(key: &[String], counter: fn(&Watched) -> &AtomicUsize) {
+fn count(key: &[String], counter: fn(&KeyCalls) -> &AtomicUsize) {
     // Without the middleware nobody asks.
     let _ = WATCHED.try_with(|watched| {
         let watched = watched.as_deref().filter(|watched| key.contains(&watched.key));

@@ -19,7 +19,7 @@ fn no_message_depends_on_other_source() {
     assert!(answers.len() >= 60, "found only {} answers", answers.len());
     for answer in answers {
         let text = fs::read_to_string(&answer).unwrap();
-        // Two messages cannot avoid quoting a signature there. trybuild drops its line numbers.
+        // One message cannot avoid quoting a signature there. trybuild drops its line numbers.
         let text = text.replace("$WORKSPACE/resilience-runtime/src/idempotency/macro_support/", "");
         // Nor can the message for a bound of a plain type's method.
         let text = text.replace("$WORKSPACE/resilience-runtime/src/pipeline/", "");

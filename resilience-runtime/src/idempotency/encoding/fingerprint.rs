@@ -22,7 +22,7 @@ use crate::util::canonical::{Hash, Unencodable, version_1_digest, version_1_fiel
 const MAX_KEPT_BYTES: usize = 1 << 20;
 
 /// A call's arguments, on their way to an [`InputDigest`]. Each comes with its bytes in the first form.
-pub struct Fingerprint(Result<(Vec<Argument>, Vec<Vec<u8>>), Unencodable>);
+pub struct Fingerprint(Result<(Vec<ArgumentDigest>, Vec<Vec<u8>>), Unencodable>);
 
 /// One call's input. Equal values agree, in every process.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ enum Version1 {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub(crate) enum StoredDigest {
-    Version2(Arc<[Argument]>),
+    Version2(Arc<[ArgumentDigest]>),
     Version1(#[serde(with = "serde_bytes")] Hash),
 }
 
@@ -74,7 +74,7 @@ impl<'de> Visitor<'de> for EitherVersion {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Argument {
+pub(crate) struct ArgumentDigest {
     name: Cow<'static, str>,
     #[serde(with = "serde_bytes")]
     exact: [u8; 16],
@@ -103,7 +103,7 @@ impl<T: Serialize + ?Sized> Fingerprinted for T {
     fn add_to(&self, fingerprint: Fingerprint, name: &'static str) -> Fingerprint {
         Fingerprint(fingerprint.0.and_then(|(mut arguments, mut fields)| {
             fields.push(version_1_field(name, self)?);
-            arguments.push(Argument::new(name, self)?);
+            arguments.push(ArgumentDigest::new(name, self)?);
             Ok((arguments, fields))
         }))
     }
@@ -169,12 +169,12 @@ impl InputDigest {
     }
 }
 
-fn without_namesake<'a>(arguments: &'a [Argument], others: &[Argument]) -> Vec<&'a Argument> {
+fn without_namesake<'a>(arguments: &'a [ArgumentDigest], others: &[ArgumentDigest]) -> Vec<&'a ArgumentDigest> {
     arguments.iter().filter(|argument| argument.namesake_in(others).is_none()).collect()
 }
 
 /// Whether the shorter list occurs in order in the longer one, whose other arguments are empty.
-fn renamed_or_empty(a: &[&Argument], b: &[&Argument]) -> bool {
+fn renamed_or_empty(a: &[&ArgumentDigest], b: &[&ArgumentDigest]) -> bool {
     let (shorter, longer) = if a.len() <= b.len() { (a, b) } else { (b, a) };
     let mut unmatched = shorter.iter().peekable();
     longer.iter().all(|argument| {
@@ -183,7 +183,7 @@ fn renamed_or_empty(a: &[&Argument], b: &[&Argument]) -> bool {
     }) && unmatched.peek().is_none()
 }
 
-impl Argument {
+impl ArgumentDigest {
     fn new(name: &'static str, value: &(impl Serialize + ?Sized)) -> Result<Self, Unencodable> {
         let digest = |bytes: &[u8]| {
             let hash = Sha256::digest(bytes);

@@ -15,13 +15,14 @@ use crate::util::clock::Timestamp;
 
 const PAGE: usize = 250;
 
-/// From one store. Running operations are among them, so a busy store can have more.
+/// The most records that a count reads from one store. Running operations are among them, so a busy store can
+/// have more.
 const MOST_RECORDS: usize = 10_000;
 
 /// No further page is asked of a store after this long.
 const MOST_TIME: Duration = Duration::from_secs(10);
 
-struct Seen {
+struct ListedOperation {
     id: RecordId,
     version: Version,
     state: UnfinishedState,
@@ -31,7 +32,7 @@ struct Seen {
 /// What one store holds.
 #[derive(Default)]
 struct Listing {
-    by_name: HashMap<String, Vec<Seen>>,
+    by_name: HashMap<String, Vec<ListedOperation>>,
     is_whole: bool,
     has_failed: bool,
 }
@@ -78,11 +79,11 @@ async fn list(store: &Store) -> Listing {
             match Record::decode(entry) {
                 Ok(Record::Open(open)) => {
                     let Some(state) = UnfinishedState::of(&open, entry) else { continue };
-                    let seen = Seen { id: *id, version: entry.version, state, age: age(&open, entry) };
+                    let seen = ListedOperation { id: *id, version: entry.version, state, age: age(&open, entry) };
                     listing.by_name.entry(open.identity.name.clone()).or_default().push(seen);
                 }
                 Ok(_) => {}
-                // It may be any function's.
+                // A record that cannot be read may be any function's.
                 Err(_) => is_readable = false,
             }
         }
@@ -105,7 +106,7 @@ fn report(policy: &Idempotent, listings: &[&Listing]) -> IdempotentStatus {
     let is_whole = is_answered && listings.iter().all(|listing| listing.is_whole);
 
     let mut counts = BTreeMap::new();
-    for &&Seen { state, age, .. } in &seen {
+    for &&ListedOperation { state, age, .. } in &seen {
         let found = counts.entry(state).or_insert(UnfinishedCount { state, count: 0, oldest_seconds: 0 });
         (found.count, found.oldest_seconds) = (found.count + 1, found.oldest_seconds.max(age.as_secs()));
     }
@@ -137,7 +138,10 @@ fn report(policy: &Idempotent, listings: &[&Listing]) -> IdempotentStatus {
 }
 
 /// The states in which an operation is found for the first time. A rerun that fails again gives no second warning.
-fn states_to_warn_of(warned: &mut HashMap<RecordId, UnfinishedState>, seen: &[&Seen]) -> BTreeSet<UnfinishedState> {
+fn states_to_warn_of(
+    warned: &mut HashMap<RecordId, UnfinishedState>,
+    seen: &[&ListedOperation],
+) -> BTreeSet<UnfinishedState> {
     let (before, mut states) = (std::mem::take(warned), BTreeSet::new());
     for seen in seen {
         let earlier = before.get(&seen.id).copied();

@@ -395,7 +395,7 @@ impl UnknownRecord {
         let began = open.began.or(open.first_claim);
         self.resolve(match open.progress.undoing.as_ref().filter(|undoing| undoing.left == 0) {
             Some(undoing) => machine::end(&open, None, Ending::Complete(undoing.error.clone())),
-            // Never a tombstone: only this generation finds a transaction step that committed unheard.
+            // The record stays, because only its generation finds a transaction step whose commit got no reply.
             None => Record::Open(Open { status: RecordStatus::Released, first_claim: None, began, ..open }),
         })
         .await

@@ -38,7 +38,7 @@ pub(crate) struct Journal {
     pub(super) labels_used: HashSet<String>,
     pub(crate) code: &'static Code,
     pub(crate) position: Position,
-    timing: Timing,
+    lateness: Lateness,
     /// This attempt's steps that are running or may have had their effect.
     tries: Vec<Try>,
     /// A step of this attempt has ended, and has not given the body a recorded result.
@@ -71,13 +71,14 @@ pub(crate) struct Position {
 
 /// Whether `undo_after` had passed at this attempt's claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timing {
+enum Lateness {
     InTime,
     Overdue,
-    /// It had, and `on_unknown` alone might not have allowed the claim.
+    /// `undo_after` had passed, and `on_unknown` alone might not have allowed the claim.
     OnlyToUndo,
 }
 
+/// One try of a step in this attempt.
 #[derive(Debug)]
 struct Try {
     label: String,
@@ -109,7 +110,7 @@ impl Journal {
             labels_used: HashSet::new(),
             code,
             position: Position::default(),
-            timing: if in_doubt.is_some_and(|it| it.only_to_undo) { Timing::OnlyToUndo } else { Timing::InTime },
+            lateness: if in_doubt.is_some_and(|it| it.only_to_undo) { Lateness::OnlyToUndo } else { Lateness::InTime },
             tries: Vec::new(),
             has_unrecorded_step: false,
             loss: None,
@@ -206,7 +207,7 @@ impl Journal {
         self.tries.iter().any(|it| it.label == label && it.earlier.is_some())
     }
 
-    /// Gives the reason if the result cannot be replayed.
+    /// Notes a step's result. Gives the reason if the result cannot be replayed.
     pub(crate) fn finish_step(&mut self, label: &str, result: Payload) -> Option<Reason> {
         self.tries.retain(|it| it.label != label);
         self.open.progress.in_doubt.remove(label);
@@ -233,7 +234,7 @@ impl Journal {
     /// The step has stopped with no result, and may have had its effect.
     pub(crate) fn leave_in_doubt(&mut self, label: &str, failure: Option<UnknownCause>, now: Duration) {
         let Some(at) = self.tries.iter().position(|it| it.label == label) else { return };
-        // They are kept in the order of their ends.
+        // The tries are kept in the order in which they stopped.
         let stopped = Try { failure, ..self.tries.remove(at) };
         self.open.progress.in_doubt.insert(stopped.label.clone(), Some(now));
         self.tries.push(stopped);
@@ -288,28 +289,28 @@ impl Journal {
     pub(super) fn note_claim(&mut self, at: Duration, undo_after: Option<Duration>) {
         self.open.first_claim.get_or_insert(at);
         if self.open.is_overdue(undo_after, at) {
-            self.timing = self.timing.max(Timing::Overdue);
+            self.lateness = self.lateness.max(Lateness::Overdue);
         }
     }
 
-    /// False for a second saga.
+    /// Notes that the body has begun its saga. False for a second one.
     pub(crate) fn begin_saga(&mut self) -> bool {
-        // One that has returned `Ok` is not undone for its age.
+        // A saga that has returned `Ok` is not undone for its age.
         if self.started().next().is_some() && !self.open.progress.saga_is_open {
-            self.timing = Timing::InTime;
+            self.lateness = Lateness::InTime;
         }
         !std::mem::replace(&mut self.has_begun_saga, true)
     }
 
     /// A step that has a result only replays, so a saga that is whole stays so after `undo_after`.
     pub(crate) fn is_too_late_for(&self, label: &str) -> bool {
-        self.timing != Timing::InTime && self.result_of(label).is_none()
+        self.lateness != Lateness::InTime && self.result_of(label).is_none()
     }
 
     /// False once the saga is being undone, or is about to be for `undo_after`.
     pub(crate) fn goes_forward(&self) -> bool {
-        let is_overdue = self.timing == Timing::Overdue && self.open.progress.saga_is_open;
-        !is_overdue && self.timing != Timing::OnlyToUndo && !self.open.is_undoing()
+        let is_overdue = self.lateness == Lateness::Overdue && self.open.progress.saga_is_open;
+        !is_overdue && self.lateness != Lateness::OnlyToUndo && !self.open.is_undoing()
     }
 
     fn saga_events(&self) -> impl Iterator<Item = &SagaEvent> {

@@ -127,7 +127,7 @@ pub(crate) fn decide(
         Mode::Refuse => {
             Decision::Unknown(&"an earlier attempt's outcome is unknown, until someone resolves its record")
         }
-        // Its question is about the operation's effect, and not about an undo.
+        // `reconcile` asks about the operation's effect, and not about an undo.
         Mode::Reconcile if open.is_undoing() => {
             Decision::Unknown(&"an undo's outcome is unknown, until someone resolves its record")
         }
@@ -179,7 +179,8 @@ pub(crate) fn end(open: &Open, in_doubt: Option<InDoubtAttempt>, ending: Ending)
         (Ending::Release, Some(in_doubt)) => {
             (RecordStatus::Unknown { last_attempt: Some(in_doubt.last_attempt) }, open.progress.cause.clone())
         }
-        // Only the claim that made the record: an older generation may have a step that committed unheard.
+        // Only the claim that made the record may erase it. After an earlier one, a transaction step may have committed
+        // without its reply, and only this generation finds that step's row.
         (Ending::Release, None) if !open.has_history() && open.generation == open.owner => return Record::Tombstone,
         (Ending::Release, None) => (RecordStatus::Released, UnknownCause::NotRecorded),
     };

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use super::recovery_schedule::{Action, Schedule};
+use super::recovery_schedule::{Action, RecoverySchedule};
 use crate::backend::key_store::RecordId;
 use crate::context::with_deadline;
 use crate::error::Error;
@@ -36,7 +36,7 @@ const AT_ONCE: usize = 16;
 /// A call that has run for this long may hang, so it gives its place to another operation.
 const SLOW_CALL: Duration = Duration::from_secs(30);
 
-/// With the slow ones.
+/// The most calls that one worker has running, the slow ones included.
 const MOST_CALLS: usize = 256;
 
 /// A call gets this long after its deadline to end by itself, which records a timeout as the cause.
@@ -72,7 +72,7 @@ type Finish = Arc<dyn Fn(&[u8]) -> Option<Finishing> + Send + Sync>;
 pub struct Recovery {
     policy: Idempotent,
     finish: Finish,
-    schedule: Schedule,
+    schedule: RecoverySchedule,
     timeout: Duration,
     /// Where a round was cut short. The next one starts there, so that no record can hide those after it.
     resume_after: Mutex<Option<RecordId>>,
@@ -90,7 +90,7 @@ impl Recovery {
             let call = finish(decode_input(input).ok()?);
             Some(Box::pin(async move { drop(call.await) }))
         });
-        let schedule = Schedule { after: Duration::from_secs(60), max_attempts: 5 };
+        let schedule = RecoverySchedule { after: Duration::from_secs(60), max_attempts: 5 };
         Self { policy, finish, schedule, timeout: Duration::from_secs(5 * 60), resume_after: Mutex::default() }
     }
 
@@ -143,7 +143,7 @@ impl Recovery {
 
     /// Each call takes its own operation up, so that those writes can share a commit. This waits only for them.
     async fn start_all(&self, calls: &mut Calls) -> Result<usize, Error> {
-        let (mut round, start) = (Round::default(), *self.resume_after.lock());
+        let (mut round, start) = (RoundTally::default(), *self.resume_after.lock());
         let (report, mut reports) = unbounded_channel::<Result<bool, Error>>();
         // From `start` to the end of the list, and then from its beginning up to `start`.
         for (mut after, last) in [(start, None)].into_iter().chain(start.map(|_| (None, start))) {
@@ -258,15 +258,16 @@ impl Calls {
     }
 }
 
+/// What became of the operations that one round took up.
 #[derive(Default)]
-struct Round {
+struct RoundTally {
     started: usize,
     failures: usize,
-    /// The latest.
+    /// The latest of those failures.
     failure: Option<Error>,
 }
 
-impl Round {
+impl RoundTally {
     /// A few records that cannot be written must not hide those after them. More mean that the store is failing.
     fn count(&mut self, has_started: Result<bool, Error>) -> Result<(), Error> {
         match has_started {

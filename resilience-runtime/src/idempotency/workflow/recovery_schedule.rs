@@ -8,18 +8,19 @@ use crate::idempotency::protocol::machine::unknown_since;
 use crate::idempotency::protocol::record::{Open, RecordStatus, RecoveryMarks};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Schedule {
+pub(super) struct RecoverySchedule {
     pub(super) after: Duration,
     pub(super) max_attempts: u32,
 }
 
-/// Each comes with the record to write first, so that only one worker acts, and a crash cannot undo the count.
+/// What a worker does next. Each action comes with the record to write first, so that only one worker acts, and a crash
+/// cannot undo the count.
 pub(super) enum Action {
     Try(Open),
     GiveUp(Open),
 }
 
-impl Schedule {
+impl RecoverySchedule {
     pub(super) fn action(self, operation: &Unfinished) -> Option<Action> {
         let (Unfinished { open, entry, policy, .. }, status) = (operation, abandoned_status(operation)?);
         let (settings, idle) = (policy.lease_settings(), entry.read_at.saturating_sub(entry.written_at));

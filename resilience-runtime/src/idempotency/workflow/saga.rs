@@ -41,11 +41,11 @@ use crate::idempotency::protocol::record::SagaEvent;
 /// ```
 pub struct Saga<'a, E> {
     pub(crate) operation: Operation<E>,
-    pub(super) steps: Arc<Mutex<Declared<'a, E>>>,
+    pub(super) steps: Arc<Mutex<DeclaredSteps<'a, E>>>,
 }
 
 /// The steps that the body has named in this attempt. There are at most 256.
-pub(super) struct Declared<'a, E> {
+pub(super) struct DeclaredSteps<'a, E> {
     pub(super) labels: Vec<String>,
     pub(super) undos: HashMap<String, Undo<'a, E>>,
     /// The steps that have given an error since the latest start.
@@ -67,7 +67,7 @@ pub(crate) struct Undo<'a, E> {
     pub(crate) is_transaction: bool,
 }
 
-impl<E> Default for Declared<'_, E> {
+impl<E> Default for DeclaredSteps<'_, E> {
     fn default() -> Self {
         let (labels, undos, failed) = Default::default();
         Self { labels, undos, failed, is_closed: false, is_replay: false, stuck_at: None }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::operation::{ChangedSteps, Operation};
-use super::saga::{Declared, Saga, Undo};
+use super::saga::{DeclaredSteps, Saga, Undo};
 use crate::context::{remaining, watching_repeats};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::Payload;
@@ -65,7 +65,7 @@ impl<E> Operation<E> {
         F: IntoFuture<Output = Result<T, E>>,
     {
         let lease = self.begin_saga().map_err(self.convert)?;
-        let steps = Arc::<Mutex<Declared<'a, E>>>::default();
+        let steps = Arc::<Mutex<DeclaredSteps<'a, E>>>::default();
         let saga = Saga { operation: self.clone(), steps: Arc::clone(&steps) };
         let runner = Runner { operation: self, lease, steps: &steps };
         // Boxed, or the caller's future would hold the body once for each function that it is passed to.
@@ -109,7 +109,7 @@ impl<E> Operation<E> {
 struct Runner<'r, 'a, E> {
     operation: &'r Operation<E>,
     lease: &'r Lease,
-    steps: &'r Mutex<Declared<'a, E>>,
+    steps: &'r Mutex<DeclaredSteps<'a, E>>,
 }
 
 impl<E> Runner<'_, '_, E> {

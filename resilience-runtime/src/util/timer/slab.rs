@@ -16,11 +16,11 @@ const PROBES: usize = 4;
 #[derive(Debug)]
 pub(super) struct WakerSlab {
     round: AtomicU32,
-    slots: Box<[Slot]>,
+    slots: Box<[WakerSlot]>,
 }
 
 #[derive(Debug, Default)]
-struct Slot {
+struct WakerSlot {
     /// Set only by the slab's own thread, and cleared by whichever thread the call ends on.
     taken: AtomicBool,
     /// Stays until the round ends, so that a task's next call need not clone it again.
@@ -37,7 +37,7 @@ pub(super) struct Registration {
 
 impl WakerSlab {
     pub(super) fn new(slots: u16) -> Arc<Self> {
-        Arc::new(Self { round: AtomicU32::new(0), slots: (0..slots).map(|_| Slot::default()).collect() })
+        Arc::new(Self { round: AtomicU32::new(0), slots: (0..slots).map(|_| WakerSlot::default()).collect() })
     }
 
     #[inline]
