@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use crate::backend::key_store::{Entry, RecordId, Store};
+use crate::backend::key_store::{Entry, RecordId, Store, Swap, Version, Write};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::options::LeaseSettings;
 use crate::idempotency::policy::Idempotent;
 use crate::idempotency::protocol::cause::UnknownCause;
 use crate::idempotency::protocol::journal::Journal;
-use crate::idempotency::protocol::machine::{KEEP_FOR_GOOD, unknown_since};
+use crate::idempotency::protocol::machine::{KEEP_FOR_GOOD, keep, unknown_since};
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
-use crate::idempotency::protocol::spill;
+use crate::idempotency::protocol::spill::{Chunks, Spilled};
 use crate::idempotency::status::UnfinishedState;
 
 const PAGE: usize = 100;
@@ -62,14 +62,20 @@ impl Unfinished {
         entry.map_or(Ok(None), |entry| Self::read(&self.policy, &self.store, self.id, entry))
     }
 
-    /// False if the record has changed since it was read.
+    /// Writes `record` in its place, and renews or removes its older steps. False if it has changed since it was read.
     pub(crate) async fn replace(&self, record: &Record) -> Result<bool, Error> {
-        let (read, settings) = ((self.id, self.entry.version, &self.open), self.policy.lease_settings());
+        let (failed, settings) = (|error| self.policy.store_failed(error), self.policy.lease_settings());
         // This policy may be an operator's, with options of its own. Only the longest `ttl` is safe for an old record.
-        let ttl = settings.ttl.max(self.open.ttl.unwrap_or(KEEP_FOR_GOOD));
-        spill::replace_record(&self.store, read, record, LeaseSettings { ttl, ..settings })
-            .await
-            .map_err(|error| self.policy.store_failed(error))
+        let settings = LeaseSettings { ttl: settings.ttl.max(self.open.ttl.unwrap_or(KEEP_FOR_GOOD)), ..settings };
+        let (chunks, listed) = (Chunks::new(&self.store, settings, None), record.is_listed());
+        let older = chunks.read(self.open.progress.spilled, listed).await.map_err(failed)?;
+        let write = Write { version: Version::fresh(), value: &record.encode(), keep: keep(record, settings), listed };
+        let swap = self.store.swap(self.id, Some(self.entry.version), write).await.map_err(failed)?;
+        let is_written = matches!(swap, Swap::Written { .. });
+        if is_written && !listed {
+            chunks.remove(older.entries).await;
+        }
+        Ok(is_written)
     }
 
     /// The labels of the finished steps, of which the record holds only the recent ones.
@@ -90,9 +96,9 @@ impl Unfinished {
         Ok(Journal::of(self.open.clone(), older))
     }
 
-    async fn older_steps(&self) -> Result<spill::Spilled, Error> {
-        let older = spill::older_steps(&self.store, &self.open, self.policy.lease_settings()).await;
-        older.map_err(|error| self.policy.store_failed(error))
+    async fn older_steps(&self) -> Result<Spilled, Error> {
+        let chunks = Chunks::new(&self.store, self.policy.lease_settings(), None);
+        chunks.read(self.open.progress.spilled, false).await.map_err(|error| self.policy.store_failed(error))
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) struct Lease {
     owner: Version,
     /// The entry that the claim was written over.
     claimed_over: Option<Version>,
-    pub(crate) state: Mutex<State>,
+    pub(crate) state: Mutex<LeaseState>,
     /// The version of our latest write. Holding it keeps our writes in order.
     written: tokio::sync::Mutex<Version>,
     /// Held while steps move out of the record.
@@ -58,7 +58,7 @@ pub(crate) struct Lease {
 }
 
 #[derive(Debug)]
-pub(crate) struct State {
+pub(crate) struct LeaseState {
     pub(crate) journal: Journal,
     /// The label of each transaction step, with a message once it is known to have committed or rolled back.
     pub(crate) step_transactions: Vec<(String, oneshot::Receiver<()>)>,
@@ -67,7 +67,7 @@ pub(crate) struct State {
     claimed_at: (Duration, Timestamp),
 }
 
-impl State {
+impl LeaseState {
     pub(crate) fn store_time(&self) -> Duration {
         self.claimed_at.0.saturating_add(Timestamp::now().since(self.claimed_at.1))
     }
@@ -79,9 +79,8 @@ enum Ownership {
     Unconfirmed,
     /// Nobody can take over before this time.
     Held(Timestamp),
-    /// Another owner has the record.
-    Replaced,
-    Ended,
+    /// Another owner has the record, or this attempt has ended.
+    Over,
 }
 
 impl Lease {
@@ -98,7 +97,7 @@ impl Lease {
         let earlier_cause = earlier.as_ref().and_then(Open::cause).cloned();
         let open = machine::claim(earlier, request, owner, settings);
         let settings = LeaseSettings { ttl: open.ttl.unwrap_or(settings.ttl), ..settings };
-        let state = State {
+        let state = LeaseState {
             journal: Journal::new(open, request.code, earlier_cause, in_doubt),
             step_transactions: Vec::new(),
             ownership: Ownership::Unconfirmed,
@@ -161,7 +160,7 @@ impl Lease {
         let Some((id, chunk)) = due.filter(|_| self.held_until() > Timestamp::now()) else { return };
         let version = Version::fresh();
         self.state.lock().journal.spilled.entries.push((id, version));
-        match Box::pin(self.chunks(Some(self.held_until())).write(id, version, &chunk)).await {
+        match Box::pin(self.chunks(Some(self.held_until())).write((id, version), None, &chunk)).await {
             Ok(()) => self.state.lock().journal.move_out(id, chunk),
             Err(error) if error.may_have_written() => {}
             Err(_) => drop(self.state.lock().journal.spilled.entries.pop()),
@@ -170,11 +169,11 @@ impl Lease {
 
     pub(super) async fn read_spilled(&self) -> Result<Spilled, StoreError> {
         let latest = self.state.lock().journal.open.progress.spilled;
-        self.chunks(Some(self.held_until())).read_and_renew(latest).await
+        self.chunks(Some(self.held_until())).read(latest, true).await
     }
 
     fn chunks(&self, lease_end: Option<Timestamp>) -> Chunks<'_> {
-        Chunks { store: &self.store, settings: self.settings, lease_end }
+        Chunks::new(&self.store, self.settings, lease_end)
     }
 
     async fn renew_after(&self, failures: u32) -> Result<bool, StoreError> {
@@ -183,7 +182,7 @@ impl Lease {
         let ticket = owners_ticket(until, failures, Timestamp::now() + STORE_WAIT);
         let sent = self.write(&mut written, Version::fresh(), &self.running(), ticket).await?;
         if let ownership @ Ownership::Held(_) = &mut self.state.lock().ownership {
-            *ownership = sent.map_or(Ownership::Replaced, |sent| Ownership::Held(sent + self.settings.lease));
+            *ownership = sent.map_or(Ownership::Over, |sent| Ownership::Held(sent + self.settings.lease));
         }
         Ok(sent.is_some())
     }
@@ -199,7 +198,7 @@ impl Lease {
             match self.renew_after(failures).await {
                 Ok(true) => failures = 0,
                 Ok(false) => return,
-                // It has waited already, and keeps its rank.
+                // The renewal has waited in the store's queue already, and keeps its rank.
                 Err(error) if error.was_not_admitted() => {}
                 Err(_) => {
                     if failures == 0 {
@@ -215,7 +214,7 @@ impl Lease {
     /// Leaves the record as `ending` says, trying for as long as the record matters.
     pub(super) fn end(self: Arc<Self>, ending: Ending) -> impl Future<Output = ()> + Send + 'static {
         // Before the first poll, so that no step can start from here on.
-        let ownership = std::mem::replace(&mut self.state.lock().ownership, Ownership::Ended);
+        let ownership = std::mem::replace(&mut self.state.lock().ownership, Ownership::Over);
         async move {
             let record = self.conclude(ending).await;
             let unconfirmed = ownership == Ownership::Unconfirmed;
@@ -280,7 +279,7 @@ impl Lease {
             let ticket = match ownership {
                 Ownership::Unconfirmed => Ticket { rank: Rank::CleanUp, order: failures.into(), until: give_up },
                 Ownership::Held(until) => owners_ticket(until, failures, give_up),
-                Ownership::Replaced | Ownership::Ended => owners_ticket(Timestamp::NEVER, failures, give_up),
+                Ownership::Over => owners_ticket(Timestamp::NEVER, failures, give_up),
             };
             match self.write(&mut written, version, record, ticket).await {
                 Err(error) if !error.is_full() && Timestamp::now() < give_up => {}

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::machine;
-use super::record::{ChunkId, Open, Record, SagaEvent};
+use super::record::{ChunkId, Open, SagaEvent};
 use crate::backend::key_store::{RecordId, STORE_WAIT, Store, StoreError, Swap, SwapRequest, Version, Write};
 use crate::backend::scheduler::{Rank, Ticket};
 use crate::idempotency::encoding::Payload;
@@ -41,18 +41,19 @@ pub(crate) struct Chunk {
 pub(crate) struct Spilled {
     pub(crate) steps: BTreeMap<String, Payload>,
     pub(super) saga: Vec<SagaEvent>,
-    /// With those that may have been written, and that no record names.
-    pub(super) entries: Vec<(ChunkId, Version)>,
+    /// The entries' ids and versions, with those that may have been written and that no record names.
+    pub(crate) entries: Vec<(ChunkId, Version)>,
     /// The store has lost an entry, and so those before it.
     pub(crate) is_partial: bool,
 }
 
-/// A store, and the place of these requests in its queue.
-pub(super) struct Chunks<'a> {
-    pub(super) store: &'a Store,
-    pub(super) settings: LeaseSettings,
-    /// `None` behind the work of calls.
-    pub(super) lease_end: Option<Timestamp>,
+/// Reads and writes the entries of one operation.
+pub(crate) struct Chunks<'a> {
+    store: &'a Store,
+    /// How long a record that is written now is kept.
+    record_keep: Duration,
+    /// The end of the owner's lease, which ranks these requests. Without one they go behind the work of calls.
+    lease_end: Option<Timestamp>,
 }
 
 impl Chunk {
@@ -70,27 +71,31 @@ impl Chunk {
     }
 }
 
-impl Chunks<'_> {
-    pub(super) async fn write(&self, id: ChunkId, version: Version, chunk: &Chunk) -> Result<(), StoreError> {
-        let keep = self.record_keep() * 2;
-        self.put(id, None, Write { version, value: &encode(&(keep, chunk)), keep, listed: false }).await
+impl<'a> Chunks<'a> {
+    pub(crate) fn new(store: &'a Store, settings: LeaseSettings, lease_end: Option<Timestamp>) -> Self {
+        Self { store, record_keep: machine::keep_for_good(settings), lease_end }
     }
 
-    /// Reads the chain that ends in `latest`, and makes it outlast a record that is written now.
-    pub(super) async fn read_and_renew(&self, latest: Option<ChunkId>) -> Result<Spilled, StoreError> {
-        self.read(latest, true).await
+    /// Writes `chunk` as `version`, over the entry that is `expected` or any other.
+    pub(super) async fn write(
+        &self,
+        (id, version): (ChunkId, Version),
+        expected: Option<Version>,
+        chunk: &Chunk,
+    ) -> Result<(), StoreError> {
+        let keep = self.record_keep * 2;
+        self.put(id, expected, Write { version, value: &encode(&(keep, chunk)), keep, listed: false }).await
     }
 
-    async fn read(&self, mut next: Option<ChunkId>, renews: bool) -> Result<Spilled, StoreError> {
+    /// Reads the chain that ends in `next`. If it `renews`, the chain then outlasts a record that is written now.
+    pub(crate) async fn read(&self, mut next: Option<ChunkId>, renews: bool) -> Result<Spilled, StoreError> {
         let mut spilled = Spilled::default();
         while let Some(id) = next.filter(|_| spilled.entries.len() < MAX_CHUNKS) {
             let Some(mut entry) = self.store.get_ranked(|| self.ticket(), RecordId(id.0)).await? else { break };
             let Ok((keep, chunk)) = rmp_serde::from_slice::<(Duration, Chunk)>(&entry.value) else { break };
-            if renews && entry.written_at.saturating_add(keep) < entry.read_at.saturating_add(self.record_keep()) {
-                let (version, keep) = (Version::fresh(), self.record_keep() * 2);
-                let write = Write { version, value: &encode(&(keep, &chunk)), keep, listed: false };
-                self.put(id, Some(entry.version), write).await?;
-                entry.version = version;
+            if renews && entry.written_at.saturating_add(keep) < entry.read_at.saturating_add(self.record_keep) {
+                let expected = std::mem::replace(&mut entry.version, Version::fresh());
+                self.write((id, entry.version), Some(expected), &chunk).await?;
             }
             spilled.entries.push((id, entry.version));
             spilled.steps.extend(chunk.steps);
@@ -102,7 +107,7 @@ impl Chunks<'_> {
     }
 
     /// A store has no delete, so this makes the entries expire. After a failure the rest expire in their own time.
-    pub(super) async fn remove(&self, entries: Vec<(ChunkId, Version)>) {
+    pub(crate) async fn remove(&self, entries: Vec<(ChunkId, Version)>) {
         for (id, version) in entries {
             let write = Write { version: Version::fresh(), value: &[0], keep: Duration::from_millis(1), listed: false };
             if self.put(id, Some(version), write).await.is_err() {
@@ -126,34 +131,6 @@ impl Chunks<'_> {
         let (rank, order) = self.lease_end.map_or((Rank::CleanUp, 0), |end| (Rank::Owner, end.0));
         Ticket { rank, order, until: Timestamp::now() + STORE_WAIT }
     }
-
-    fn record_keep(&self) -> Duration {
-        machine::keep_for_good(self.settings)
-    }
-}
-
-/// For `inspect`: the older steps of `open`. This asks the store only if there are any.
-pub(crate) async fn older_steps(store: &Store, open: &Open, settings: LeaseSettings) -> Result<Spilled, StoreError> {
-    Chunks { store, settings, lease_end: None }.read(open.progress.spilled, false).await
-}
-
-/// For `inspect`: writes `record` over `open`, which was read at `version`, and renews or removes its older steps.
-/// False if the record has changed since.
-pub(crate) async fn replace_record(
-    store: &Store,
-    (id, version, open): (RecordId, Version, &Open),
-    record: &Record,
-    settings: LeaseSettings,
-) -> Result<bool, StoreError> {
-    let (chunks, stays_open) = (Chunks { store, settings, lease_end: None }, record.is_listed());
-    let spilled = chunks.read(open.progress.spilled, stays_open).await?;
-    let (value, keep) = (record.encode(), machine::keep(record, settings));
-    let write = Write { version: Version::fresh(), value: &value, keep, listed: stays_open };
-    let is_written = matches!(store.swap(id, Some(version), write).await?, Swap::Written { .. });
-    if is_written && !stays_open {
-        chunks.remove(spilled.entries).await;
-    }
-    Ok(is_written)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
