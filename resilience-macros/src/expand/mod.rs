@@ -112,16 +112,16 @@ impl Expansion<'_> {
         let (runtime, private, priority, retry) = (self.runtime, self.private(), self.priority(), self.retry());
         // The code for a key takes only the general `Call`, and is slow enough not to mind.
         let new = if self.attributes.idempotent().is_some() {
-            quote!(new)
+            hygienic!(new(&policies, #fallback_on, #priority))
         } else {
             let kinds = self.attributes.0.iter().map(|attribute| attribute.policy.kind());
-            let new = if self.is_narrowed() { quote!(narrowed) } else { quote!(with_only) };
-            hygienic!(#new::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>)
+            let policies = if self.is_narrowed() { hygienic!(&policies) } else { hygienic!(&*policies) };
+            hygienic!(with_only::<{ 0 #(| #runtime::PolicyKind::#kinds.bit())* }>(#policies, #fallback_on, #priority))
         };
         let opening = self.streams.as_ref().map(|_| hygienic!(call.opening(&opened);));
         let span = self.uses_span.then(|| hygienic!(call.keep_current_span();));
         hygienic! {
-            let mut call = #private::Call::#new(&policies, #fallback_on, #priority);
+            let mut call = #private::Call::#new;
             #span
             #opening
             let outcome = #private::attempts!(call, |attempt| #attempt #retry);

@@ -1,7 +1,11 @@
 //! Watches a request's body, so that an upload whose own source breaks or stalls cannot open the breaker for everyone.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use http_body::{Body, Frame, SizeHint};
 
 /// How the reading of a request's body has gone. The default is for a body that is not watched.
 #[derive(Clone, Debug, Default)]
@@ -24,14 +28,13 @@ impl Upload {
         }
         #[cfg(feature = "http-server")]
         if let Some(request) = request.downcast_mut::<axum::extract::Request>() {
-            use axum::body::Body;
             use http_body_util::BodyExt;
             // axum looks for a body limit's error under a fixed number of its own wrappers, so this adds none.
-            return watched::watch(request.body_mut(), |body| Body::new(body.map_err(axum::Error::into_inner)));
+            return watch(request.body_mut(), |body| axum::body::Body::new(body.map_err(axum::Error::into_inner)));
         }
         #[cfg(feature = "tonic")]
         if let Some(request) = request.downcast_mut::<http::Request<tonic::body::Body>>() {
-            return watched::watch(request.body_mut(), tonic::body::Body::new);
+            return watch(request.body_mut(), tonic::body::Body::new);
         }
         Self::default()
     }
@@ -41,7 +44,7 @@ impl Upload {
     #[inline]
     pub(crate) fn of_outgoing(request: &mut reqwest::Request) -> Self {
         let stream = request.body_mut().as_mut().filter(|body| body.as_bytes().is_none());
-        stream.map_or_else(Self::default, |body| watched::watch(body, reqwest::Body::wrap))
+        stream.map_or_else(Self::default, |body| watch(body, reqwest::Body::wrap))
     }
 
     pub(crate) fn is_broken(&self) -> bool {
@@ -54,51 +57,39 @@ impl Upload {
     }
 }
 
-#[cfg(any(feature = "http-server", feature = "reqwest", feature = "tonic"))]
-mod watched {
-    use std::pin::Pin;
-    use std::task::{Context, Poll};
+#[cfg_attr(not(any(feature = "http-server", feature = "reqwest", feature = "tonic")), allow(dead_code))]
+fn watch<B: Body + Default>(body: &mut B, erase: fn(Watched<B>) -> B) -> Upload {
+    if body.is_end_stream() {
+        return Upload::default();
+    }
+    let state = Arc::default();
+    *body = erase(Watched { body: std::mem::take(body), state: Arc::clone(&state) });
+    Upload(Some(state))
+}
 
-    use http_body::{Body, Frame, SizeHint};
+struct Watched<B> {
+    body: B,
+    state: Arc<State>,
+}
 
-    use super::{Arc, Relaxed, State, Upload};
+impl<B: Body + Unpin> Body for Watched<B> {
+    type Data = B::Data;
+    type Error = B::Error;
 
-    pub(super) struct Watched<B> {
-        body: B,
-        state: Arc<State>,
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        self.state.is_awaited.store(polled.is_pending(), Relaxed);
+        if let Poll::Ready(Some(Err(_))) = polled {
+            self.state.is_broken.store(true, Relaxed);
+        }
+        polled
     }
 
-    pub(super) fn watch<B: Body + Default>(body: &mut B, erase: fn(Watched<B>) -> B) -> Upload {
-        if body.is_end_stream() {
-            return Upload::default();
-        }
-        let state = Arc::default();
-        *body = erase(Watched { body: std::mem::take(body), state: Arc::clone(&state) });
-        Upload(Some(state))
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
     }
 
-    impl<B: Body + Unpin> Body for Watched<B> {
-        type Data = B::Data;
-        type Error = B::Error;
-
-        fn poll_frame(
-            mut self: Pin<&mut Self>,
-            cx: &mut Context<'_>,
-        ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-            let polled = Pin::new(&mut self.body).poll_frame(cx);
-            self.state.is_awaited.store(polled.is_pending(), Relaxed);
-            if let Poll::Ready(Some(Err(_))) = polled {
-                self.state.is_broken.store(true, Relaxed);
-            }
-            polled
-        }
-
-        fn is_end_stream(&self) -> bool {
-            self.body.is_end_stream()
-        }
-
-        fn size_hint(&self) -> SizeHint {
-            self.body.size_hint()
-        }
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

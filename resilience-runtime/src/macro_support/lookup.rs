@@ -1,7 +1,7 @@
 //! Finds the class and the text of a value whose type may have neither.
 //!
-//! Method lookup takes the first receiver whose bounds hold, and it tries those with the most `&` first. The methods'
-//! names are long so that no trait of the user's has the same.
+//! Method lookup takes the first receiver whose bounds hold, and it tries those with the most `&` first. An inherent
+//! method goes before a trait's. The methods' names are long so that no trait of the user's has the same.
 
 use std::fmt::Display;
 use std::ops::Deref;
@@ -17,14 +17,14 @@ use crate::error::{Class, Classify, Failure};
 macro_rules! __resilience_class_of {
     (deep $value:expr) => {{
         use $crate::__private::lookup::{Value, deep::*};
-        match (&Value($value)).__resilience_inside() {
-            ::core::result::Result::Ok(value) => (&&&Value(value)).__resilience_class(),
+        match Value($value).__resilience_inside() {
+            ::core::result::Result::Ok(value) => (&&&&Value(value)).__resilience_class(),
             ::core::result::Result::Err(class) => class,
         }
     }};
     (shallow $value:expr) => {{
         use $crate::__private::lookup::{Value, shallow::*};
-        (&&&Value($value)).__resilience_class()
+        (&&&&Value($value)).__resilience_class()
     }};
     (hidden $value:expr) => {{
         let _ = $value;
@@ -38,7 +38,7 @@ macro_rules! __resilience_class_of {
 macro_rules! __resilience_class_of_item {
     ($lookup:ident $item:expr) => {{
         use $crate::__private::lookup::{Value, shallow::*};
-        match (&Value($item)).__resilience_error() {
+        match Value($item).__resilience_error() {
             ::core::option::Option::Some(error) => {
                 $crate::__private::class_of!($lookup error).or($crate::__private::Class::TRANSIENT)
             }
@@ -53,19 +53,19 @@ macro_rules! __resilience_class_of_item {
 macro_rules! __resilience_text_of {
     ($error:expr) => {{
         use $crate::__private::lookup::{Value, shallow::*};
-        (&&&Value($error)).__resilience_text()
+        (&&Value($error)).__resilience_text()
     }};
 }
 
 /// The traits for any type. A glob is never an unused import.
 pub mod shallow {
-    pub use super::{Direct as _, Displays as _, FallibleItem as _, PlainItem as _, Without as _};
+    pub use super::{OwnClass as _, PlainItem as _, Text as _};
 }
 
 /// The traits for a type with no lifetime.
 pub mod deep {
     pub use super::shallow::*;
-    pub use super::{InFailure as _, Itself as _, OnePointer as _, TwoPointers as _};
+    pub use super::{NoFailure as _, TargetClass as _};
 }
 
 /// The traits for a value that is no stream, and for an item with no room for an error.
@@ -76,26 +76,13 @@ pub mod streams {
 /// The receiver of the lookups.
 pub struct Value<'a, T: ?Sized>(pub &'a T);
 
-impl<T: ?Sized> Clone for Value<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T: ?Sized> Copy for Value<'_, T> {}
-
-/// A [`Failure`], whose policy's error has a class even if the body's has none.
-pub trait InFailure<'a, E> {
+impl<'a, E> Value<'a, Failure<E>> {
     /// The body's error.
     ///
     /// # Errors
-    /// The class of the policy's.
-    fn __resilience_inside(&self) -> Result<&'a E, Class>;
-}
-
-impl<'a, E> InFailure<'a, E> for Value<'a, Failure<E>> {
+    /// The class of a policy's error, which has one even if the body's has none.
     #[inline]
-    fn __resilience_inside(&self) -> Result<&'a E, Class> {
+    pub fn __resilience_inside(self) -> Result<&'a E, Class> {
         match self.0 {
             Failure::Body(error) => Ok(error),
             Failure::Policy(error) => Err(error.classify()),
@@ -103,107 +90,91 @@ impl<'a, E> InFailure<'a, E> for Value<'a, Failure<E>> {
     }
 }
 
-/// Any other type.
-pub trait Itself<'a, T: ?Sized> {
+/// Any type but a [`Failure`].
+pub trait NoFailure<'a, T: ?Sized> {
     /// The value.
     ///
     /// # Errors
     /// None.
-    fn __resilience_inside(&self) -> Result<&'a T, Class>;
+    fn __resilience_inside(self) -> Result<&'a T, Class>;
 }
 
-impl<'a, T: ?Sized> Itself<'a, T> for &Value<'a, T> {
+impl<'a, T: ?Sized> NoFailure<'a, T> for Value<'a, T> {
     #[inline]
-    fn __resilience_inside(&self) -> Result<&'a T, Class> {
+    fn __resilience_inside(self) -> Result<&'a T, Class> {
         Ok(self.0)
     }
 }
 
-/// An item that is a `Result`.
-pub trait FallibleItem<'a, E> {
-    /// Its error.
-    fn __resilience_error(&self) -> Option<&'a E>;
-}
-
-impl<'a, T, E> FallibleItem<'a, E> for Value<'a, Result<T, E>> {
-    fn __resilience_error(&self) -> Option<&'a E> {
+impl<'a, T, E> Value<'a, Result<T, E>> {
+    /// The error of an item that is a `Result`.
+    #[must_use]
+    pub fn __resilience_error(self) -> Option<&'a E> {
         self.0.as_ref().err()
     }
 }
 
 /// Any other item.
-pub trait PlainItem {
+pub trait PlainItem: Sized {
     /// No error.
-    fn __resilience_error(&self) -> Option<&'static ()> {
+    fn __resilience_error(self) -> Option<&'static ()> {
         None
     }
 }
 
-impl<T> PlainItem for &Value<'_, T> {}
+impl<T> PlainItem for Value<'_, T> {}
 
-/// A type that has classes.
-pub trait Direct {
-    /// Its class.
-    fn __resilience_class(self) -> Class;
+/// Asks the value itself.
+pub trait OwnClass {
+    /// Its class, if its type has classes.
+    #[inline]
+    fn __resilience_class(&self) -> Class {
+        Class::NONE
+    }
 }
 
-impl<T: Classify + ?Sized> Direct for &&&Value<'_, T> {
+impl<T: Classify + ?Sized> OwnClass for &&&Value<'_, T> {
     #[inline]
-    fn __resilience_class(self) -> Class {
+    fn __resilience_class(&self) -> Class {
         self.0.classify()
     }
 }
 
-/// A pointer to one.
-pub trait OnePointer {
-    /// Its target's class.
-    fn __resilience_class(self) -> Class;
+impl<T: ?Sized> OwnClass for Value<'_, T> {}
+
+/// Asks what the value points to, through one pointer or two.
+pub trait TargetClass {
+    /// The target's class.
+    fn __resilience_class(&self) -> Class;
 }
 
-impl<T: Deref<Target: Classify> + ?Sized> OnePointer for &&Value<'_, T> {
+impl<T: Deref<Target: Classify> + ?Sized> TargetClass for &&Value<'_, T> {
     #[inline]
-    fn __resilience_class(self) -> Class {
+    fn __resilience_class(&self) -> Class {
         (**self.0).classify()
     }
 }
 
-/// A pointer to such a pointer.
-pub trait TwoPointers {
-    /// The last target's class.
-    fn __resilience_class(self) -> Class;
-}
-
-impl<T: Deref<Target: Deref<Target: Classify>> + ?Sized> TwoPointers for &Value<'_, T> {
+impl<T: Deref<Target: Deref<Target: Classify>> + ?Sized> TargetClass for &Value<'_, T> {
     #[inline]
-    fn __resilience_class(self) -> Class {
+    fn __resilience_class(&self) -> Class {
         (***self.0).classify()
     }
 }
 
-/// A type that is `Display`.
-pub trait Displays {
-    /// Its text. In the alternate form an `anyhow::Error` tells its causes too.
-    fn __resilience_text(self) -> Option<String>;
-}
-
-impl<T: Display + ?Sized> Displays for &&&Value<'_, T> {
-    fn __resilience_text(self) -> Option<String> {
-        Some(format!("{:#}", self.0))
-    }
-}
-
-/// Any other type.
-pub trait Without: Sized {
-    /// No class.
-    #[inline]
-    fn __resilience_class(self) -> Class {
-        Class::NONE
-    }
-
-    /// No text.
-    fn __resilience_text(self) -> Option<String> {
+/// Asks an error for its text.
+pub trait Text {
+    /// What it displays, if its type is `Display`.
+    fn __resilience_text(&self) -> Option<String> {
         None
     }
 }
 
-impl<T: ?Sized> Without for Value<'_, T> {}
+impl<T: Display + ?Sized> Text for &Value<'_, T> {
+    /// In the alternate form an `anyhow::Error` tells its causes too.
+    fn __resilience_text(&self) -> Option<String> {
+        Some(format!("{:#}", self.0))
+    }
+}
+
+impl<T: ?Sized> Text for Value<'_, T> {}

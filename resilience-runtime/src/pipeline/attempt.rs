@@ -8,9 +8,9 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use super::held::Keeper;
 use super::permits::Permits;
-use super::policies::{Misconfiguration, if_in};
-use super::policy_set::PolicySet;
+use super::policies::{Misconfiguration, PolicySet, if_in};
 use crate::context::{Deadline, Priority};
 use crate::error::{Class, ClassKind, Error, ErrorKind, Failure, Outcome};
 use crate::policy::{Completion, Demand};
@@ -34,7 +34,7 @@ pub struct Attempt<S: Deref<Target: PolicySet>, const HAS: u16 = { u16::MAX }> {
     pub(super) began_at: Timestamp,
     /// `end` empties it, so a call need not pay for dropping it too.
     pub(super) permits: ManuallyDrop<Permits>,
-    priority: Priority,
+    pub(super) priority: Priority,
     pub(crate) stage: Stage,
     pub(crate) report: Report,
     /// `end` empties this too.
@@ -92,34 +92,6 @@ impl Report {
 }
 
 impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
-    #[inline]
-    pub(super) fn new(
-        policies: S,
-        own_deadline: Deadline,
-        now: LazyNow,
-        priority: Priority,
-        answers_timeouts: bool,
-        report: Report,
-        span: AttemptSpan,
-    ) -> Self {
-        let (inherited, began_at, permits, stage) =
-            (Deadline::NONE, Timestamp::NEVER, ManuallyDrop::default(), Stage::Admitting);
-        Self {
-            policies,
-            own_deadline,
-            inherited,
-            enforced: false,
-            answers_timeouts,
-            now,
-            began_at,
-            permits,
-            priority,
-            stage,
-            report,
-            span: ManuallyDrop::new(span),
-        }
-    }
-
     #[inline]
     pub(crate) fn body_began(&self) -> bool {
         matches!(self.stage, Stage::Polling | Stage::Suspended | Stage::Returned)
@@ -204,20 +176,20 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
         when: Option<impl FnOnce(&E) -> bool>,
         when_ok: Option<impl FnOnce(&T) -> bool>,
     ) {
-        let failed = self.has_failed(outcome, of_error, of_value, when, when_ok);
-        self.end(failed);
+        self.classify_or_hold(outcome, of_error, of_value, when, when_ok, &mut ());
     }
 
-    /// Notes the outcome's class, and tells what [`end`](Self::end) asks.
+    /// As [`classify`](Self::classify), but the permits of an `Ok` that is a success go to `keeper`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn has_failed<T, E>(
+    pub fn classify_or_hold<T, E, K: Keeper>(
         &mut self,
         outcome: &Outcome<T, E>,
         of_error: impl FnOnce(&E) -> Class,
         of_value: impl FnOnce(&T) -> Class,
         when: Option<impl FnOnce(&E) -> bool>,
         when_ok: Option<impl FnOnce(&T) -> bool>,
-    ) -> Option<bool> {
+        keeper: &mut K,
+    ) {
         let (class, failed) = match outcome {
             Ok(value) => (of_value(value), when_ok.map(|when_ok| self.report.is_false_ok(value, when_ok))),
             Err(Failure::Body(error)) => {
@@ -229,7 +201,10 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
             Err(Failure::Policy(_)) => (Class::NONE, Some(true)),
         };
         self.report.class = class;
-        failed.or(class.failed())
+        match failed.or(class.failed()) {
+            Some(false) if K::KEEPS && outcome.is_ok() => keeper.keep(Some(self.hold())),
+            failed => self.end(failed),
+        }
     }
 
     /// The outcome of a detached call that ran as this attempt's body.

@@ -1,15 +1,15 @@
-//! What lasts over all of a call's attempts: its total time, its retries and its fallback.
+//! What lasts over all of a call's attempts: its total time, its retries and its fallback. `attempts!` is its loop.
 
 use std::any::type_name;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::time::Duration;
 
 use tokio::time::{Sleep, sleep_until};
 
-use super::attempt::{Attempt, Finality, Report};
+use super::attempt::{Attempt, Finality, Report, Stage};
 use super::held::Keeper;
-use super::policies::{Policies, if_in};
-use super::policy_set::{Narrowed, PolicySet};
+use super::policies::{Policies, PolicySet, if_in};
 use crate::context::{self, Deadline, Expiries, Priority};
 use crate::error::{Class, ClassKind, ErrorKind, Failure, LastFailure, On, Outcome, Shortage};
 use crate::policy::fallback::{Fallback, Memory};
@@ -17,6 +17,63 @@ use crate::policy::retry::RetryableFailure;
 use crate::table::PolicyKind;
 use crate::telemetry::AttemptSpan;
 use crate::util::clock::{LazyNow, Timestamp};
+
+/// The outcome of all of `$call`'s attempts. `$run` makes one. `classify(..)`, `retry(..)` and `text(..)` have the rest of
+/// the arguments of [`Attempt::classify`] and [`Call::retry`]. A keyed `$run` classifies by itself,
+/// and one that may open a stream has `classify_or_hold(..)`, and `release(..)` for a stream that is retried.
+///
+/// No outcome is in scope during a pause, so that a result that is not `Send` does no harm.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __resilience_attempts {
+    // Hedged: `$body` makes each copy's future, and `$split` an outcome of what a copy gave.
+    (@one $outcome:ident = $call:ident, |$attempt:ident| [$body:expr, $split:expr], $end:ident($($classify:tt)*)) => {{
+        let mut race = ::core::pin::pin!($crate::__private::Race::default());
+        $outcome = 'race: loop {
+            $call.start_in(race.as_mut(), $body);
+            while let ::core::option::Option::Some((mut $attempt, ran)) = $call.next_in(race.as_mut()).await {
+                let outcome = $split(ran);
+                $attempt.$end(&outcome, $($classify)*);
+                if $call.decides(race.as_mut(), &$attempt, &outcome) {
+                    break 'race outcome;
+                }
+            }
+        };
+    }};
+    // Assigned in place, because moving an outcome out of a block costs as much as a policy does.
+    (@one $outcome:ident = $call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?) => {{
+        let mut $attempt = $call.attempt();
+        $outcome = $run;
+        $($attempt.$end(&$outcome, $($classify)*);)?
+        $call.note(&$attempt);
+    }};
+    ($call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?) => {{
+        let attempted;
+        $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $end($($classify)*))?);
+        attempted
+    }};
+    (
+        $call:ident, |$attempt:ident| $run:tt $(, $end:ident($($classify:tt)*))?;
+        retry($($retry:tt)*), text($($text:tt)*) $(, release($keeper:expr))?
+    ) => {
+        loop {
+            let pause = {
+                let attempted;
+                $crate::__resilience_attempts!(@one attempted = $call, |$attempt| $run $(, $end($($classify)*))?);
+                match $call.retry(&attempted, $($retry)*, $($text)*) {
+                    ::core::option::Option::Some(pause) => pause,
+                    // Taken apart in place, so that a success copies only its value.
+                    ::core::option::Option::None => match attempted {
+                        ::core::result::Result::Ok(value) => break ::core::result::Result::Ok(value),
+                        ::core::result::Result::Err(failure) => break ::core::result::Result::Err($call.explain(failure)),
+                    },
+                }
+            };
+            $($crate::__private::Keeper::keep($keeper, ::core::option::Option::None);)?
+            pause.await;
+        }
+    };
+}
 
 /// One call. `S` holds its policies, and `HAS` is the set of kinds that they can be of.
 pub struct Call<S, const HAS: u16 = { u16::MAX }> {
@@ -44,33 +101,16 @@ impl<'a> Call<&'a Policies> {
     pub fn new(policies: &'a Policies, fallback: On, priority: Option<Priority>) -> Self {
         Self::holding(policies, fallback, priority)
     }
-
-    /// As [`Call::new`], where there is no policy but those in `HAS`.
-    #[inline]
-    #[must_use]
-    pub fn with_only<const HAS: u16>(
-        policies: &'a Policies,
-        fallback: On,
-        priority: Option<Priority>,
-    ) -> Call<&'a Policies, HAS> {
-        Call::holding(policies, fallback, priority)
-    }
-}
-
-impl<'a> Call<&'a Narrowed<'a>> {
-    /// As [`Call::with_only`], for a function that has `per` or a cost.
-    #[inline]
-    #[must_use]
-    pub fn narrowed<const HAS: u16>(
-        policies: &'a Narrowed<'a>,
-        fallback: On,
-        priority: Option<Priority>,
-    ) -> Call<&'a Narrowed<'a>, HAS> {
-        Call::holding(policies, fallback, priority)
-    }
 }
 
 impl<'a, P: PolicySet> Call<&'a P> {
+    /// As [`Call::new`], where there is no policy but those in `HAS`.
+    #[inline]
+    #[must_use]
+    pub fn with_only<const HAS: u16>(policies: &'a P, fallback: On, priority: Option<Priority>) -> Call<&'a P, HAS> {
+        Call::holding(policies, fallback, priority)
+    }
+
     /// A call at the priority that it inherits.
     #[inline]
     pub(crate) fn through(policies: &'a P, fallback: On) -> Self {
@@ -121,10 +161,21 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
         let mut now = std::mem::replace(&mut self.now, LazyNow::new());
         let timeout = if_in::<HAS, _>(PolicyKind::Timeout, self.policies.timeout());
         let deadline = timeout.map_or(Deadline::NONE, |timeout| timeout.attempt_deadline(self.end, &mut now));
-        let deadline = if self.opens_stream { deadline.for_opening() } else { deadline };
-        let report = Report { may_have_run: self.latest.may_have_run, ..Report::default() };
         let span = AttemptSpan::new(self.policies.function(), self.attempts, self.enters_spans);
-        Attempt::new(self.policies.clone(), deadline, now, self.priority, self.answers_timeouts, report, span)
+        Attempt {
+            policies: self.policies.clone(),
+            own_deadline: if self.opens_stream { deadline.for_opening() } else { deadline },
+            inherited: Deadline::NONE,
+            enforced: false,
+            answers_timeouts: self.answers_timeouts,
+            now,
+            began_at: Timestamp::NEVER,
+            permits: ManuallyDrop::default(),
+            priority: self.priority,
+            stage: Stage::Admitting,
+            report: Report { may_have_run: self.latest.may_have_run, ..Report::default() },
+            span: ManuallyDrop::new(span),
+        }
     }
 
     /// Takes in how `attempt` went.

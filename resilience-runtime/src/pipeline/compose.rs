@@ -11,8 +11,7 @@ use super::call::Call;
 use super::classifier::{Classifier, Unclassified, no_hook};
 use super::held::{Held, Keeper};
 use super::inferred::{Inferred, InferredOk};
-use super::policies::Policies;
-use super::policy_set::{PolicySet, WithFallback};
+use super::policies::{Policies, PolicySet};
 use super::stream::Guarded;
 use crate::__resilience_attempts as attempts;
 use crate::error::{Class, Failure, On, Outcome};
@@ -127,11 +126,13 @@ impl<Errors, Values> Pipeline<Errors, Values> {
         Values: Classifier<T, SayValuesByClass>,
         D: IntoFuture<Output = T>,
     {
-        let (policies, memory) = (WithFallback(&self.policies, fallback), fallback.memory_of(input));
-        let mut call = Call::through(&policies, On::FALLBACK);
+        let (mut call, memory) = (Call::new(&self.policies, On::FALLBACK, None), fallback.memory_of(input));
         let degraded = {
             let outcome = run(&mut call, &self.errors, &self.values, &mut (), work).await;
-            match answer(&call, outcome, &memory, &self.errors) {
+            // The pipeline does not hold the fallback, so a call of that alone takes over what the attempts found.
+            let mut answering = Call::through(fallback, On::FALLBACK);
+            answering.latest = call.latest;
+            match answer(&answering, outcome, &memory, &self.errors) {
                 Ok(value) => return value,
                 Err(cause) => degrade(cause),
             }
@@ -216,7 +217,7 @@ fn start<F>(work: &Mutex<impl FnMut() -> F>) -> F {
 /// The value or the latest success, or else the cause to degrade with.
 #[inline]
 pub(super) fn answer<T, E, How>(
-    call: &Call<&impl PolicySet>,
+    call: &Call<&Fallback>,
     outcome: Outcome<T, E>,
     memory: &impl Memory<T>,
     errors: &impl Classifier<E, How>,

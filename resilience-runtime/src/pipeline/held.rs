@@ -7,9 +7,8 @@ use std::ops::Deref;
 
 use super::attempt::Attempt;
 use super::permits::Permits;
-use super::policies::Policies;
-use super::policy_set::PolicySet;
-use crate::error::{Class, Outcome};
+use super::policies::{Policies, PolicySet};
+use crate::error::Class;
 use crate::policy::Completion;
 use crate::policy::timeout::Timeout;
 use crate::util::clock::{LazyNow, Timestamp};
@@ -46,23 +45,6 @@ impl Keeper for Option<Box<Held>> {
 }
 
 impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
-    /// As [`classify`](Self::classify), but the permits of an `Ok` that is a success go to `keeper`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn classify_or_hold<T, E, K: Keeper>(
-        &mut self,
-        outcome: &Outcome<T, E>,
-        of_error: impl FnOnce(&E) -> Class,
-        of_value: impl FnOnce(&T) -> Class,
-        when: Option<impl FnOnce(&E) -> bool>,
-        when_ok: Option<impl FnOnce(&T) -> bool>,
-        keeper: &mut K,
-    ) {
-        match self.has_failed(outcome, of_error, of_value, when, when_ok) {
-            Some(false) if K::KEEPS && outcome.is_ok() => keeper.keep(Some(self.hold())),
-            failed => self.end(failed),
-        }
-    }
-
     /// Ends an attempt whose body has returned, and keeps its permits. Classifying it afterwards counts nothing.
     pub(crate) fn hold(&mut self) -> Box<Held> {
         let (permits, has_answered) = (std::mem::take(&mut *self.permits), self.body_began());

@@ -6,8 +6,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::policies::if_in;
-use super::policy_set::PolicySet;
+use super::policies::{PolicySet, if_in};
 use crate::error::Error;
 use crate::policy::bulkhead::Holding;
 use crate::policy::circuit_breaker::Probing;

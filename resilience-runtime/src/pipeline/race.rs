@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 
 use super::attempt::{Attempt, Finality};
 use super::call::Call;
-use super::policy_set::PolicySet;
+use super::policies::PolicySet;
 use super::run::RunState;
 use crate::context::{self, Hedging};
 use crate::error::{ClassKind, Error, ErrorKind, Outcome};
