@@ -78,12 +78,6 @@ pub fn parse_retry_after(value: &str, now: SystemTime) -> Option<Duration> {
     Some(httpdate::parse_http_date(value).ok()?.duration_since(now).unwrap_or_default())
 }
 
-/// Whether a server that gets a request twice acts on it once.
-#[cfg(feature = "tower")]
-pub(super) fn is_idempotent(method: &http::Method, headers: &HeaderMap) -> bool {
-    method.is_idempotent() || has_key(headers)
-}
-
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 pub(super) fn has_key(headers: &HeaderMap) -> bool {
     const KEY: HeaderName = HeaderName::from_static("idempotency-key");

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use http::{Request, Response};
 use resilience::tower::PolicyLayer;
-use resilience::{Bulkhead, Retry, Timeout, Unclassified};
+use resilience::{Bulkhead, CircuitBreaker, Retry, Timeout, Unclassified};
 use resilience_tests::secs;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
@@ -52,4 +52,24 @@ async fn the_class_decides_and_its_hint_is_waited_for() {
     assert_eq!(began.elapsed(), secs(0));
     sent(Request::get("/"), 429).await;
     assert!(began.elapsed() >= secs(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn per_and_retry_both_hold_in_either_order() {
+    let retry = || Retry::new("retry", |r| r.attempts(3)).unwrap();
+    let layer = || PolicyLayer::new().circuit_breaker(CircuitBreaker::new("paths", |b| b.window(2)).unwrap());
+    let path = |request: &Request<()>| request.uri().path().to_owned();
+    for layer in [layer().per(path).retry(retry()), layer().retry(retry()).per(path)] {
+        let calls = Arc::new(AtomicU32::new(0));
+        let counted = calls.clone();
+        let service = layer.layer(tower::service_fn(move |_: Request<()>| {
+            counted.fetch_add(1, Relaxed);
+            std::future::ready(Err::<(), _>("down"))
+        }));
+        for path in ["/a", "/b"] {
+            service.clone().oneshot(Request::get(path).body(()).unwrap()).await.unwrap_err();
+        }
+        // Each path's breaker opens after its second attempt.
+        assert_eq!(calls.load(Relaxed), 4);
+    }
 }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, sleep_until, timeout};
 
 use super::journal::Journal;
 use super::machine::{self, Ending, InDoubtAttempt};
-use super::record::{Coverage, Open, Record};
+use super::record::{Coverage, Open, Record, RecordStatus};
 use super::request::Request;
 use super::spill::{Chunk, Chunks, Spilled};
 use crate::backend::key_store::{RecordId, STORE_WAIT, Store, StoreError, Swap, SwapRequest, Version, Write};
@@ -62,6 +62,8 @@ pub(crate) struct LeaseState {
     pub(crate) journal: Journal,
     /// The label of each transaction step, with a message once it is known to have committed or rolled back.
     pub(crate) step_transactions: Vec<(String, oneshot::Receiver<()>)>,
+    /// Whether the attempt has ended, and its ending lets the next call run the body.
+    pub(crate) left_key_free: bool,
     ownership: Ownership,
     /// The time of the claim, on the store's clock and on ours.
     claimed_at: (Duration, Timestamp),
@@ -100,6 +102,7 @@ impl Lease {
         let state = LeaseState {
             journal: Journal::new(open, request.code, earlier_cause, in_doubt),
             step_transactions: Vec::new(),
+            left_key_free: false,
             ownership: Ownership::Unconfirmed,
             claimed_at: (Duration::ZERO, Timestamp::MIN),
         };
@@ -243,7 +246,10 @@ impl Lease {
             }
             let unfinished = if journal.open.is_undoing() { Event::UndoFailed } else { Event::OutcomeUnknown };
             let event = matches!(ending, Ending::Unknown(_)).then_some(unfinished);
-            (machine::end(&journal.open, self.in_doubt, ending), event)
+            let record = machine::end(&journal.open, self.in_doubt, ending);
+            state.left_key_free =
+                matches!(record, Record::Tombstone | Record::Open(Open { status: RecordStatus::Released, .. }));
+            (record, event)
         };
         if let Some(event) = event {
             self.policy.reporter().emit(event);

@@ -9,7 +9,7 @@ use tower_layer::Layer;
 use super::answers::{AsError, BodyEnds};
 use super::request::{AnyRequest, Reads, RequestHooks};
 use super::service::PolicyService;
-use crate::integration::http::is_idempotent;
+use crate::integration::http::has_key;
 use crate::pipeline::{ByType, Pipeline};
 use crate::policy::bulkhead::Bulkhead;
 use crate::policy::circuit_breaker::CircuitBreaker;
@@ -135,7 +135,9 @@ impl<Errors, Values, A, Requests> PolicyLayer<Errors, Values, A, Requests> {
     where
         Requests: Reads<http::Request<B>>,
     {
-        self.retry_with(retry, |request| is_idempotent(request.method(), request.headers()).then(|| request.clone()))
+        self.retry_with(retry, |request| {
+            (request.method().is_idempotent() || has_key(request.headers())).then(|| request.clone())
+        })
     }
 
     /// As [`retry`](Self::retry), for requests of any type. `copy` gives `None` for a request that must be sent only once.

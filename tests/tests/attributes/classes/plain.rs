@@ -126,6 +126,19 @@ async fn a_named_classifier_goes_before_the_inferred_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_closure_that_says_no_makes_an_error_permanent_and_a_value_a_success() {
+    let (_registry, script) = (isolated(), always(Problem::Down));
+    retry().errors(|_: &Problem| false).call(|| async { script.next() }).await.unwrap_err();
+    assert_eq!(script.calls().len(), 1);
+
+    let fallback = Fallback::new("classes", |fallback| fallback.last_good(secs(60))).unwrap();
+    for stock in [7, 0] {
+        let sold_out = fallback.values(|stock: &u32| *stock == 0);
+        assert_eq!(sold_out.call(&(), async { Ok::<_, Problem>(stock) }, |_| async { 0 }).await, 7);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_permanent_error_ends_every_copy_of_a_hedge() {
     let hedge = Hedge::new("classes", |hedge| hedge.after(ms(10))).unwrap();
     for (problem, answer) in [(Problem::Down, Ok(1)), (Problem::Forbidden, Err(Failure::Body(Problem::Forbidden)))] {

@@ -165,6 +165,21 @@ async fn only_a_response_that_leaves_the_key_unknown_under_refuse_invites_no_ret
 }
 
 #[tokio::test]
+async fn a_released_refusal_says_may_have_run_while_an_earlier_attempt_is_in_doubt() {
+    let tries = Arc::new(AtomicU32::new(0));
+    let handler = post(async move || {
+        let limited = TestError::new(ErrorKind::RateLimited);
+        Error::from(if tries.fetch_add(1, Relaxed) == 0 { limited.may_have_run() } else { limited })
+    });
+    let server = Server::of(rerunning().release_on_refusal(), handler).await;
+    for (key, may_have_run) in [("in doubt", true), ("in doubt", true), ("new", false)] {
+        let response = send(server.post(key)).await;
+        assert_eq!(response.status(), 429);
+        assert_eq!(response.headers().contains_key("resilience-may-have-run"), may_have_run, "{key}");
+    }
+}
+
+#[tokio::test]
 async fn our_client_takes_no_proof_from_a_429_that_follows_a_finished_step() {
     let _registry = isolated();
     let handler = post(async |op: Operation<Error>, body: String| {

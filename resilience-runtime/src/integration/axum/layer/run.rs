@@ -25,7 +25,6 @@ use super::response::RecordedResponse;
 use crate::context::{self, Deadline, DeadlineGuard};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::macro_support::detach;
-use crate::idempotency::workflow::Operation;
 use crate::idempotency::{MAX_BYTES, OnUnknown};
 use crate::integration::axum::problem::{mark_may_have_run, remove_retry_after};
 use crate::integration::axum::replays::mark;
@@ -118,12 +117,14 @@ async fn call(
     });
     let outcome = outcome.await;
     if let Some((mut response, operation)) = failure {
-        let is_key_free = is_key_free(&layer, &operation, had_no_effect.load(Relaxed));
+        let state = operation.lease().ok().map(|lease| lease.state.lock());
+        let (is_key_free, has_finished_steps) =
+            state.map_or((false, false), |state| (state.left_key_free, state.journal.open.has_finished_steps()));
         if !is_key_free && !layer.reruns {
             remove_retry_after(&mut response);
         }
         // A client takes a bare 429 for proof that nothing happened, but a free key keeps its finished steps.
-        if !is_key_free || has_finished_steps(&operation) {
+        if !is_key_free || has_finished_steps {
             mark_may_have_run(&mut response);
         }
         return response;
@@ -152,16 +153,4 @@ fn is_error(response: &Response) -> bool {
         409 => response.extensions().get::<Error>().is_some(),
         status => matches!(status, 408 | 425 | 429 | 500..600),
     }
-}
-
-/// For an operation that has ended with an error. A step in doubt outweighs a release.
-fn is_key_free(layer: &IdempotencyLayer, operation: &Operation<Error>, was_released: bool) -> bool {
-    operation.lease().is_ok_and(|lease| {
-        let progress = &lease.state.lock().journal.open.progress;
-        progress.is_free_of_doubt() || (was_released && !layer.has_effects_in_steps && progress.in_doubt.is_empty())
-    })
-}
-
-fn has_finished_steps(operation: &Operation<Error>) -> bool {
-    operation.lease().is_ok_and(|lease| lease.state.lock().journal.open.has_finished_steps())
 }

@@ -19,7 +19,8 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
     let fleet = snapshot.fleet.as_ref().map(|fleet| (fleet, Reading::of_fleet(fleet)));
     let fleet_trouble = fleet.as_ref().map(|(_, reading)| reading).filter(|reading| reading.level != Level::Fine);
     let troubles = troubles.iter().map(|(policy, reading)| (kind_in_words(policy.kind), policy.name, reading));
-    let troubles: Vec<_> = fleet_trouble.map(|reading| ("Fleet", "", reading)).into_iter().chain(troubles).collect();
+    let troubles: Vec<_> =
+        fleet_trouble.map(|reading| ("Fleet".to_owned(), "", reading)).into_iter().chain(troubles).collect();
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -56,7 +57,7 @@ pub(super) fn render(snapshot: &Snapshot) -> Markup {
 }
 
 /// A trouble is the kind and the name of what has it, and its reading.
-fn overview(policies: usize, troubles: &[(&str, &str, &Reading)]) -> Markup {
+fn overview(policies: usize, troubles: &[(String, &str, &Reading)]) -> Markup {
     html! {
         @if policies == 0 && troubles.is_empty() {
             p.calm { "No policies yet. One without a name appears with its first call." }
@@ -202,17 +203,10 @@ fn class(level: Level) -> &'static str {
     }
 }
 
-fn kind_in_words(kind: PolicyKind) -> &'static str {
-    match kind {
-        PolicyKind::CircuitBreaker => "Circuit breaker",
-        PolicyKind::Bulkhead => "Bulkhead",
-        PolicyKind::Idempotent => "Idempotent",
-        PolicyKind::RateLimit => "Rate limit",
-        PolicyKind::Timeout => "Timeout",
-        PolicyKind::Retry => "Retry",
-        PolicyKind::Hedge => "Hedge",
-        PolicyKind::Fallback => "Fallback",
-    }
+/// `circuit_breaker` is "Circuit breaker".
+fn kind_in_words(kind: PolicyKind) -> String {
+    let (initial, rest) = kind.as_str().split_at(1);
+    initial.to_uppercase() + &rest.replace('_', " ")
 }
 
 fn layer_in_words(source: Source) -> &'static str {
