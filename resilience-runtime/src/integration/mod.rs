@@ -3,7 +3,6 @@
 #[cfg(feature = "http-server")]
 pub mod axum;
 #[cfg(any(feature = "reqwest", feature = "tower"))]
-#[cfg_attr(not(feature = "tower"), expect(unreachable_pub))]
 mod body;
 #[cfg(feature = "http")]
 pub mod http;
