@@ -1,9 +1,9 @@
 -- Does what `Account::debit` in src/fleet/debit.rs does, with the arithmetic of src/util/usage.rs. A test holds the two equal.
--- ARGV: the usage last seen, then calls, period, burst, slice, least, most, wait, lease, slack and pause,
--- then the changes as pairs. `now` is the server's time in microseconds.
+-- ARGV: the usage last seen, then calls, period, burst, slice, least, most, wait, lease, slack, pause and
+-- tentative, then the moves and changes as pairs. `now` is the server's time in microseconds.
 local numbers = {}
 for place = 2, #ARGV do numbers[place - 1] = tonumber(ARGV[place]) end
-local calls, period, burst, slice, least, most, wait, lease, slack, pause = unpack(numbers, 1, 10)
+local calls, period, burst, slice, least, most, wait, lease, slack, pause, tentative = unpack(numbers, 1, 11)
 local per_micro = calls / period
 local HEAD = '<dddddddd'
 
@@ -19,6 +19,7 @@ local function read(bytes)
   usage.created, usage.keep_until, usage.paused_until, old_calls, old_period, old_burst, owed, owed_at = struct.unpack(HEAD, bytes)
   if old_burst > 0 then usage.owed = math.max(owed - math.max(now - owed_at, 0) * (old_calls / old_period), 0) end
   local is_same, used = old_calls == calls and old_period == period and old_burst == burst, 0
+  usage.had_other_quota = not is_same
   for place = 65, #bytes, 16 do
     local time, units = struct.unpack('<dd', bytes, place)
     if is_same then
@@ -35,7 +36,9 @@ local function read(bytes)
   return usage
 end
 
-local usage = read(redis.call('GET', KEYS[1]))
+local stored = redis.call('GET', KEYS[1])
+local usage = read(stored)
+if tentative == 1 and usage.had_other_quota then return { now, 0, now, 0, stored } end
 
 -- From the end, where nearly all changes are.
 local function entry(back_at)
@@ -90,7 +93,7 @@ if usage.created ~= struct.unpack('<d', ARGV[1]) then
   end
 end
 
-for place = 11, #numbers, 2 do
+for place = 12, #numbers, 2 do
   local time, units = numbers[place], numbers[place + 1]
   if burst == 0 then
     local found = entry(time)

@@ -13,7 +13,9 @@ use super::leases::{Holding, Lease};
 pub(super) const ANSWER_WAIT: Duration = Duration::from_secs(3);
 
 /// The fleet's time with its reply, or why there is none. A request that failed may still have run.
-pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<(Micros, T), String>>;
+pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<(Micros, T), Failure>>;
+
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) trait Backend: fmt::Debug + Send + Sync {
     fn debit<'a>(&'a self, key: &'a str, debit: &'a Debit) -> Answer<'a, Debited>;

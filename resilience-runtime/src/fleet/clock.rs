@@ -11,8 +11,8 @@ pub(crate) fn micros(span: Duration) -> Micros {
     nanos(span).div_ceil(1000)
 }
 
-/// One reading of the fleet's clock, which was taken at some time between `sent` and `received`.
-#[derive(Clone, Copy, Debug)]
+/// One reading of the fleet's clock, which was taken at some time between `sent` and `received`. The default is unread.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct FleetClock {
     pub(crate) sent: Timestamp,
     pub(crate) received: Timestamp,
@@ -33,11 +33,15 @@ impl FleetClock {
         self.received.since(self.sent)
     }
 
-    /// Whether the fleet is so far away that even a process with few calls should fetch ahead of them. A call that came
-    /// during a request would otherwise wait for two round trips.
+    /// Whether the fleet is so far away that even a process with few calls should fetch ahead of them.
     #[inline]
     pub(crate) fn is_far(self) -> bool {
         self.received > self.sent + Duration::from_millis(100)
+    }
+
+    /// Whether this request was in flight together with the `earlier` one, and ran first. Its reply is then outdated.
+    pub(crate) fn has_overtaken(self, earlier: Self) -> bool {
+        self.sent < earlier.received && self.read < earlier.read
     }
 
     /// The least that the fleet's clock can show `at` this time.

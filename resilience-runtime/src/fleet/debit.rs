@@ -30,7 +30,10 @@ pub(crate) struct Debit {
     pub(crate) slack: Micros,
     /// No grant begins within this time, for any member.
     pub(crate) pause: Micros,
-    /// Units to add or take away, by their entry in the [`Usage`].
+    /// From a member that does not know the others' settings yet. It does nothing to an account with another quota.
+    pub(crate) is_tentative: bool,
+    /// Units to add or take away, by their entry in the [`Usage`]. The `moves` come first, and add up to zero.
+    pub(crate) moves: Vec<(Micros, i64)>,
     pub(crate) changes: Vec<(Micros, i64)>,
     /// The account in the last reply, from which a fleet that has lost its data gets it back.
     pub(crate) seen: Account,
@@ -61,12 +64,15 @@ pub(crate) struct Account {
 impl Account {
     pub(super) fn debit(&mut self, debit: &Debit, now: Micros) -> Debited {
         let &Debit { quota, least, most, wait, lease, slack, pause, .. } = debit;
+        if debit.is_tentative && self.created > 0 && self.usage.quota != quota {
+            return Debited { units: 0, from: now, entry: 0, account: self.clone() };
+        }
         self.usage.adapt(quota, now);
         self.usage.catch_up(now);
         if self.created != debit.seen.created {
             self.restore(debit.seen.clone(), now);
         }
-        for &(entry, units) in &debit.changes {
+        for &(entry, units) in debit.moves.iter().chain(&debit.changes) {
             self.usage.change(entry, units, now);
         }
         if pause > 0 {

@@ -52,6 +52,7 @@ pub(super) struct State {
 /// A call's wait for the next answer about a key. It also ends if the key goes on alone.
 pub(crate) struct Asked {
     pub(crate) answer: oneshot::Receiver<()>,
+    pub(crate) gives_up_at: Timestamp,
     _counted: Arc<()>,
 }
 
@@ -85,10 +86,10 @@ impl SharedKey {
     }
 
     /// `None` if the call must decide without the fleet. Otherwise the caller must wake the task.
-    pub(crate) fn ask(&self) -> Option<Asked> {
+    pub(crate) fn ask(&self, gives_up_at: Timestamp) -> Option<Asked> {
         let (mut state, (sender, answer)) = (self.state.lock(), oneshot::channel());
         (!self.is_alone() && state.askers.len() < MAX_ASKING).then(|| state.askers.push_back(sender))?;
-        Some(Asked { answer, _counted: Arc::clone(&self.asking) })
+        Some(Asked { answer, gives_up_at, _counted: Arc::clone(&self.asking) })
     }
 
     /// Ends the wait of the call that has waited longest, since what it asked for has come free in this process.

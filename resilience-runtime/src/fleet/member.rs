@@ -82,7 +82,6 @@ impl Member {
     }
 
     /// Waits until each key has given back what no call uses, and has reported all that it knows, or is lost.
-    #[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "only a fleet in memory needs no such feature"))]
     pub(crate) async fn flush(&self) {
         let connection = &self.key.connection;
         let keys: Vec<_> = connection.tasks.lock().values().filter_map(Weak::upgrade).collect();
@@ -193,6 +192,11 @@ impl Membership {
     #[inline]
     pub(crate) fn version(&self) -> u64 {
         self.member.version.load(Relaxed)
+    }
+
+    /// False until the first heartbeat has ended. Until then, other members may have stricter settings.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.member.key.connection.is_reached.borrow().is_some()
     }
 
     /// For a key that has had no reply of its own.

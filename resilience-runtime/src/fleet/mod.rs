@@ -28,6 +28,7 @@ mod key;
 mod leases;
 mod member;
 mod memory;
+mod recent;
 #[cfg(feature = "redis")]
 mod redis;
 mod roster;
@@ -47,6 +48,7 @@ pub(crate) use self::key::{Asked, Contact, SharedKey};
 pub(crate) use self::leases::{Claim, Holding, LEASE, Lease};
 pub(crate) use self::member::{Member, Membership};
 pub use self::memory::MemoryFleet;
+pub(crate) use self::recent::Recent;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisFleet;
 pub(crate) use self::roster::{Place, Proposal};

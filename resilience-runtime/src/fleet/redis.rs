@@ -1,17 +1,19 @@
 //! A fleet in Redis: a script for each of the three requests.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use redis::{FromRedisValue, Script, ScriptInvocation};
+use futures_core::future::BoxFuture;
+use redis::{Script, ScriptInvocation, Value};
 
 use super::Fleet;
 use super::backend::{ANSWER_WAIT, Answer, Backend, Swap};
-use super::clock::{FleetClock, micros};
+use super::clock::{FleetClock, Micros, micros};
 use super::debit::{Account, Debit, Debited};
 use super::leases::{Claim, Holding, LEASE, Lease};
 use crate::error::ConfigError;
-use crate::redis_link::{Endpoint, Link, LinkOptions};
+use crate::redis_link::{Checks, DialError, Endpoint, Link, LinkError, LinkOptions, Transport};
 use crate::util::background;
 use crate::util::clock::Timestamp;
 
@@ -54,8 +56,8 @@ impl RedisFleet {
     /// Connects to the server at `url`, or to the cluster that it is a node of, and [joins](Self::join) the fleet with the
     /// default prefix. If you then set another [`prefix`](Self::prefix), the first calls wait until that fleet is joined.
     ///
-    /// For a Redis user that may not touch the default prefix's keys, it only connects. To check that user's own prefix,
-    /// call [`join`](Self::join) after `prefix`.
+    /// For a Redis user that may not touch the default prefix's keys, it checks only that the server is a primary and takes
+    /// scripts. To check that user's own prefix, call [`join`](Self::join) after `prefix`.
     ///
     /// # Errors
     /// If the URL is not valid, or the server cannot be reached, or cannot write, as a replica cannot.
@@ -63,12 +65,17 @@ impl RedisFleet {
     /// # Cancellation
     /// As [`join`](Self::join).
     pub async fn connect(url: &str) -> Result<Self, ConfigError> {
-        let lazy = Self::connect_lazy(url)?;
-        match lazy.clone().join().await {
-            // Redis tells only in words that it was the key which this user may not touch. Its own prefix is yet to come.
-            Err(error) if error.to_string().contains("permissions to access") => Ok(lazy),
-            joined => joined,
+        let mut fleet = Self::connect_lazy(url)?;
+        match fleet.read_members().await? {
+            Ok(joined) => fleet.fleet.joined = Some(joined),
+            Err(LinkError::Sent(error)) if error.code() == Some("NOPERM") => {
+                let endpoint = Endpoint::from_url(url).map_err(cannot_start)?;
+                let options = link_options(Some(Arc::new(PrimaryWithScripts)));
+                in_background(Link::open(endpoint, options)).await?.map_err(cannot_start)?;
+            }
+            Err(error) => return Err(cannot_start(error)),
         }
+        Ok(fleet)
     }
 
     /// Checks that the server can write under this prefix, and learns the fleet's members and their settings.
@@ -79,13 +86,19 @@ impl RedisFleet {
     /// # Cancellation
     /// Dropping this leaves nothing in Redis for more than 5 s.
     pub async fn join(mut self) -> Result<Self, ConfigError> {
-        let claims = vec![Claim { holder: "joining".to_owned(), least: 0, most: 0, wanted: 1 }];
-        let (backend, sent) = (Arc::clone(&self.fleet.backend), Timestamp::now());
-        let request = async move { backend.lease("members", &Lease { limit: 0, lasts: LEASE, claims }).await };
-        let answer = background::runtime().map_err(cannot_start)?.spawn(request).await.map_err(cannot_start)?;
-        let (read, holdings) = answer.map_err(cannot_start)?;
-        self.fleet.joined = Some((holdings, FleetClock { sent, received: Timestamp::now(), read }));
+        self.fleet.joined = Some(self.read_members().await?.map_err(cannot_start)?);
         Ok(self)
+    }
+
+    /// It writes too, which a replica refuses.
+    async fn read_members(&self) -> Result<Result<(Vec<Holding>, FleetClock), LinkError>, ConfigError> {
+        let claims = vec![Claim { holder: "joining".to_owned(), least: 0, most: 0, wanted: 1 }];
+        let (server, sent) = (self.server.clone(), Timestamp::now());
+        in_background(async move {
+            let (read, holdings) = server.renew("members", &Lease { limit: 0, lasts: LEASE, claims }).await?;
+            Ok((holdings, FleetClock { sent, received: Timestamp::now(), read }))
+        })
+        .await
     }
 
     /// As [`connect`](Self::connect), but it connects in the background, so that a process can start while Redis is down.
@@ -106,9 +119,9 @@ impl RedisFleet {
     }
 
     fn at(endpoint: Endpoint) -> Result<Self, ConfigError> {
-        let options = LinkOptions { answer_wait: ANSWER_WAIT, dial_wait: 2 * ANSWER_WAIT, checks: None };
         let host = std::env::var("HOSTNAME").map(|host| host + " ").unwrap_or_default();
-        let (link, runtime) = (Arc::new(Link::lazy(endpoint, options)), background::runtime().map_err(cannot_start)?);
+        let (link, runtime) =
+            (Arc::new(Link::lazy(endpoint, link_options(None))), background::runtime().map_err(cannot_start)?);
         let server = Server { link, prefix: "resilience".to_owned() };
         Ok(Self {
             fleet: Fleet::new(Arc::new(server.clone()), Some(runtime), format!("{host}pid {}", std::process::id())),
@@ -153,9 +166,43 @@ impl Server {
         script.key(format!("{}:fleet:{key}", self.prefix))
     }
 
-    async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, String> {
-        self.link.run(script).await.map_err(|error| error.to_string())
+    async fn renew(&self, key: &str, lease: &Lease) -> Result<(Micros, Vec<Holding>), LinkError> {
+        let mut script = self.on(&RENEW, key);
+        script.arg(lease.limit).arg(micros(lease.lasts));
+        for claim in &lease.claims {
+            script.arg(&claim.holder).arg(claim.least).arg(claim.most).arg(claim.wanted);
+        }
+        let (now, holdings): (_, Vec<(String, u64, u64)>) = self.link.run(&script).await?;
+        Ok((now, holdings.into_iter().map(|(holder, units, wanted)| Holding { holder, units, wanted }).collect()))
     }
+}
+
+/// What a user can check that has no key to write yet. Every user may send `HELLO`.
+#[derive(Debug)]
+struct PrimaryWithScripts;
+
+impl Checks for PrimaryWithScripts {
+    fn run<'a>(&'a self, server: &'a mut Transport) -> BoxFuture<'a, Result<(), DialError>> {
+        Box::pin(async move {
+            RENEW.load_async(server).await?;
+            let hello: HashMap<String, Value> = redis::cmd("HELLO").arg(2).query_async(server).await?;
+            let is_replica = hello.get("role") == Some(&Value::BulkString(b"replica".to_vec()));
+            if is_replica {
+                Err(DialError::Refused("the server is a replica, and cannot write".to_owned()))
+            } else {
+                Ok(())
+            }
+        })
+    }
+}
+
+fn link_options(checks: Option<Arc<dyn Checks>>) -> LinkOptions {
+    LinkOptions { answer_wait: ANSWER_WAIT, dial_wait: 2 * ANSWER_WAIT, checks }
+}
+
+/// A connection belongs to the runtime that opens it.
+async fn in_background<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T, ConfigError> {
+    background::runtime().map_err(cannot_start)?.spawn(work).await.map_err(cannot_start)
 }
 
 fn cannot_start(cause: impl std::fmt::Display) -> ConfigError {
@@ -168,29 +215,22 @@ impl Backend for Server {
             let mut script = self.on(&DEBIT, key);
             let &Debit { quota, least, most, wait, lease, slack, pause, .. } = debit;
             script.arg(debit.seen.to_bytes()).arg((quota.calls, quota.period, quota.burst, quota.slice()));
-            script.arg((least, most, wait, lease, slack, pause)).arg(&debit.changes);
-            let (now, units, from, entry, account): (_, _, _, _, Vec<u8>) = self.run(&script).await?;
+            script.arg((least, most, wait, lease, slack, pause, debit.is_tentative));
+            script.arg(&debit.moves).arg(&debit.changes);
+            let (now, units, from, entry, account): (_, _, _, _, Vec<u8>) = self.link.run(&script).await?;
             let account = Account::from_bytes(&account).ok_or("a rate limit's key holds something else")?;
             Ok((now, Debited { units, from, entry, account }))
         })
     }
 
     fn lease<'a>(&'a self, key: &'a str, lease: &'a Lease) -> Answer<'a, Vec<Holding>> {
-        Box::pin(async move {
-            let mut script = self.on(&RENEW, key);
-            script.arg(lease.limit).arg(micros(lease.lasts));
-            for claim in &lease.claims {
-                script.arg(&claim.holder).arg(claim.least).arg(claim.most).arg(claim.wanted);
-            }
-            let (now, holdings): (_, Vec<(String, u64, u64)>) = self.run(&script).await?;
-            Ok((now, holdings.into_iter().map(|(holder, units, wanted)| Holding { holder, units, wanted }).collect()))
-        })
+        Box::pin(async move { Ok(self.renew(key, lease).await?) })
     }
 
     fn swap<'a>(&'a self, key: &'a str, swap: &'a Swap) -> Answer<'a, Vec<u8>> {
         Box::pin(async move {
             let keep_millis = micros(swap.keep_for).div_ceil(1000).max(1);
-            self.run(self.on(&SWAP, key).arg(&swap.expected).arg(&swap.new).arg(keep_millis)).await
+            Ok(self.link.run(self.on(&SWAP, key).arg(&swap.expected).arg(&swap.new).arg(keep_millis)).await?)
         })
     }
 }

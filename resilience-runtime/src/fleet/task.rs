@@ -1,20 +1,26 @@
-//! The task that makes one key's requests, one at a time. It runs only while its key has something to say or to ask.
+//! The task that makes one key's requests. It runs only while its key has something to report or to ask.
 //!
-//! No call ever does I/O. It leaves what it needs with its policy, and wakes this task. It then waits for the answer, for
+//! No call ever does I/O. It leaves what it needs with its policy, and wakes this task. It then waits for the reply, for
 //! up to half of its time, or until this task finds the fleet lost.
+//!
+//! A near fleet gets one request at a time. While a slow fleet has yet to reply, the calls that have come since get an
+//! overlapping request, so that no call waits for two round trips. Replies are taken in the order of their requests.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::mem::take;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::backend::Request;
-use super::clock::FleetClock;
+use super::clock::{FleetClock, Micros};
 use super::key::{Contact, SharedKey};
+use crate::util::background;
 use crate::util::clock::Timestamp;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -24,6 +30,7 @@ const PAUSE_WHILE_REJOINING: Duration = Duration::from_millis(25);
 const PAUSE_WHILE_AWAY: Duration = Duration::from_secs(2);
 
 /// The timeout is counted in steps, so that a process that was frozen or starved loses one step, and not its fleet.
+/// Each step may send one overlapping request, so this is also the most requests in flight.
 const STEPS: u32 = 10;
 
 /// Timers that ring this late show that the process itself stood still.
@@ -33,14 +40,20 @@ const STANDSTILL: Duration = Duration::from_millis(500);
 pub(crate) trait Shared: Send + Sync + 'static {
     type Request: Request;
 
-    /// The heartbeat goes first, as it tells how many members there are, and what settings they have.
+    /// Other replies wait for the heartbeat's first, which tells how many members there are and what settings they have.
     const IS_HEARTBEAT: bool = false;
 
     fn key(&self) -> Arc<SharedKey>;
 
+    /// Called when no request is in flight.
     fn next(self: &Arc<Self>, contact: Contact, now: Timestamp) -> Next<Self::Request>;
 
-    fn answered(self: &Arc<Self>, request: Self::Request, reply: <Self::Request as Request>::Reply, clock: FleetClock);
+    /// A request for the calls that wait, if those in flight do not cover them. The fleet may run it before those.
+    fn overlapping(self: &Arc<Self>, _now: Timestamp) -> Option<Self::Request> {
+        None
+    }
+
+    fn answered(self: &Arc<Self>, request: Self::Request, reply: Reply<Self>, clock: FleetClock);
 
     /// The request may or may not have run.
     fn failed(&self, _request: Self::Request) {}
@@ -54,6 +67,8 @@ pub(crate) trait Shared: Send + Sync + 'static {
     }
 }
 
+type Reply<S> = <<S as Shared>::Request as Request>::Reply;
+
 pub(crate) enum Next<R> {
     Send(R),
     /// Until this time, or until it is woken. `NEVER` ends the task.
@@ -64,9 +79,8 @@ pub(crate) enum Next<R> {
 pub(super) fn wake<S: Shared>(shared: &Arc<S>) {
     let key = shared.key();
     if key.wake() {
-        let runtime = key.connection.fleet.runtime.clone().or_else(|| Handle::try_current().ok());
-        let task = Task { shared: Arc::downgrade(shared), id: key.connection.add_task(&key), key, has_ended: false };
-        runtime.map(|runtime| runtime.spawn(task.run()));
+        let (runtime, id) = (key.connection.fleet.runtime.clone(), key.connection.add_task(&key));
+        background::spawn(runtime.as_ref(), Task { shared: Arc::downgrade(shared), key, id, has_ended: false }.run());
     }
 }
 
@@ -81,7 +95,6 @@ struct Task<S: Shared> {
 impl<S: Shared> Task<S> {
     async fn run(mut self) {
         let mut is_reached = self.key.connection.is_reached.subscribe();
-        let _ = is_reached.wait_for(|it| it.is_some() || S::IS_HEARTBEAT).await;
         while let Some(shared) = self.shared.upgrade() {
             let (now, (contact, is_flushing)) = (Timestamp::now(), self.key.begin_round());
             if is_flushing && !shared.flush(now) {
@@ -116,44 +129,57 @@ impl<S: Shared> Task<S> {
         self.has_ended = true;
     }
 
-    /// True if the answer came in time. One that is late is still taken in, though no call waits for it.
-    async fn exchange(&self, request: S::Request) -> bool {
-        let (connection, sent) = (&self.key.connection, Timestamp::now());
-        let (limit, was_away) = (connection.fleet.timeout, connection.is_away());
-        connection.requests.fetch_add(1, Relaxed);
-        let (mut in_time, mut steps) = (None, 0);
-        let (is_in_time, answer) = {
-            let mut answer = pin!(request.send(&*connection.fleet.backend, &self.key.name));
-            while in_time.is_none() && steps < STEPS && (was_away || !connection.is_away()) {
-                (in_time, steps) = (timeout(limit / STEPS, answer.as_mut()).await.ok(), steps + 1);
-            }
-            if let Some(answer) = in_time {
-                (true, answer)
-            } else {
-                connection.note_failure(format!("no answer came within {limit:?}"));
-                self.lose();
-                (false, answer.await)
-            }
-        };
-        let (Some(shared), received) = (self.shared.upgrade(), Timestamp::now()) else { return true };
-        match answer {
-            Ok((read, reply)) => {
-                is_in_time.then(|| self.key.note_answer(received));
-                shared.answered(request, reply, FleetClock { sent, received, read });
-                is_in_time.then(|| connection.note_answer(received));
-                let _answered = take(&mut self.key.state.lock().askers);
-                is_in_time
-            }
-            Err(error) => {
-                shared.failed(request);
-                // After a standstill it is the client's own timeout, and the next request will tell.
-                if !is_in_time || received.since(sent) < limit / STEPS * steps + STANDSTILL {
-                    connection.note_failure(error);
-                    self.lose();
+    /// Sends `first` and any overlapping requests, until none is in flight. False if that has lost the fleet.
+    async fn exchange(&self, first: S::Request) -> bool {
+        let connection = &self.key.connection;
+        let (step, was_away) = (connection.fleet.timeout / STEPS, connection.is_away());
+        let mut in_flight = VecDeque::from([InFlight::new(self.send(first))]);
+        let (mut step_ends, mut is_lost) = (Timestamp::now() + step, false);
+        while let Some(&InFlight { sent, steps, .. }) = in_flight.front() {
+            let oldest = timeout_at(step_ends.instant(), poll_fn(|cx| InFlight::poll_oldest(&mut in_flight, cx))).await;
+            let (Some(shared), now) = (self.shared.upgrade(), Timestamp::now()) else { break };
+            let failure = match oldest {
+                Ok((request, Ok((read, reply)))) => {
+                    // A reply that is late is still taken in, but does not show that the fleet is back.
+                    (!is_lost).then(|| self.key.note_answer(now));
+                    shared.answered(request, reply, FleetClock { sent, received: now, read });
+                    (!is_lost).then(|| connection.note_answer(now));
+                    let _answered = take(&mut self.key.state.lock().askers);
+                    None
                 }
-                false
+                Ok((request, Err(error))) => {
+                    shared.failed(request);
+                    // After a standstill it is the client's own timeout, and the next request will tell.
+                    (is_lost || now.since(sent) < step * (steps + 1) + STANDSTILL).then_some(error)
+                }
+                Err(_) if steps + 1 >= STEPS || connection.is_away() && !was_away => {
+                    Some(format!("no answer came within {:?}", connection.fleet.timeout))
+                }
+                Err(_) => {
+                    for request in &mut in_flight {
+                        request.steps += 1;
+                    }
+                    let overlapping = if self.key.is_alone() { None } else { shared.overlapping(now) };
+                    in_flight.extend(overlapping.map(|request| InFlight::new(self.send(request))));
+                    step_ends = now + step;
+                    None
+                }
+            };
+            if let Some(error) = failure {
+                connection.note_failure(error);
+                self.lose();
+                (is_lost, step_ends) = (true, Timestamp::NEVER);
             }
         }
+        !is_lost
+    }
+
+    async fn send(&self, request: S::Request) -> (S::Request, Result<(Micros, Reply<S>), String>) {
+        let connection = &self.key.connection;
+        connection.requests.fetch_add(1, Relaxed);
+        let answer = request.send(&*connection.fleet.backend, &self.key.name).await;
+        let _ = connection.is_reached.subscribe().wait_for(|it| it.is_some() || S::IS_HEARTBEAT).await;
+        (request, answer.map_err(|error| error.to_string()))
     }
 
     fn lose(&self) {
@@ -177,5 +203,31 @@ impl<S: Shared> Drop for Task<S> {
             self.key.stop();
             self.end_waits();
         }
+    }
+}
+
+struct InFlight<F: Future> {
+    sent: Timestamp,
+    /// The steps of the timeout that have passed since.
+    steps: u32,
+    future: Pin<Box<F>>,
+    output: Option<F::Output>,
+}
+
+impl<F: Future> InFlight<F> {
+    fn new(future: F) -> Self {
+        Self { sent: Timestamp::now(), steps: 0, future: Box::pin(future), output: None }
+    }
+
+    /// Drives all `requests`, and removes the oldest once it has ended.
+    fn poll_oldest(requests: &mut VecDeque<Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        for request in requests.iter_mut().filter(|request| request.output.is_none()) {
+            if let Poll::Ready(output) = request.future.as_mut().poll(cx) {
+                request.output = Some(output);
+            }
+        }
+        let Some(output) = requests[0].output.take() else { return Poll::Pending };
+        requests.pop_front();
+        Poll::Ready(output)
     }
 }

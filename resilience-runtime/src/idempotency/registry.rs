@@ -35,9 +35,7 @@ impl Registry {
         {
             policy.flush().await;
         }
-        if let Some(member) = self.member() {
-            member.flush().await;
-        }
+        self.flush_fleet().await;
     }
 
     /// A [`snapshot`](Self::snapshot) that also counts the unfinished operations in the stores, and brings their

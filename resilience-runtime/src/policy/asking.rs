@@ -1,4 +1,5 @@
-//! A call that waits for its fleet's answer, and then asks its limiter again.
+//! A call that waits for its fleet's next reply, and then asks its bulkhead or breaker again. A rate limit's call waits for
+//! that reply in the limit's own queue instead, where it has its place among the calls that wait for a turn.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -13,8 +14,7 @@ pub(super) const UNANSWERED: Reason = &"the fleet did not answer within half of 
 
 pub(super) struct Asking<P, F> {
     stage: Stage<P>,
-    gives_up_at: Timestamp,
-    /// It is told whether the call may wait on.
+    /// It is told until when the call may wait on, if it may.
     acquire: F,
 }
 
@@ -24,14 +24,14 @@ enum Stage<P> {
     Next(Box<dyn Wait<Permit = P>>),
 }
 
-impl<P: 'static, F: Fn(bool) -> Result<Admission<P>, Error> + Send + Sync + 'static> Asking<P, F> {
-    pub(super) fn admission(asked: Asked, gives_up_at: Timestamp, acquire: F) -> Admission<P> {
-        Admission::Waiting(Box::new(Self { stage: Stage::Asked(asked), gives_up_at, acquire }))
+impl<P: 'static, F: Fn(Option<Timestamp>) -> Result<Admission<P>, Error> + Send + Sync + 'static> Asking<P, F> {
+    pub(super) fn admission(asked: Asked, acquire: F) -> Admission<P> {
+        Admission::Waiting(Box::new(Self { stage: Stage::Asked(asked), acquire }))
     }
 
     /// The call counts as asking until then, or the task could give back meanwhile what it has fetched for it.
-    fn acquire(&mut self, may_wait: bool) -> Result<Option<P>, Error> {
-        match (self.acquire)(may_wait)? {
+    fn acquire(&mut self, waits_until: Option<Timestamp>) -> Result<Option<P>, Error> {
+        match (self.acquire)(waits_until)? {
             Admission::Granted(permit) => return Ok(Some(permit)),
             Admission::Waiting(next) => self.stage = Stage::Next(next),
         }
@@ -39,7 +39,9 @@ impl<P: 'static, F: Fn(bool) -> Result<Admission<P>, Error> + Send + Sync + 'sta
     }
 }
 
-impl<P: 'static, F: Fn(bool) -> Result<Admission<P>, Error> + Send + Sync + 'static> Wait for Asking<P, F> {
+impl<P: 'static, F: Fn(Option<Timestamp>) -> Result<Admission<P>, Error> + Send + Sync + 'static> Wait
+    for Asking<P, F>
+{
     type Permit = P;
 
     fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<P, Error>> {
@@ -48,17 +50,20 @@ impl<P: 'static, F: Fn(bool) -> Result<Admission<P>, Error> + Send + Sync + 'sta
                 Stage::Asked(asked) => ready!(Pin::new(&mut asked.answer).poll(cx)),
                 Stage::Next(next) => return next.poll_permit(cx),
             };
-            if let Some(permit) = self.acquire(true)? {
+            if let Some(permit) = self.acquire(Some(self.until()))? {
                 return Poll::Ready(Ok(permit));
             }
         }
     }
 
     fn until(&self) -> Timestamp {
-        if let Stage::Next(next) = &self.stage { next.until() } else { self.gives_up_at }
+        match &self.stage {
+            Stage::Asked(asked) => asked.gives_up_at,
+            Stage::Next(next) => next.until(),
+        }
     }
 
     fn expire(&mut self) -> Result<Option<P>, Error> {
-        if let Stage::Next(next) = &mut self.stage { next.expire() } else { self.acquire(false) }
+        if let Stage::Next(next) = &mut self.stage { next.expire() } else { self.acquire(None) }
     }
 }

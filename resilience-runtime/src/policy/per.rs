@@ -35,6 +35,11 @@ const STALE_AFTER: Duration = Duration::from_secs(600);
 const LARGE: usize = 10_000;
 const STALE_AFTER_IF_LARGE: Duration = Duration::from_secs(10);
 
+/// A local value takes at most 256 bytes, and a shared one several times as much.
+pub(super) fn default_per_limit(shared: Option<bool>) -> usize {
+    if shared == Some(true) { 200_000 } else { 1_000_000 }
+}
+
 pub(crate) trait Instance {
     /// Whether a new instance could replace this one, if no call uses it, and lift no limit.
     fn is_idle(&self, now: Timestamp) -> bool;

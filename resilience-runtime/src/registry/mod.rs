@@ -95,10 +95,21 @@ impl Registry {
         self.0.instances.lock().named().filter_map(any_policy::AnyPolicy::downcast).collect()
     }
 
-    /// This process in its fleet, if it has one.
-    #[cfg(feature = "idempotent")]
-    pub(crate) fn member(&self) -> Option<Arc<crate::fleet::Member>> {
-        self.0.instances.lock().member.clone()
+    /// Gives back the [fleet](crate::fleet)'s units and permits that no call uses, and reports corrections. Call it at
+    /// shutdown. It takes a round trip or two, and at most three of the fleet's timeouts.
+    ///
+    /// # Cancellation
+    /// Dropping this stops the wait, and not the reports.
+    #[cfg(not(feature = "idempotent"))]
+    pub async fn flush(&self) {
+        self.flush_fleet().await;
+    }
+
+    pub(crate) async fn flush_fleet(&self) {
+        let member = self.0.instances.lock().member.clone();
+        if let Some(member) = member {
+            member.flush().await;
+        }
     }
 
     fn named<P: Policy>(&self, kind: PolicyKind, name: &str) -> Result<P, ConfigError> {

@@ -14,8 +14,8 @@ const ORIGIN_NANOS: u64 = 1 << 61;
 /// Some platforms' `Instant` overflows a century from now.
 const FARTHEST: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
-/// A point in time, in nanoseconds. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A point in time, in nanoseconds. Arithmetic saturates. The default is `MIN`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timestamp(pub(crate) u64);
 
 impl Timestamp {

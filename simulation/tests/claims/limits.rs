@@ -20,9 +20,6 @@ const PAIRS: [[Trouble; 2]; 9] = [
     [SlowRedis, QuickBodies],
 ];
 
-/// The cells that break a promise today. Each must still fail, so that one which is mended leaves the list.
-const KNOWN_FAILURES: [&str; 2] = ["SharedRate: SlowRedis + QuickBodies", "SharedWeighted: SlowRedis + QuickBodies"];
-
 /// A fleet costs far more to simulate, so a shared limiter meets only a fleet's troubles.
 fn is_quick(cell: Cell) -> bool {
     let is_of_fleet =
@@ -34,9 +31,8 @@ fn assert_promises(limiter: Limiter) {
     let cells = Cell::all(QUICK).into_iter().zip(0..);
     let chosen = cells.filter(|(cell, _)| cell.limiter == limiter && is_quick(*cell));
     let verdicts = chosen.map(|(cell, seed)| (cell.to_string(), cell.run(seed)));
-    let is_surprise = |name: &str, holds| holds == KNOWN_FAILURES.contains(&name);
-    let surprises: Vec<_> = verdicts.filter(|(name, verdict)| is_surprise(name, verdict.holds())).collect();
-    assert!(surprises.is_empty(), "{surprises:?}");
+    let broken: Vec<_> = verdicts.filter(|(_, verdict)| !verdict.holds()).collect();
+    assert!(broken.is_empty(), "{broken:?}");
 }
 
 #[test]
@@ -58,12 +54,12 @@ fn an_adaptive_limit_comes_back_after_a_hang_that_fills_its_ceiling() {
 }
 
 #[test]
-fn a_rate_limit_keeps_both_promises_but_for_known_failures() {
+fn a_rate_limit_keeps_both_promises() {
     assert_promises(Limiter::Rate);
 }
 
 #[test]
-fn a_weighted_rate_limit_keeps_both_promises_but_for_known_failures() {
+fn a_weighted_rate_limit_keeps_both_promises() {
     assert_promises(Limiter::Weighted);
 }
 

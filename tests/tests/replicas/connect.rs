@@ -49,6 +49,13 @@ async fn a_server_that_cannot_write_is_refused() {
     let replica = RedisServer::start(&format!("--appendonly no --replicaof 127.0.0.1 {}", primary.port())).await;
     let error = RedisFleet::connect(&replica.url()).await.unwrap_err().to_string();
     assert!(error.contains("read only replica"), "{error}");
+
+    replica.tell("ACL SETUSER shop on >secret ~shop:* +@all -@dangerous").await;
+    primary.tell("ACL SETUSER shop on >secret ~shop:* +@all -@scripting").await;
+    for (server, cause) in [(replica, "replica"), (primary, "script")] {
+        let error = RedisFleet::connect(&server.url().replace("://", "://shop:secret@")).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[tokio::test]

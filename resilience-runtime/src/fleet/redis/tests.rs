@@ -36,6 +36,8 @@ async fn the_script_debits_as_the_model_does() {
                 lease: random.u64(..2) * 5000,
                 slack: 1000,
                 pause: random.u64(..80).saturating_sub(78) * 2000,
+                is_tentative: random.bool(),
+                moves: Vec::new(),
                 changes: (0..random.u8(..3)).map(|_| (*random.choice(&entries).unwrap(), random.i64(-9..3))).collect(),
                 seen: seen.clone(),
             };

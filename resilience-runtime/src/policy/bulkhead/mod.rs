@@ -365,7 +365,7 @@ impl Limiter for Bulkhead {
             return Ok(Admission::Granted(Permit::Borrowed { from, loan: None }));
         }
         if self.0.shared.get().is_some() {
-            return self.acquire_shared(Arrival::of(demand, lender), demand.waits_until(), false, demand.now);
+            return self.acquire_shared(Arrival::of(demand, lender), demand.waits_until(), None, demand.now);
         }
         if !self.enter_if_free(demand.priority) {
             if !demand.may_wait {

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::policy::per::default_per_limit;
 use crate::settings::options;
 
 /// The ceiling of an adaptive limit, if `limit` is not set.
@@ -32,8 +33,8 @@ options! {
         reserve: f64 = 0.2, |v| v >= 0.0 && v <= 1.0 => "a share from 0.0 to 1.0";
         /// Whether `limit` holds for all processes of the registry's [fleet](crate::fleet) together. Default: false.
         shared: bool = false;
-        /// The most `per` values that have an instance at once. Default: 1,000,000.
-        per_limit: usize = 1_000_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+        /// The most `per` values that have an instance at once. Default: 1,000,000, or 200,000 with `shared`.
+        per_limit: usize = default_per_limit(o.shared), |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
     }
     unless match (o.adaptive, o.min_limit, o.limit) {
         (Some(true), Some(min_limit), Some(limit)) => min_limit > limit,

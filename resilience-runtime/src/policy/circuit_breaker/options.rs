@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::policy::per::default_per_limit;
 use crate::settings::{Window, options};
 
 /// The calls that a window holds, if it is not set.
@@ -47,8 +48,8 @@ options! {
         /// Whether it opens for the registry's whole [fleet](crate::fleet), once the processes that make most of its calls
         /// have opened it. Default: false.
         shared: bool = false;
-        /// The most `per` values that have an instance at once. Default: 1,000,000.
-        per_limit: usize = 1_000_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+        /// The most `per` values that have an instance at once. Default: 1,000,000, or 200,000 with `shared`.
+        per_limit: usize = default_per_limit(o.shared), |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
     }
     unless match (o.min_calls, o.window) {
         (Some(min_calls), Some(Window::Calls(window))) => min_calls > window,

@@ -7,15 +7,16 @@ use std::task::Waker;
 use super::allowance::Allowance;
 use super::options::RateLimitSettings;
 use super::queue::Request;
-use super::shared::Stock;
+use super::shared::LocalGrants;
 use super::state::{State, Turn};
 use crate::error::{Error, Shortage};
 use crate::fleet::Membership;
 use crate::policy::per::{Instance, PerValue};
-use crate::policy::{Named, shared_value};
+use crate::policy::{Demand, Named, shared_value};
 use crate::util::clock::Timestamp;
 use crate::util::digest::Digest;
 use crate::util::sync::Mutex;
+use crate::util::usage::Usage;
 
 /// What a limit and its `per` values have in common.
 #[derive(Debug)]
@@ -36,8 +37,8 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub(super) fn new(common: Arc<Common>, is_value: bool, stock: Option<Box<Stock>>) -> Self {
-        let state = Mutex::new(State { stock, ..State::new(common.named.settings().quota()) });
+    pub(super) fn new(common: Arc<Common>, is_value: bool, grants: Option<Box<LocalGrants>>) -> Self {
+        let state = Mutex::new(State { usage: Usage::new(common.named.settings().quota()), grants, queue: None });
         Self { common, allowance: Allowance::default(), state, values: PerValue::new(), is_value }
     }
 
@@ -45,8 +46,8 @@ impl Bucket {
         let Common { named, membership } = &*self.common;
         let membership = shared_value(membership.get(), value, &named.reporter)?;
         let create = || {
-            let stock = membership.and_then(|_| Some(self.state.lock().stock.as_ref()?.for_value(value)));
-            Self::new(Arc::clone(&self.common), true, stock)
+            let grants = membership.and_then(|_| Some(self.state.lock().grants.as_ref()?.for_value(value)));
+            Self::new(Arc::clone(&self.common), true, grants)
         };
         self.values.get(value, || named.settings().per_limit, &named.reporter, create)
     }
@@ -58,8 +59,8 @@ impl Bucket {
         if let Some((calls, by)) = self.allowance.revoke() {
             state.usage.spend(calls.into(), by.0, false);
         }
-        if let Some(stock) = &mut state.stock {
-            stock.follow_members();
+        if let Some(grants) = &mut state.grants {
+            grants.follow_members();
         }
         state
     }
@@ -67,7 +68,7 @@ impl Bucket {
     /// Makes a `change`. The queue gets what time has freed before it, and what the change has freed after it.
     #[inline]
     pub(super) fn with<R>(self: &Arc<Self>, now: Timestamp, change: impl FnOnce(&mut State) -> R) -> R {
-        let request_due_at = |state: &State| state.stock.as_ref().map_or(Timestamp::NEVER, |stock| stock.due_at());
+        let request_due_at = |state: &State| state.grants.as_ref().map_or(Timestamp::NEVER, |grants| grants.due_at());
         let (mut state, mut woken) = (self.lock(), Vec::new());
         let was_due_at = request_due_at(&state);
         state.serve(now, &mut woken);
@@ -86,26 +87,27 @@ impl Bucket {
         self.common.membership.get().inspect(|membership| membership.wake(self));
     }
 
-    /// Spends one unit if there is one, and no call waits for it.
+    /// Spends one unit if there is one, and no call waits for it. Otherwise it tells when the call's turn would be.
     #[inline]
-    pub(super) fn try_pass(self: &Arc<Self>, now: Timestamp) -> bool {
-        self.allowance.take(now) || self.try_pass_locked(now)
+    pub(super) fn try_pass(self: &Arc<Self>, now: Timestamp) -> Result<(), Timestamp> {
+        if self.allowance.take(now) { Ok(()) } else { self.try_pass_locked(now) }
     }
 
-    fn try_pass_locked(self: &Arc<Self>, now: Timestamp) -> bool {
+    #[inline(never)]
+    fn try_pass_locked(self: &Arc<Self>, now: Timestamp) -> Result<(), Timestamp> {
         self.with(now, |state| {
-            let Turn::Granted(grant) = state.enter(&mut Request::at_once(1, false, now), false, now) else {
-                return false;
+            state.note_demand(1, now);
+            let Turn::Granted(grant) = state.take_unless_behind(&Request::at_once(1, false, now), now) else {
+                return Err(state.expected_turn(1, now));
             };
-            let State { usage, stock, queue } = state;
-            if let Some(stock) = stock {
-                stock.note_demand(1, now);
-                stock.spend(grant, now);
-            } else if queue.is_none() && usage.quota.slice() > 1 {
+            state.spend(grant, now);
+            if let State { usage, grants: None, queue: None } = state
+                && usage.quota.slice() > 1
+            {
                 let unused = usage.unused(now.0).try_into().unwrap_or(u32::MAX);
                 self.allowance.grant(unused, Timestamp(usage.quota.slice_end(now.0)));
             }
-            true
+            Ok(())
         })
     }
 
@@ -113,7 +115,7 @@ impl Bucket {
     pub(super) fn update(self: &Arc<Self>) {
         let now = Timestamp::now();
         self.with(now, |state| {
-            if state.stock.is_none() {
+            if state.grants.is_none() {
                 state.usage.adapt(self.common.named.settings().quota(), now.0);
             }
         });
@@ -124,11 +126,18 @@ impl Bucket {
         self.with(now, |state| {
             let before = state.paused_until();
             state.pause(until);
-            if let Some(stock) = state.stock.as_mut().filter(|_| until > before) {
-                stock.report_pause(until, now);
+            if let Some(grants) = state.grants.as_mut().filter(|_| until > before) {
+                grants.report_pause(until, now);
             }
             before <= now
         })
+    }
+
+    /// Whether a new call may not wait until its `turn`.
+    pub(super) fn is_too_late(&self, turn: Timestamp, demand: &mut Demand<'_>) -> bool {
+        let (now, max_wait) = (demand.now.get(), || self.common.named.settings().max_wait);
+        turn > now
+            && (turn == Timestamp::NEVER || turn > now + max_wait().min(demand.longest_wait().unwrap_or_default()))
     }
 
     /// For a call whose turn would be at `next`, which is `NEVER` if its cost cannot fit.

@@ -22,7 +22,7 @@ use self::correction::Permit;
 pub use self::correction::{correct_cost, correct_cost_of};
 pub use self::options::RateLimitOptions;
 use self::part::Part;
-use self::shared::{Stock, proposal};
+use self::shared::{LocalGrants, proposal};
 pub use self::status::RateLimitStatus;
 use self::waiter::Waiter;
 use crate::error::Error;
@@ -118,11 +118,13 @@ impl RateLimit {
         RateLimitStatus { available: available.try_into().unwrap_or(u32::MAX), paused_for, values }
     }
 
-    /// For a call that has a cost or several limits, or that has not passed at once.
-    fn acquire_parts(&self, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
-        let only = [Part { bucket: Arc::clone(&self.bucket), cost: None }];
-        let first = Waiter::first_queue(self.parts.as_deref().map_or(&only, Vec::as_slice), demand)?;
-        Waiter::acquire(self.parts.clone().unwrap_or_else(|| Arc::new(only.into())), first, demand)
+    /// For a call with no cost and one limit, whose `turn` has not come.
+    #[cold]
+    fn wait_or_refuse(&self, turn: Timestamp, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
+        if self.bucket.is_too_late(turn, demand) {
+            return Err(self.bucket.refusal(demand.now.get(), turn));
+        }
+        Waiter::acquire(Arc::new(self.parts().collect()), None, demand)
     }
 
     /// Where some limits have a `per` value only those pause, so that one tenant's hint does not stop the others.
@@ -149,8 +151,14 @@ impl Limiter for RateLimit {
 
     #[inline]
     fn acquire(&self, demand: &mut Demand<'_>) -> Result<Admission<Permit>, Error> {
-        let passes = self.parts.is_none() && self.bucket.try_pass(demand.now.get());
-        if passes { Ok(Admission::Granted(Permit(None))) } else { self.acquire_parts(demand) }
+        if let Some(parts) = &self.parts {
+            let first = Waiter::first_queue(parts, demand)?;
+            return Waiter::acquire(Arc::clone(parts), first, demand);
+        }
+        match self.bucket.try_pass(demand.now.get()) {
+            Ok(()) => Ok(Admission::Granted(Permit(None))),
+            Err(turn) => self.wait_or_refuse(turn, demand),
+        }
     }
 
     fn has_lapsed(&self, now: &mut LazyNow) -> bool {
@@ -188,7 +196,7 @@ impl Policy for RateLimit {
         let membership =
             membership.get_or_init(|| Membership::new(member, PolicyKind::RateLimit, named.reporter.name()));
         membership.propose(proposal(&named.settings()));
-        self.bucket.lock().stock = Some(Stock::new(Arc::clone(membership), membership.key()));
+        self.bucket.lock().grants = Some(LocalGrants::new(Arc::clone(membership), membership.key()));
         self.bucket.values.clear();
     }
 

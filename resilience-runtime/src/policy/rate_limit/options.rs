@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::policy::per::default_per_limit;
 use crate::settings::{Rate, options};
 use crate::util::clock::nanos;
 use crate::util::usage::Quota;
@@ -25,8 +26,8 @@ options! {
         max_wait: Duration = Duration::ZERO;
         /// Whether the limit holds for all processes of the registry's [fleet](crate::fleet) together. Default: false.
         shared: bool = false;
-        /// The most `per` values that have an instance at once. Default: 1,000,000.
-        per_limit: usize = 1_000_000, |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
+        /// The most `per` values that have an instance at once. Default: 1,000,000, or 200,000 with `shared`.
+        per_limit: usize = default_per_limit(o.shared), |v| v >= 1 && v <= 10_000_000 => "from 1 to 10000000";
     }
     needs o.rate.is_some() => "needs a `rate`";
 }

@@ -15,7 +15,7 @@ use crate::util::clock::Timestamp;
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 /// A call's place in every queue that it joins. One that has waited for another limit stays ahead of later calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(u64);
 
 impl Ticket {
@@ -62,7 +62,7 @@ struct Entry {
     timer: Timestamp,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Queue {
     pub(super) paused_until: Timestamp,
     waiting: BTreeMap<Ticket, Entry>,
@@ -74,20 +74,6 @@ pub(super) struct Queue {
     answers: BTreeMap<Ticket, Turn>,
     /// The call that was answered last.
     last_answered: Ticket,
-}
-
-impl Default for Queue {
-    fn default() -> Self {
-        let (waiting, answers) = (BTreeMap::new(), BTreeMap::new());
-        Self {
-            paused_until: Timestamp::MIN,
-            waiting,
-            units: 0,
-            turn: Turn::Asking,
-            answers,
-            last_answered: Ticket::LAST,
-        }
-    }
 }
 
 impl Queue {

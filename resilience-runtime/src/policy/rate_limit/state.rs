@@ -1,16 +1,16 @@
 //! One limit's count and its queue. It is handed the time, and does no locking or I/O.
 //!
-//! Units come from `usage`, or for a shared limit from its `stock`. While the fleet is lost, `usage` counts this process's
+//! Units come from `usage`, or for a shared limit from the fleet's `grants`. While the fleet is lost, `usage` counts this process's
 //! share. Either way a call first gets a [`Grant`], and spends that once it has one from each of its limits.
 
 use std::task::Waker;
 use std::time::Duration;
 
 use super::queue::{Queue, Request};
-use super::shared::Stock;
+use super::shared::LocalGrants;
 use crate::fleet::{MAX_ASKING, Micros};
 use crate::util::clock::{Timestamp, nanos};
-use crate::util::usage::{Quota, Usage};
+use crate::util::usage::Usage;
 
 /// A timer rings up to this late.
 pub(super) const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
@@ -29,31 +29,28 @@ pub(crate) struct Grant {
     pub(super) fleet: Option<Micros>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Turn {
     Granted(Grant),
     /// A call could pass at this time, which is `NEVER` if its cost cannot fit.
     Refused(Timestamp),
     At(Timestamp),
     /// It waits for the fleet's answer.
+    #[default]
     Asking,
 }
 
 #[derive(Debug)]
 pub(super) struct State {
     pub(super) usage: Usage,
-    pub(super) stock: Option<Box<Stock>>,
+    pub(super) grants: Option<Box<LocalGrants>>,
     /// Only while calls wait or a pause lasts, so that a `per` value is small.
     pub(super) queue: Option<Box<Queue>>,
 }
 
 impl State {
-    pub(super) fn new(quota: Quota) -> Self {
-        Self { usage: Usage::new(quota), stock: None, queue: None }
-    }
-
     pub(super) fn capacity(&self) -> u64 {
-        self.stock.as_ref().map_or(self.usage.quota, |stock| stock.terms.quota).capacity()
+        self.grants.as_ref().map_or(self.usage.quota, |grants| grants.quota()).capacity()
     }
 
     #[inline]
@@ -66,10 +63,10 @@ impl State {
         queue.paused_until = queue.paused_until.max(until);
     }
 
-    /// The stock, unless `usage` decides.
-    fn fleet(&mut self, now: Timestamp) -> Option<&mut Stock> {
-        let stock = self.stock.as_deref_mut()?;
-        (!stock.goes_by_share(&mut self.usage, now)).then_some(stock)
+    /// The local grants, unless `usage` decides.
+    fn fleet(&mut self, now: Timestamp) -> Option<&mut LocalGrants> {
+        let grants = self.grants.as_deref_mut()?;
+        (!grants.goes_by_share(&mut self.usage, now)).then_some(grants)
     }
 
     /// The earliest that a new call could pass, behind those that wait. `NEVER` if its cost cannot fit.
@@ -78,27 +75,39 @@ impl State {
             return Timestamp::NEVER;
         }
         let (ahead, earliest) = (self.queue.as_ref().map_or(0, |queue| queue.units), now.max(self.paused_until()));
-        if let Some(stock) = self.fleet(now) {
-            return stock.expected_turn(ahead + units, now).max(earliest);
+        if let Some(grants) = self.fleet(now) {
+            return grants.expected_turn(ahead + units, now, now).max(earliest);
         }
-        let in_stock = self.stock.as_ref().map_or(0, |stock| stock.in_stock());
-        match (ahead + units.min(self.usage.quota.capacity())).saturating_sub(in_stock) {
+        let in_grants = self.grants.as_ref().map_or(0, |grants| grants.units());
+        match (ahead + units.min(self.usage.quota.capacity())).saturating_sub(in_grants) {
             0 => earliest,
             lacking => Timestamp(self.usage.turn(lacking, earliest.0)),
         }
     }
 
-    /// Grants a call its units unless others are ahead of it. One that `may_wait` otherwise joins the queue, with a ticket.
+    /// A shared limit sizes its batches by the calls that come.
     #[inline]
-    pub(super) fn enter(&mut self, request: &mut Request, may_wait: bool, now: Timestamp) -> Turn {
+    pub(super) fn note_demand(&mut self, units: u64, now: Timestamp) {
+        if let Some(grants) = &mut self.grants {
+            grants.note_demand(units, now);
+        }
+    }
+
+    /// The turn of a call that is not in the queue. It gets no units while others are ahead of it.
+    #[inline]
+    pub(super) fn take_unless_behind(&mut self, request: &Request, now: Timestamp) -> Turn {
         let head = self.queue.as_ref().and_then(|queue| queue.head());
-        let turn =
-            if head.is_some_and(|head| head.ticket < request.ticket) { Turn::Asking } else { self.take(request, now) };
+        if head.is_some_and(|head| head.ticket < request.ticket) { Turn::Asking } else { self.take(request, now) }
+    }
+
+    /// Grants or refuses a call its units. One that `may_wait` otherwise joins the queue, with a ticket.
+    pub(super) fn enter(&mut self, request: &mut Request, may_wait: bool, now: Timestamp) -> Turn {
+        let turn = self.take_unless_behind(request, now);
         if matches!(turn, Turn::Granted(_) | Turn::Refused(_)) {
             return turn;
         }
         let expected = self.expected_turn(request.units, now);
-        if !may_wait || self.stock.is_some() && self.queue.as_ref().is_some_and(|queue| queue.len() >= MAX_ASKING) {
+        if !may_wait || self.grants.is_some() && self.queue.as_ref().is_some_and(|queue| queue.len() >= MAX_ASKING) {
             return Turn::Refused(expected);
         }
         (request.ticket, request.is_refundable) = (request.ticket.or_next(), true);
@@ -118,8 +127,8 @@ impl State {
             }
             head = queue.head();
         }
-        if let (Some(stock), Some(queue)) = (&mut self.stock, &self.queue) {
-            stock.want(head.filter(|_| queue.paused_until <= now), queue.units, now);
+        if let (Some(grants), Some(queue)) = (&mut self.grants, &self.queue) {
+            grants.set_waiting(head.filter(|_| queue.paused_until <= now).map(|head| (head, queue.units)), now);
         }
         self.queue.take_if(|queue| queue.is_unused(now));
     }
@@ -132,7 +141,7 @@ impl State {
             Turn::Refused(Timestamp::NEVER)
         } else if paused_until > now {
             Turn::At(paused_until)
-        } else if let Some(turn) = self.stock.as_mut().and_then(|stock| stock.take(request, &mut self.usage, now)) {
+        } else if let Some(turn) = self.grants.as_mut().and_then(|grants| grants.take(request, &mut self.usage, now)) {
             turn
         } else {
             self.take_locally(request, request.since.max(paused_until), now)
@@ -177,14 +186,14 @@ impl State {
     /// The call starts.
     #[inline]
     pub(super) fn spend(&mut self, grant: Grant, now: Timestamp) -> Grant {
-        self.stock.as_mut().map_or(grant, |stock| stock.spend(grant, now))
+        self.grants.as_mut().map_or(grant, |grants| grants.spend(grant, now))
     }
 
     /// Counts more units, even past the limit.
     pub(super) fn charge(&mut self, units: u64, now: Timestamp) -> Grant {
         let local = self.fleet(now).is_none().then(|| self.usage.spend(units, now.0, true));
         let grant = Grant { units, until: now, local, fleet: None };
-        self.stock.as_mut().map_or(grant, |stock| stock.charge(grant, now))
+        self.grants.as_mut().map_or(grant, |grants| grants.charge(grant, now))
     }
 
     /// Gives back `units` of a grant, spent or not.
@@ -192,8 +201,8 @@ impl State {
         if let Some(entry) = grant.local {
             self.usage.refund(entry, units, now.0);
         }
-        if let (Some(entry), Some(stock)) = (grant.fleet, &mut self.stock) {
-            stock.correct(entry, -units.cast_signed(), now);
+        if let Some(grants) = &mut self.grants {
+            grants.refund(grant, units, now);
         }
     }
 
@@ -202,14 +211,14 @@ impl State {
             return 0;
         }
         let unused = match self.fleet(now) {
-            Some(stock) => stock.unused_in_fleet(now),
+            Some(grants) => grants.unused_in_fleet(now),
             None => self.usage.unused(now.0),
         };
-        unused + self.stock.as_ref().map_or(0, |stock| stock.in_stock())
+        unused + self.grants.as_ref().map_or(0, |grants| grants.units())
     }
 
     pub(super) fn is_idle(&self, now: Timestamp) -> bool {
         self.paused_until() <= now
-            && self.stock.as_ref().map_or_else(|| self.usage.owed(now.0) <= 0.0, |it| it.is_idle(now))
+            && self.grants.as_ref().map_or_else(|| self.usage.owed(now.0) <= 0.0, |it| it.is_idle(now))
     }
 }

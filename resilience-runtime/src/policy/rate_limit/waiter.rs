@@ -41,15 +41,13 @@ impl Waiter {
     /// If one of them is known to make it wait longer than it may.
     pub(super) fn first_queue(parts: &[Part], demand: &mut Demand<'_>) -> Result<Option<usize>, Error> {
         let (now, mut is_refused) = (demand.now.get(), false);
-        let (mut longest, allowed) = ((None, now), demand.longest_wait().unwrap_or_default());
+        let mut longest = (None, now);
         for (place, part) in parts.iter().enumerate() {
             let turn = part.bucket.with(now, |state| {
-                if let Some(stock) = &mut state.stock {
-                    stock.note_demand(part.units(), now);
-                }
+                state.note_demand(part.units(), now);
                 state.expected_turn(part.units(), now)
             });
-            is_refused |= turn > now && (turn == Timestamp::NEVER || turn > now + part.max_wait().min(allowed));
+            is_refused |= part.bucket.is_too_late(turn, demand);
             if turn > longest.1 {
                 longest = (Some(place), turn);
             }

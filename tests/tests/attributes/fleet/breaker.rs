@@ -58,21 +58,23 @@ async fn sick_members_that_make_under_half_of_the_calls_open_only_their_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_sick_worker_that_is_refused_in_a_quick_loop_opens_only_its_own() {
-    let members = members(&MemoryFleet::new(), 4, |_, b| b.circuit_breaker("api", |b| b.shared(true))).await;
-    let began = Instant::now();
-    // Each worker takes its next job when the last has ended, so the one that fails at once takes most of them.
-    let refused = join_all(members.iter().enumerate().map(async |(number, member)| {
-        let (breaker, mut refused) = (member.circuit_breaker("api").unwrap(), 0);
-        while began.elapsed() < secs(20) {
-            let is_sick = number == 0 && began.elapsed() >= secs(5);
-            refused += u32::from(!runs(&breaker, !is_sick).await);
-            sleep(ms(if is_sick { 2 } else { 200 })).await;
-        }
-        refused
-    }))
-    .await;
-    assert!(refused[0] > 0 && refused[1..] == [0; 3], "{refused:?}");
+async fn sick_workers_that_are_refused_in_a_quick_loop_open_only_their_own() {
+    for (sick, count) in [(1, 4), (2, 5), (4, 9)] {
+        let members = members(&MemoryFleet::new(), count, |_, b| b.circuit_breaker("api", |b| b.shared(true))).await;
+        let began = Instant::now();
+        // Each worker takes its next job when the last has ended, so those that fail at once take most of them.
+        let refused = join_all(members.iter().enumerate().map(async |(number, member)| {
+            let (breaker, mut refused) = (member.circuit_breaker("api").unwrap(), 0);
+            while began.elapsed() < secs(20) {
+                let is_sick = number < sick && began.elapsed() >= secs(5);
+                refused += u32::from(!runs(&breaker, !is_sick).await);
+                sleep(ms(if is_sick { 2 } else { 200 })).await;
+            }
+            refused
+        }))
+        .await;
+        assert!(refused.iter().enumerate().all(|(number, refused)| (*refused > 0) == (number < sick)), "{refused:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

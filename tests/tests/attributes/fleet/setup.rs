@@ -119,3 +119,11 @@ async fn a_stream_of_new_values_keeps_those_of_the_last_seconds_and_not_of_ten_m
     let Some(Status::RateLimit(status)) = registry.snapshot().policies.remove(0).status else { panic!("no status") };
     assert!((9000..=11_000).contains(&status.values), "{}", status.values);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_policy_has_a_lower_default_cap_on_its_values() {
+    let registry = Registry::builder().build().unwrap();
+    registry.scope(geocode(1)).await.unwrap();
+    let snapshot = serde_json::to_string(&registry.snapshot()).unwrap();
+    assert_eq!(snapshot.matches(r#""option":"per_limit","value":"200000""#).count(), 3, "{snapshot}");
+}

@@ -68,10 +68,106 @@ async fn a_bulkhead_with_room_serves_its_calls_however_slow_the_fleet() {
             member.bulkhead("db").unwrap().call(work).await.is_ok()
         }))
         .await;
-        let later = &served[served.len() / 2..];
-        let refused = later.iter().filter(|served| !**served).count();
-        assert!(refused * 20 <= later.len(), "{refused} of {} at {round_trip}, {gap}, {body}", later.len());
+        let refused = served.iter().filter(|served| !**served).count();
+        assert!(refused * 20 <= served.len(), "{refused} of {} at {round_trip}, {gap}, {body}", served.len());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_call_waits_for_two_round_trips_even_in_a_process_that_has_just_started() {
+    let fleet = MemoryFleet::new();
+    fleet.set_round_trip(ms(800));
+    let builder = Registry::builder().fleet(fleet).rate_limit("new", |_| rate(600, 60).shared(true));
+    let member = builder.bulkhead("new", |b| b.limit(40).shared(true)).build().unwrap();
+    let (limit, bulkhead) = (member.rate_limit("new").unwrap(), member.bulkhead("new").unwrap());
+    join_all((0..30).map(async |number| {
+        sleep(ms(70) * number).await;
+        let began = Instant::now();
+        let (limited, permit) = tokio::join!(limit.call(async {}), bulkhead.acquire());
+        assert!(limited.is_ok() && permit.is_ok() && began.elapsed() <= ms(900), "{number}: {:?}", began.elapsed());
+        sleep(secs(5)).await;
+    }))
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_process_with_looser_settings_passes_no_ceiling_with_its_first_calls() {
+    let (fleet, ledger) = (MemoryFleet::new(), Ledger::default());
+    fleet.set_round_trip(ms(300));
+    let join = |options: resilience::options::RateLimitOptions, permits| {
+        let builder = Registry::builder().fleet(fleet.clone()).rate_limit("api", |_| options.shared(true));
+        builder.bulkhead("db", |b| b.limit(permits).shared(true)).build().unwrap()
+    };
+    let call = async |member: &Registry, name| {
+        let limit = member.rate_limit("api").unwrap().per_key(name).unwrap();
+        join_all((0..20).map(|_| limit.call(async { ledger.add(1) }))).await;
+    };
+    let strict = join(rate(10, 3600), 2);
+    let _db = strict.bulkhead("db").unwrap();
+    call(&strict, "used").await;
+    sleep(secs(5)).await;
+    let loose = join(rate(100, 1), 50);
+    let db = loose.bulkhead("db").unwrap();
+    let (permits, (), ()) =
+        tokio::join!(join_all((0..20).map(|_| db.acquire())), call(&loose, "used"), call(&loose, "unused"));
+    assert_eq!(permits.iter().flatten().count(), 2);
+    sleep(secs(5)).await;
+    call(&strict, "used").await;
+    call(&strict, "unused").await;
+    assert!((10..=20).contains(&ledger.total()), "{}", ledger.total());
+}
+
+/// A request then often overtakes an earlier one.
+#[tokio::test(start_paused = true)]
+async fn the_ceilings_hold_while_the_round_trip_jumps_about() {
+    let (fleet, mut random) = (MemoryFleet::new(), fastrand::Rng::with_seed(1));
+    let members = members(&fleet, 3, |_, builder| {
+        builder.rate_limit("api", |_| rate(100, 5).shared(true)).bulkhead("db", |b| b.limit(12).shared(true))
+    })
+    .await;
+    let (ledger, running, ran) = (Ledger::default(), tokio::sync::Semaphore::new(12), Ledger::default());
+    let arrivals = (0..1500).map(|number| (ms(40 * number), ms(random.u64(..950)), &members[random.usize(..3)]));
+    join_all(arrivals.map(async |(time, round_trip, member)| {
+        sleep(time).await;
+        fleet.set_round_trip(round_trip);
+        let work = async {
+            let _held = running.try_acquire().unwrap();
+            ran.add(1);
+            sleep(ms(400)).await;
+        };
+        let (limit, bulkhead) = (member.rate_limit("api").unwrap(), member.bulkhead("db").unwrap());
+        let _ = tokio::join!(limit.call(async { ledger.add(1) }), bulkhead.call(work));
+    }))
+    .await;
+    assert!(
+        ledger.busiest(secs(5)) <= 100 && ledger.total() > 750 && ran.total() > 750,
+        "{:?}",
+        [ledger.total(), ran.total()]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_overtakes_another_keeps_its_grant() {
+    let fleet = MemoryFleet::new();
+    let (_members, limits) = limits(&fleet, 1, rate(2, 3600)).await;
+    fleet.set_round_trip(ms(800));
+    let second = async {
+        sleep(ms(50)).await;
+        fleet.set_round_trip(ms(10));
+        limits[0].call(async {}).await
+    };
+    assert_eq!(tokio::join!(limits[0].call(async {}), second), (Ok(()), Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reply_refuses_no_later_call_whose_unit_has_come_back() {
+    let fleet = MemoryFleet::new();
+    let (_members, limits) = limits(&fleet, 2, rate(2, 1).burst(1)).await;
+    limits[0].call(async {}).await.unwrap();
+    fleet.set_round_trip(ms(800));
+    // The fleet has no unit after 400 ms, when it runs the request, and has one by the time of its reply.
+    limits[1].call(async {}).await.unwrap_err();
+    limits[1].call(async {}).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

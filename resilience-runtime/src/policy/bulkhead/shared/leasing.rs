@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::fleet::{FleetClock, Holding, LEASE, Micros};
+use crate::fleet::{Claim, FleetClock, Holding, LEASE, Lease, Micros, Recent};
 use crate::util::clock::Timestamp;
 
 /// If the fleet is near, demand is measured over one or two of these. A busy process hears of the others' demand this often.
@@ -30,85 +30,66 @@ struct Demand {
     was_refused: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Leasing {
     holder: String,
-    /// It grows with the round trip, since permits that are slow to fetch are worth keeping.
-    span: Duration,
-    span_began: Timestamp,
-    /// In the current span and the one before.
-    demand: [Demand; 2],
+    demand: Recent<Demand>,
     /// What the fleet has on record for this process, or may have.
     held: u64,
     wanted: u64,
+    /// The permits that the latest request asked for.
+    pub(super) asked: u64,
     others: Vec<Holding>,
     clock: FleetClock,
-    refused_until: Timestamp,
+    /// If the latest reply had no more permits for this process: until when new calls go by that.
+    full_until: Option<Timestamp>,
     most_spare: u64,
 }
 
 impl Leasing {
     pub(super) fn new(holder: String) -> Self {
-        let (demand, clock, others) = (Default::default(), FleetClock::unread(Timestamp::MIN), Vec::new());
-        Self {
-            holder,
-            span: SPAN,
-            span_began: clock.sent,
-            demand,
-            held: 0,
-            wanted: 0,
-            others,
-            clock,
-            refused_until: clock.sent,
-            most_spare: 0,
-        }
-    }
-
-    pub(super) fn holder(&self) -> String {
-        self.holder.clone()
+        Self { holder, ..Self::default() }
     }
 
     /// For a call that makes `in_use` permits wanted at once.
     pub(super) fn note_call(&mut self, in_use: u64, is_refused: bool, now: Timestamp) {
-        self.catch_up(now);
-        let Demand { calls, peak, was_refused } = self.demand[0];
-        self.demand[0] = Demand { calls: calls + 1, peak: peak.max(in_use), was_refused: was_refused || is_refused };
+        let [demand, _] = self.demand(now);
+        let Demand { calls, peak, was_refused } = *demand;
+        *demand = Demand { calls: calls + 1, peak: peak.max(in_use), was_refused: was_refused || is_refused };
     }
 
-    fn catch_up(&mut self, now: Timestamp) {
-        if now >= self.span_began + self.span {
-            let before = if now < self.span_began + 2 * self.span { self.demand[0] } else { Demand::default() };
-            (self.span_began, self.demand) = (now, [Demand::default(), before]);
-        }
+    /// The span grows with the round trip, since permits that are slow to fetch are worth keeping.
+    fn demand(&mut self, now: Timestamp) -> &mut [Demand; 2] {
+        self.demand.at(now, SPAN + 4 * self.clock.round_trip().min(RENEWAL))
     }
 
     fn is_busy(&self) -> bool {
         let busy = if self.clock.is_far() { 1 } else { BUSY };
-        self.demand.iter().any(|demand| demand.calls >= busy)
+        self.demand.spans.iter().any(|demand| demand.calls >= busy)
     }
 
-    /// Idle permits are safe while half of the fleet's are free. Otherwise all members together keep at most a quarter.
-    pub(super) fn set_limit(&mut self, limit: u64, members: u64) {
-        self.most_spare = (limit / (4 * members)).max((limit / 2).saturating_sub(self.held_by_others()) / members);
-    }
-
-    /// The idle permits past which it gives some back at once.
+    /// The idle permits past which the process gives some back at once.
     pub(super) fn spare(&self) -> u64 {
         if self.is_busy() { self.most_spare } else { 0 }
     }
 
-    /// While calls hold or wait for `in_use`: the permits that it would keep, and what it tells the others that it wants.
-    pub(super) fn wants(&mut self, in_use: u64, now: Timestamp) -> (u64, u64) {
-        self.catch_up(now);
-        let peak = self.demand.iter().map(|demand| demand.peak).fold(in_use, u64::max);
+    /// While calls hold or wait for `in_use`: the permits to lease, and what to tell the others that this process wants.
+    pub(super) fn target(&mut self, in_use: u64, limit: u64, members: u64, now: Timestamp) -> (u64, u64) {
+        // Idle permits are safe while half of the fleet's are free. Otherwise all members together keep at most a quarter.
+        // If the fleet is far they keep half, since a permit is idle anyway while it travels from one member to another.
+        let idle = if self.clock.is_far() { limit / 2 } else { limit / 4 };
+        self.most_spare = idle.max((limit / 2).saturating_sub(self.held_by_others())) / members;
+        let demand = *self.demand(now);
+        let peak = demand.iter().map(|demand| demand.peak).fold(in_use, u64::max);
         // Between the two bounds it keeps what it has, so that it need not ask at each call.
         let [least, most] = [self.spare().div_ceil(2), self.spare()].map(|spare| peak.min(in_use + spare));
         let keeps = if (in_use..=most).contains(&self.held) { self.held.max(least) } else { least };
-        (keeps, if self.demand.iter().any(|demand| demand.was_refused) { peak } else { keeps })
+        let wanted = limit.min(if demand.iter().any(|demand| demand.was_refused) { peak } else { keeps });
+        (self.fair_share(wanted, limit).min(keeps), wanted)
     }
 
     /// Its part of `limit`, where those that want little get it all and the others get equal parts (max-min fairness).
-    pub(super) fn fair_share(&self, wants: u64, limit: u64) -> u64 {
+    fn fair_share(&self, wants: u64, limit: u64) -> u64 {
         let others = self.others.iter().map(|other| (other.wanted, other.holder.as_str()));
         let mut all: Vec<_> = others.chain([(wants, self.holder.as_str())]).collect();
         all.sort_unstable();
@@ -129,8 +110,10 @@ impl Leasing {
         self.others.iter().map(|other| other.units).sum()
     }
 
-    pub(super) fn is_refused(&self, now: Timestamp) -> bool {
-        now < self.refused_until
+    /// Whether the fleet has no permit for a call. One that has waited since `asked_at` goes only by a request that was sent
+    /// after it came. Otherwise the backlog that a slow reply makes would be refused as if it were an overload.
+    pub(super) fn is_full(&self, asked_at: Option<Timestamp>, now: Timestamp) -> bool {
+        self.full_until.is_some_and(|until| asked_at.map_or(now < until, |at| at <= self.clock.sent))
     }
 
     /// Whether the fleet may have given this process's permits to others.
@@ -145,7 +128,7 @@ impl Leasing {
         } else if target < self.held {
             now
         } else if has_waiters && wants > self.held {
-            self.refused_until.max(self.clock.sent + REFUSAL_MEMORY / 4)
+            self.full_until.unwrap_or(self.clock.sent + REFUSAL_MEMORY / 4)
         } else if wants == self.held && wants == self.wanted && !self.is_busy() && !has_waiters {
             self.clock.sent + RENEWAL
         } else {
@@ -153,31 +136,34 @@ impl Leasing {
         }
     }
 
-    /// Notes a request, which may run whether or not it is answered.
-    pub(super) fn sending(&mut self, most: u64, wanted: u64) {
-        (self.held, self.wanted) = (self.held.max(most), self.wanted.max(wanted));
+    /// Makes a request, which may run whether or not it is answered.
+    pub(super) fn request(&mut self, least: u64, most: u64, wanted: u64, limit: u64) -> Lease {
+        (self.held, self.wanted, self.asked) = (self.held.max(most), self.wanted.max(wanted), most);
+        Lease { limit, lasts: LEASE, claims: vec![Claim { holder: self.holder.clone(), least, most, wanted }] }
     }
 
-    /// Gives the permits that are leased now.
-    pub(super) fn answered(&mut self, holdings: Vec<Holding>, clock: FleetClock) -> u64 {
-        let (own, others): (Vec<_>, _) = holdings.into_iter().partition(|holding| holding.holder == self.holder);
-        (self.held, self.wanted) = own.first().map_or((0, 0), |own| (own.units, own.wanted));
-        (self.others, self.clock, self.span) = (others, clock, SPAN + 4 * clock.round_trip().min(RENEWAL));
-        self.held
-    }
-
-    pub(super) fn note_refusal(&mut self, is_refused: bool, now: Timestamp) {
-        self.refused_until = if is_refused { now + REFUSAL_MEMORY } else { Timestamp::MIN };
+    /// Gives the permits that calls may take now.
+    pub(super) fn answered(&mut self, holdings: Vec<Holding>, limit: u64, clock: FleetClock) -> u64 {
+        if !clock.has_overtaken(self.clock) {
+            let (own, others): (Vec<_>, _) = holdings.into_iter().partition(|holding| holding.holder == self.holder);
+            (self.held, self.wanted) = own.first().map_or((0, 0), |own| (own.units, own.wanted));
+            (self.others, self.clock) = (others, clock);
+        }
+        let possible = limit.saturating_sub(self.held_by_others()).min(self.fair_share(self.wanted, limit));
+        let leased = self.held.min(possible);
+        let is_full = leased == possible && (leased < self.wanted || leased == limit);
+        self.full_until = is_full.then(|| clock.received + REFUSAL_MEMORY);
+        leased
     }
 
     /// Forgets its demand, so that it keeps no permit spare. True while the fleet has more on record than are `in_use`.
     pub(super) fn flush(&mut self, in_use: u64) -> bool {
-        self.demand = Default::default();
+        self.demand = Recent::default();
         self.held > in_use
     }
 
     /// The fleet is lost, and will let the lease run out.
     pub(super) fn forget(&mut self) {
-        *self = Self::new(self.holder());
+        *self = Self::new(std::mem::take(&mut self.holder));
     }
 }

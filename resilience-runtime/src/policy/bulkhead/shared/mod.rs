@@ -15,7 +15,7 @@ use super::loans::Permit;
 use super::queue::{Arrival, FULL};
 use super::{Bulkhead, Semaphore, optional_limit};
 use crate::error::{Error, ErrorKind};
-use crate::fleet::{Claim, Contact, FleetClock, Holding, LEASE, Lease, Membership, Next, Shared, SharedKey};
+use crate::fleet::{Contact, FleetClock, Holding, Lease, Membership, Next, Shared, SharedKey};
 use crate::policy::asking::{Asking, UNANSWERED};
 use crate::policy::{Admission, Policy};
 use crate::util::clock::{LazyNow, Timestamp};
@@ -25,21 +25,12 @@ use crate::util::digest::Digest;
 pub(super) struct SharedPermits {
     pub(super) membership: Arc<Membership>,
     key: Arc<SharedKey>,
-    state: Mutex<State>,
-}
-
-#[derive(Debug)]
-struct State {
-    leasing: Leasing,
-    /// The fleet's, as of the latest request.
-    limit: u64,
+    leasing: Mutex<Leasing>,
 }
 
 impl SharedPermits {
     pub(super) fn new(membership: Arc<Membership>, key: Arc<SharedKey>) -> Box<Self> {
-        let leasing = Leasing::new(membership.own_id().to_string());
-        let state = Mutex::new(State { leasing, limit: u64::MAX });
-        Box::new(Self { membership, key, state })
+        Box::new(Self { leasing: Mutex::new(Leasing::new(membership.own_id().to_string())), membership, key })
     }
 
     pub(super) fn for_value(&self, value: Digest) -> Box<Self> {
@@ -57,9 +48,9 @@ impl SharedPermits {
 
     /// Whether all members together had every permit, when this one last asked.
     pub(super) fn is_full(&self, running: usize) -> bool {
-        let state = self.state.lock();
-        let is_recent = !state.leasing.has_expired(Timestamp::now());
-        let others = if is_recent && self.key.is_running() { state.leasing.held_by_others() } else { 0 };
+        let leasing = self.leasing.lock();
+        let is_recent = !leasing.has_expired(Timestamp::now()) && self.key.is_running();
+        let others = if is_recent { leasing.held_by_others() } else { 0 };
         others + running as u64 >= if self.key.is_alone() { others + self.share() } else { self.limit() }
     }
 }
@@ -83,47 +74,49 @@ impl Semaphore {
     }
 
     /// A process that was frozen finds its lease over before its task does.
-    fn check_lease(&self, state: &State, now: Timestamp) {
-        if state.leasing.has_expired(now) && !self.shared().key.is_alone() && self.limit.load(Relaxed) > 0 {
+    fn check_lease(&self, leasing: &Leasing, now: Timestamp) {
+        if leasing.has_expired(now) && !self.shared().key.is_alone() && self.limit.load(Relaxed) > 0 {
             self.set_leased(0, 0, 1);
         }
+    }
+
+    /// The calls that hold a permit, or wait for one in the queue or from the fleet.
+    fn in_use(&self, queued: usize) -> u64 {
+        (self.permits.taken() + queued + self.shared().key.asking()) as u64
     }
 }
 
 impl Bulkhead {
-    /// A call that `has_asked` goes ahead of those that came since. With no `waits_until`, it is decided at once.
+    /// A call that has waited for the fleet since `asked_at` goes ahead of those that came later. With no `waits_until`, it
+    /// is decided at once.
     #[cold]
     pub(super) fn acquire_shared(
         &self,
         arrival: Arrival,
         waits_until: Option<Timestamp>,
-        has_asked: bool,
+        asked_at: Option<Timestamp>,
         now: &mut LazyNow,
     ) -> Result<Admission<Permit>, Error> {
-        let (shared, time) = (self.0.shared(), now.get());
-        let mut state = shared.state.lock();
-        self.0.check_lease(&state, time);
-        let (queue, asking) = (self.0.queue.lock(), shared.key.asking() as u64);
-        let (queued, promised) = (queue.len() as u64, if has_asked { 0 } else { size(asking) });
-        let in_use = self.0.permits.taken() as u64 + queued + asking + u64::from(!has_asked);
+        let (shared, time, has_asked) = (self.0.shared(), now.get(), asked_at.is_some());
+        let mut leasing = shared.leasing.lock();
+        self.0.check_lease(&leasing, time);
+        let queue = self.0.queue.lock();
+        let (queued, promised) = (queue.len(), if has_asked { 0 } else { shared.key.asking() });
+        let in_use = self.0.in_use(queued) + u64::from(!has_asked);
         let has_permit = queue.ahead_of(arrival.priority) == 0
             && self.0.permits.take(self.limit_for(arrival.priority).saturating_sub(promised));
         drop(queue);
         // Another request would not help a call that may not take the permits which are here.
-        let (leased, running) = (self.0.limit.load(Relaxed), self.0.permits.taken());
-        let is_reserved = running < leased && running >= self.limit_for(arrival.priority);
-        let has_all = leased as u64 >= state.limit;
-        let is_known_full =
-            shared.key.is_alone() || state.leasing.is_refused(time) || queued > 0 || is_reserved || has_all;
-        let asked =
-            waits_until.filter(|_| !has_permit && !is_known_full).and_then(|until| Some((shared.key.ask()?, until)));
-        state.leasing.note_call(in_use, !has_permit && asked.is_none(), time);
-        drop(state);
-        if let Some((asked, until)) = asked {
+        let is_reserved = (self.limit_for(arrival.priority)..self.0.limit.load(Relaxed)).contains(&self.running());
+        let must_ask = !has_permit && !leasing.is_full(asked_at, time) && queued == 0 && !is_reserved;
+        let asked = waits_until.filter(|_| must_ask).and_then(|until| shared.key.ask(until));
+        leasing.note_call(in_use, !has_permit && asked.is_none(), time);
+        drop(leasing);
+        if let Some(asked) = asked {
             shared.membership.wake(&self.0);
-            let bulkhead = self.clone();
-            return Ok(Asking::admission(asked, until, move |may_wait| {
-                bulkhead.acquire_shared(arrival, may_wait.then_some(until), true, &mut LazyNow::new())
+            let (bulkhead, asked_at) = (self.clone(), asked_at.or(Some(time)));
+            return Ok(Asking::admission(asked, move |waits_until| {
+                bulkhead.acquire_shared(arrival, waits_until, asked_at, &mut LazyNow::new())
             }));
         }
         let admission = match (has_permit, waits_until.is_some()) {
@@ -142,10 +135,10 @@ impl Bulkhead {
     #[cold]
     pub(super) fn give_back_shared(&self) {
         let shared = self.0.shared();
-        let state = shared.state.lock();
-        self.0.check_lease(&state, Timestamp::now());
-        let spare = size(state.leasing.spare());
-        drop(state);
+        let leasing = shared.leasing.lock();
+        self.0.check_lease(&leasing, Timestamp::now());
+        let spare = size(leasing.spare());
+        drop(leasing);
         if self.0.permits.give_back() {
             self.serve_queue();
         } else if shared.key.asking() > 0 {
@@ -166,15 +159,10 @@ impl Shared for Semaphore {
 
     fn next(self: &Arc<Self>, contact: Contact, now: Timestamp) -> Next<Lease> {
         let (shared, limit) = (self.shared(), self.shared().limit());
-        let mut state = shared.state.lock();
-        state.limit = limit;
-        let leasing = &mut state.leasing;
-        let (queued, asking) = (self.queue.lock().len() as u64, shared.key.asking() as u64);
-        leasing.set_limit(limit, shared.membership.place().members);
-        let (keeps, wanted) = leasing.wants(self.permits.taken() as u64 + queued + asking, now);
-        let wanted = wanted.min(limit);
+        let mut leasing = shared.leasing.lock();
+        let queued = self.queue.lock().len();
+        let (target, wanted) = leasing.target(self.in_use(queued), limit, shared.membership.place().members, now);
         let (least, most) = if contact == Contact::Connected {
-            let target = leasing.fair_share(wanted, limit).min(keeps);
             let leased = if leasing.has_expired(now) { 0 } else { self.limit.load(Relaxed) as u64 };
             let running = self.set_leased(target.min(leased), leasing.held_by_others(), limit);
             let due_at = leasing.due_at(target.max(running), wanted.max(running), queued > 0, now);
@@ -190,35 +178,39 @@ impl Shared for Semaphore {
             let alone = shared.share().max(self.permits.taken() as u64);
             (alone, alone)
         };
-        leasing.sending(most, wanted);
-        Next::Send(Lease { limit, lasts: LEASE, claims: vec![Claim { holder: leasing.holder(), least, most, wanted }] })
+        Next::Send(leasing.request(least, most, wanted, limit))
+    }
+
+    /// It only ever asks for more, so that it takes away no permit that an earlier reply gives to the calls.
+    fn overlapping(self: &Arc<Self>, now: Timestamp) -> Option<Lease> {
+        let (shared, limit) = (self.shared(), self.shared().limit());
+        let mut leasing = shared.leasing.lock();
+        let (target, wanted) = leasing.target(self.in_use(0), limit, shared.membership.place().members, now);
+        let is_needed = target > leasing.asked && shared.key.asking() > 0;
+        is_needed.then(|| leasing.request(self.permits.taken() as u64, target, wanted, limit))
     }
 
     fn answered(self: &Arc<Self>, lease: Lease, holdings: Vec<Holding>, clock: FleetClock) {
-        let (shared, wanted) = (self.shared(), lease.claims[0].wanted);
-        let mut state = shared.state.lock();
-        let (held, others) = (state.leasing.answered(holdings, clock), state.leasing.held_by_others());
+        // A member with a lower limit may have been found since the request was sent.
+        let (shared, limit) = (self.shared(), self.shared().limit().min(lease.limit));
+        let mut leasing = shared.leasing.lock();
+        let leased = leasing.answered(holdings, limit, clock);
         if !shared.key.is_alone() {
-            let free = lease.limit.saturating_sub(others);
-            let possible = free.min(state.leasing.fair_share(wanted, lease.limit));
-            let leased = held.min(possible);
-            self.set_leased(leased, others, lease.limit);
-            state.leasing.note_refusal(leased < wanted && leased == possible, clock.received);
+            self.set_leased(leased, leasing.held_by_others(), limit);
         }
-        self.check_lease(&state, Timestamp::now());
-        drop(state);
+        self.check_lease(&leasing, Timestamp::now());
+        drop(leasing);
         Bulkhead(Arc::clone(self)).serve_queue();
     }
 
     fn lost(self: &Arc<Self>) {
-        let (share, state) = (self.shared().share(), self.shared().state.lock());
+        let (share, leasing) = (self.shared().share(), self.shared().leasing.lock());
         self.set_leased(share, 0, share);
-        drop(state);
+        drop(leasing);
         Bulkhead(Arc::clone(self)).serve_queue();
     }
 
     fn flush(self: &Arc<Self>, _: Timestamp) -> bool {
-        let in_use = self.permits.taken() as u64;
-        self.shared().state.lock().leasing.flush(in_use)
+        self.shared().leasing.lock().flush(self.permits.taken() as u64)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::fleet::{FleetClock, Swap};
+use crate::fleet::{FleetClock, Membership, Swap};
 use crate::policy::circuit_breaker::machine::record::{Order, Record};
 use crate::policy::circuit_breaker::machine::{BreakerPermit, Forced, Role};
 use crate::policy::circuit_breaker::options::BreakerSettings;
@@ -20,14 +20,14 @@ const LONGEST_KEEP: Duration = Duration::from_secs(31 * 24 * 3600);
 
 /// One of the fleet's probe slots that this process has.
 #[derive(Debug)]
-struct Slot {
+struct ProbeSlot {
     /// Of the record's machine.
     permit: BreakerPermit,
-    stage: Stage,
+    state: SlotState,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Stage {
+enum SlotState {
     Unused { until: Timestamp },
     Running { has_opened_stream: bool },
     Ended(Option<Tally>),
@@ -35,7 +35,7 @@ enum Stage {
 
 /// What a request tells the record, beyond the probes.
 #[derive(Debug, Default)]
-struct Told {
+struct Reported {
     trip: Option<u64>,
     order: u64,
     ended: Vec<Role>,
@@ -45,14 +45,13 @@ struct Told {
 
 /// The facts that the follower needs of its process.
 pub(super) struct Context<'a> {
-    pub(super) settings: &'a BreakerSettings,
+    pub(super) settings: BreakerSettings,
     /// For a `per` value: the latest order to the whole breaker.
     pub(super) above: Option<Order>,
-    pub(super) member: u64,
-    pub(super) is_member: &'a dyn Fn(u64) -> bool,
+    pub(super) membership: &'a Membership,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Follower {
     /// The record in the fleet, as of the latest reply.
     stored: Vec<u8>,
@@ -66,11 +65,11 @@ pub(super) struct Follower {
     /// An order that was given here and has no time yet, and how many have been.
     order: Option<Order>,
     orders: u64,
-    slots: Vec<Slot>,
+    slots: Vec<ProbeSlot>,
     pub(super) slots_wanted: usize,
     pub(super) no_slots_until: Timestamp,
     pub(super) has_failed_a_probe: bool,
-    told: Told,
+    reported: Reported,
 }
 
 fn fleet_time(clock: FleetClock, now: Timestamp) -> Timestamp {
@@ -79,20 +78,7 @@ fn fleet_time(clock: FleetClock, now: Timestamp) -> Timestamp {
 
 impl Follower {
     pub(super) fn new() -> Self {
-        Self {
-            stored: Vec::new(),
-            known: Vec::new(),
-            clock: FleetClock::unread(Timestamp::MIN),
-            followed: (0, Timestamp::MIN),
-            closed_epoch: Some(0),
-            order: None,
-            orders: 0,
-            slots: Vec::new(),
-            slots_wanted: 0,
-            no_slots_until: Timestamp::MIN,
-            has_failed_a_probe: false,
-            told: Told::default(),
-        }
+        Self { closed_epoch: Some(0), ..Self::default() }
     }
 
     pub(super) fn give_order(&mut self, forced: Option<Forced>) {
@@ -104,91 +90,94 @@ impl Follower {
     }
 
     /// Whether the record has yet to hear of an order, or of a probe's end.
-    pub(super) fn has_news(&self) -> bool {
-        self.has_order() || self.slots.iter().any(|slot| matches!(slot.stage, Stage::Ended(_)))
+    pub(super) fn must_report(&self) -> bool {
+        self.has_order() || self.slots.iter().any(|slot| matches!(slot.state, SlotState::Ended(_)))
     }
 
     pub(super) fn take_slot(&mut self) -> Option<Role> {
-        let slot = self.slots.iter_mut().find(|slot| matches!(slot.stage, Stage::Unused { .. }))?;
-        slot.stage = Stage::Running { has_opened_stream: false };
+        let slot = self.slots.iter_mut().find(|slot| matches!(slot.state, SlotState::Unused { .. }))?;
+        slot.state = SlotState::Running { has_opened_stream: false };
         Some(slot.permit.role)
     }
 
     pub(super) fn note_stream(&mut self, role: Role) {
-        self.set_stage(role, Stage::Running { has_opened_stream: true });
+        self.set_state(role, SlotState::Running { has_opened_stream: true });
     }
 
     pub(super) fn note_end(&mut self, role: Role, result: Option<Tally>) {
         self.has_failed_a_probe |= result.is_some_and(|result| !result.is_clean());
-        self.set_stage(role, Stage::Ended(result));
+        self.set_state(role, SlotState::Ended(result));
     }
 
-    fn set_stage(&mut self, role: Role, stage: Stage) {
-        self.slots.iter_mut().filter(|slot| slot.permit.role == role).for_each(|slot| slot.stage = stage);
+    fn set_state(&mut self, role: Role, state: SlotState) {
+        self.slots.iter_mut().filter(|slot| slot.permit.role == role).for_each(|slot| slot.state = state);
     }
 
     /// When an unused slot must go back, or an order that had to wait is tried again.
     pub(super) fn wake_at(&self, now: Timestamp) -> Timestamp {
-        let unused =
-            self.slots.iter().filter_map(|it| if let Stage::Unused { until } = it.stage { Some(until) } else { None });
+        let unused = self
+            .slots
+            .iter()
+            .filter_map(|it| if let SlotState::Unused { until } = it.state { Some(until) } else { None });
         unused.chain(self.order.map(|_| now + SLOT_WAIT)).min().unwrap_or(Timestamp::NEVER)
     }
 
     /// With the order from above, unless the record has a later one. A reset holds only until the record changes.
     fn record(&self, context: &Context<'_>) -> Record {
-        let mut record = Record::from_bytes(&self.known, context.settings);
+        let mut record = Record::from_bytes(&self.known, &context.settings);
         let (ordered_at, changed_at) = (record.order().at, record.changed_at);
         if let Some(above) =
             context.above.filter(|it| it.at > if it.forced.is_some() { ordered_at } else { changed_at })
         {
-            record.obey(above, false, context.settings);
+            record.obey(above, false, &context.settings);
         }
         record
     }
 
     /// A request that only reads.
     pub(super) fn read(&mut self) -> Swap {
-        self.told = Told::default();
+        self.reported = Reported::default();
         Swap { expected: Vec::new(), new: Vec::new(), keep_for: Duration::ZERO }
     }
 
     /// The request that changes the record, if there is anything to change. `trip` is the process's own,
     /// if it is to count for the fleet.
     pub(super) fn write(&mut self, trip: Option<u64>, context: &Context<'_>, now: Timestamp) -> Option<Swap> {
-        let has_news = trip.is_some() || self.order.is_some() || self.slots_wanted > 0 || !self.slots.is_empty();
-        if !has_news && self.known.is_empty() {
+        let has_changes = trip.is_some() || self.order.is_some() || self.slots_wanted > 0 || !self.slots.is_empty();
+        if !has_changes && self.known.is_empty() {
             return None;
         }
         if !self.clock.is_read() {
-            return has_news.then(|| self.read());
+            return has_changes.then(|| self.read());
         }
         if context.above.is_some_and(|above| above.at == Timestamp::NEVER) {
             // The fleet has yet to give that order its time. It has ended this value's probes.
             (self.slots, self.slots_wanted) = (Vec::new(), 0);
             return None;
         }
-        let (settings, time, mut record) = (context.settings, fleet_time(self.clock, now), self.record(context));
+        let (settings, time, mut record) = (&context.settings, fleet_time(self.clock, now), self.record(context));
         let before = record.to_bytes();
-        let mut told = Told { trip, order: self.orders, slots_wanted: self.slots_wanted, ..Told::default() };
+        let mut reported =
+            Reported { trip, order: self.orders, slots_wanted: self.slots_wanted, ..Reported::default() };
 
         record.free_slots(|since, member| {
-            if member == context.member {
+            if member == context.membership.own_id() {
                 self.slots.iter().all(|slot| slot.permit.role != Role::Probe { since })
             } else {
-                since + NEWCOMER < time && !(context.is_member)(member)
+                since + NEWCOMER < time && !context.membership.has_member(member)
             }
         });
         record.machine.catch_up(time, settings);
         record.machine.catch_up(time, settings);
-        for Slot { permit, stage } in &mut self.slots {
-            match *stage {
-                Stage::Unused { until } if until <= now => *stage = Stage::Ended(None),
-                Stage::Running { has_opened_stream: true } => record.machine.hold(*permit, time, settings),
+        for ProbeSlot { permit, state } in &mut self.slots {
+            match *state {
+                SlotState::Unused { until } if until <= now => *state = SlotState::Ended(None),
+                SlotState::Running { has_opened_stream: true } => record.machine.hold(*permit, time, settings),
                 _ => {}
             }
-            if let Stage::Ended(result) = *stage {
+            if let SlotState::Ended(result) = *state {
                 record.machine.record(*permit, result, time, settings);
-                told.ended.push(permit.role);
+                reported.ended.push(permit.role);
             }
         }
         if trip.is_some() {
@@ -198,15 +187,16 @@ impl Follower {
         if let Some(order) = self.order {
             record.obey(Order { at: time, ..order }, true, settings);
         }
-        told.slots = (0..self.slots_wanted).map_while(|_| record.admit(context.member, time, settings)).collect();
+        reported.slots =
+            (0..self.slots_wanted).map_while(|_| record.admit(context.membership.own_id(), time, settings)).collect();
 
         let is_changed = record.to_bytes() != before;
         if is_changed {
             record.changed_at = time;
         }
         let new = if is_changed { record.to_bytes() } else { self.known.clone() };
-        let must_confirm = trip.is_some() || told.slots_wanted > 0 || !told.ended.is_empty();
-        self.told = told;
+        let must_confirm = trip.is_some() || reported.slots_wanted > 0 || !reported.ended.is_empty();
+        self.reported = reported;
         let keep_for = record.keep_until(settings).since(time).min(LONGEST_KEEP);
         (new != self.stored || must_confirm).then(|| Swap { expected: self.stored.clone(), new, keep_for })
     }
@@ -220,21 +210,22 @@ impl Follower {
         clock: FleetClock,
         context: &Context<'_>,
     ) -> Option<(Record, bool, Option<u64>)> {
-        let (told, now) = (std::mem::take(&mut self.told), clock.received);
+        let (reported, now) = (std::mem::take(&mut self.reported), clock.received);
         let is_lost = stored.is_empty()
-            && Record::from_bytes(&self.known, context.settings).keep_until(context.settings) > fleet_time(clock, now);
+            && Record::from_bytes(&self.known, &context.settings).keep_until(&context.settings)
+                > fleet_time(clock, now);
         if !is_lost {
             self.known.clone_from(&stored);
         }
         (self.stored, self.clock) = (stored, clock);
-        let is_told = self.stored == swap.new;
-        if is_told {
-            self.slots.retain(|slot| !told.ended.contains(&slot.permit.role));
-            let stage = Stage::Unused { until: now + SLOT_WAIT };
-            self.slots.extend(told.slots.iter().map(|&permit| Slot { permit, stage }));
-            self.order = self.order.filter(|_| told.order != self.orders);
-            self.slots_wanted = self.slots_wanted.saturating_sub(told.slots_wanted);
-            if told.slots.len() < told.slots_wanted {
+        let is_written = self.stored == swap.new;
+        if is_written {
+            self.slots.retain(|slot| !reported.ended.contains(&slot.permit.role));
+            let state = SlotState::Unused { until: now + SLOT_WAIT };
+            self.slots.extend(reported.slots.iter().map(|&permit| ProbeSlot { permit, state }));
+            self.order = self.order.filter(|_| reported.order != self.orders);
+            self.slots_wanted = self.slots_wanted.saturating_sub(reported.slots_wanted);
+            if reported.slots.len() < reported.slots_wanted {
                 (self.no_slots_until, self.slots_wanted) = (now + SLOT_WAIT, 0);
             }
         }
@@ -243,12 +234,12 @@ impl Follower {
         }
         let record = self.record(context);
         for slot in self.slots.iter_mut().filter(|slot| slot.permit.epoch != record.machine.epoch()) {
-            slot.stage = Stage::Ended(None);
+            slot.state = SlotState::Ended(None);
         }
         let followed = (record.machine.epoch(), record.order().at);
         self.closed_epoch = (record.machine.state() == BreakerState::Closed).then_some(followed.0);
         // A record that has expired says nothing new.
         let is_new = std::mem::replace(&mut self.followed, followed) != followed && followed != (0, Timestamp::MIN);
-        Some((record, is_new, told.trip.filter(|_| is_told)))
+        Some((record, is_new, reported.trip.filter(|_| is_written)))
     }
 }

@@ -69,14 +69,9 @@ impl SharedState {
         Box::new(Self { membership, key, is_value, order, read_at, stale_at, refresh_at, follower, votes })
     }
 
-    fn with_context<R>(&self, breaker: &Breaker, work: impl FnOnce(&Context<'_>) -> R) -> R {
-        let (above, member) = (self.is_value.then(|| *self.order.lock()), self.membership.own_id());
-        work(&Context {
-            settings: &breaker.named.settings(),
-            above,
-            member,
-            is_member: &|id| self.membership.has_member(id),
-        })
+    fn context(&self, breaker: &Breaker) -> Context<'_> {
+        let above = self.is_value.then(|| *self.order.lock());
+        Context { settings: breaker.named.settings(), above, membership: &self.membership }
     }
 }
 
@@ -96,8 +91,7 @@ impl CircuitBreaker {
             shared.membership.wake(&self.0);
         }
         let is_stale = now.0 > shared.stale_at.load(Relaxed);
-        let ask =
-            |is_needed: bool| waits_until.filter(|_| is_needed).and_then(|until| Some((shared.key.ask()?, until)));
+        let ask = |is_needed: bool| waits_until.filter(|_| is_needed).and_then(|until| shared.key.ask(until));
         if let Some(asked) = ask(is_stale && !has_asked) {
             return Ok(self.wait_for(asked));
         }
@@ -112,7 +106,11 @@ impl CircuitBreaker {
             if needs_slot { Err(machine.epoch()) } else { Ok(machine.admit(now, &settings, inside_probe)) }
         });
         let epoch = match own_decision {
-            Ok(admitted) => return admitted.map(Admission::Granted).map_err(|wait| self.refusal(wait)),
+            Ok(Ok(permit)) => return Ok(Admission::Granted(permit)),
+            Ok(Err(wait)) => {
+                shared.votes.note_failure();
+                return Err(self.refusal(wait));
+            }
             Err(epoch) => epoch,
         };
         let mut follower = shared.follower.lock();
@@ -136,12 +134,10 @@ impl CircuitBreaker {
         }
     }
 
-    fn wait_for(&self, (asked, until): (Asked, Timestamp)) -> Admission<BreakerPermit> {
+    fn wait_for(&self, asked: Asked) -> Admission<BreakerPermit> {
         self.0.shared().membership.wake(&self.0);
         let breaker = self.clone();
-        Asking::admission(asked, until, move |may_wait| {
-            breaker.acquire_shared(may_wait.then_some(until), true, Timestamp::now())
-        })
+        Asking::admission(asked, move |waits_until| breaker.acquire_shared(waits_until, true, Timestamp::now()))
     }
 
     pub(super) fn share_stream(&self, permit: BreakerPermit) {
@@ -155,6 +151,9 @@ impl CircuitBreaker {
     #[cold]
     pub(super) fn share_result(&self, permit: BreakerPermit, result: Option<Tally>) {
         let Some(shared) = self.0.shared.get() else { return };
+        if result.is_some_and(|result| !result.is_clean()) {
+            shared.votes.note_failure();
+        }
         if permit.role != Role::Ordinary {
             shared.follower.lock().note_end(permit.role, result);
         }
@@ -201,7 +200,7 @@ impl Shared for Breaker {
             Contact::Rejoining => true,
             Contact::Lost => is_called || !shared.is_value || follower.has_order(),
         };
-        let write = (contact != Contact::Lost).then(|| shared.with_context(self, |it| follower.write(trip, it, now)));
+        let write = (contact != Contact::Lost).then(|| follower.write(trip, &shared.context(self), now));
         let request = write.flatten().or_else(|| must_read.then(|| follower.read()));
         if request.is_some() {
             shared.refresh_at.store((now + REFRESH).0, Relaxed);
@@ -221,7 +220,7 @@ impl Shared for Breaker {
         // The machine's lock comes first, so that no order or trip gets between the record and following it.
         self.update(now, |machine| {
             let mut follower = shared.follower.lock();
-            let answered = shared.with_context(self, |it| follower.answered(&swap, stored, clock, it));
+            let answered = follower.answered(&swap, stored, clock, &shared.context(self));
             let Some((record, is_new, trip)) = answered else { return };
             let overrules = match record.machine.state() {
                 BreakerState::Closed => is_new,
@@ -248,6 +247,6 @@ impl Shared for Breaker {
     }
 
     fn flush(self: &Arc<Self>, _: Timestamp) -> bool {
-        self.shared().follower.lock().has_news()
+        self.shared().follower.lock().must_report()
     }
 }

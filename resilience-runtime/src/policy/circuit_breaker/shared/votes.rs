@@ -1,7 +1,11 @@
 //! Whether the members that make most of a breaker's calls have each opened it by their own count.
 //!
-//! Each member that has calls keeps a holding in a key beside the record. Its `wanted` is the member's weight: its recent
-//! calls, refused ones included. Its `units` are its vote: zero, or one more than the record's epoch.
+//! Each member that has calls keeps two holdings in a key beside the record. In `ID`, `wanted` is its recent calls, and
+//! `units` is its vote: zero, or one more than the record's epoch. In `ID failed`, `wanted` is how many of those calls
+//! failed or were refused.
+//!
+//! A worker whose job fails takes the next one at once, so a sick member can make far more calls than a healthy one. So
+//! failed calls raise the weight of a member that has opened only up to the mean weight of those that have not.
 
 #![expect(
     clippy::cast_precision_loss,
@@ -26,26 +30,23 @@ const REPORT: Duration = Duration::from_secs(1);
 /// A report counts for this long, so that a member with few calls is still there.
 const KEEP: Duration = Duration::from_secs(60);
 
-/// A call's weight falls by a factor of e in this time. So a weight is about the calls of this span.
+/// A call's weight falls by a factor of e in this time. So a count is about the calls of this span.
 const MEMORY: Duration = Duration::from_secs(15);
 
 /// One member alone needs this share of the weight. Otherwise the busier of two could shut the other out.
 const LONE_SHARE: f64 = 0.9;
 
-/// While a member votes to open, its weight grows to at most this many times that of the heaviest member that does not.
-/// A worker that is refused takes its next job at once, and would soon outweigh all the healthy ones.
-const REFUSED_WEIGHT: f64 = 2.0;
-
 #[derive(Debug)]
 pub(super) struct Votes {
     membership: Arc<Membership>,
     key: Arc<SharedKey>,
-    /// Since the latest report.
+    /// Since the latest report: all calls, and those that failed or were refused.
     calls: AtomicU64,
+    failures: AtomicU64,
     state: Mutex<State>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     breaker: Weak<Breaker>,
     vote: u64,
@@ -53,35 +54,28 @@ struct State {
     counts_at: Timestamp,
     is_agreed: bool,
     /// As of the latest report.
-    told: u64,
-    weight: f64,
+    reported_vote: u64,
+    calls: f64,
+    failures: f64,
     sent: Timestamp,
     /// As of the latest answer.
     others_weight: u64,
-    heaviest_closed: u64,
     round_trip: Duration,
 }
 
 impl Votes {
     pub(super) fn new(membership: Arc<Membership>, record: &SharedKey) -> Arc<Self> {
-        let state = Mutex::new(State {
-            breaker: Weak::new(),
-            vote: 0,
-            counts_at: Timestamp::MIN,
-            is_agreed: false,
-            told: 0,
-            weight: 0.0,
-            sent: Timestamp::MIN,
-            others_weight: 0,
-            heaviest_closed: 0,
-            round_trip: Duration::ZERO,
-        });
-        Arc::new(Self { membership, key: record.beside("votes"), calls: 0.into(), state })
+        let (calls, failures, state) = Default::default();
+        Arc::new(Self { membership, key: record.beside("votes"), calls, failures, state })
     }
 
     #[inline]
     pub(super) fn note_call(&self) {
         self.calls.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn note_failure(&self) {
+        self.failures.fetch_add(1, Relaxed);
     }
 
     /// Takes the record's epoch, if this member has opened by its own count. True if enough of the others agree.
@@ -117,7 +111,7 @@ impl Shared for Votes {
     fn next(self: &Arc<Self>, _: Contact, now: Timestamp) -> Next<Lease> {
         let mut state = self.state.lock();
         let dues = [
-            (state.told != state.vote, now),
+            (state.reported_vote != state.vote, now),
             (state.sent < state.counts_at, state.counts_at),
             (self.calls.load(Relaxed) > 0, state.sent + REPORT),
         ];
@@ -126,26 +120,37 @@ impl Shared for Votes {
             return Next::Sleep(due);
         }
         let decay = (-now.since(state.sent).div_duration_f64(MEMORY)).exp();
-        let (before, was_open) = (state.weight * decay, state.told > 0 && state.vote > 0);
-        let most = if was_open { before.max(REFUSED_WEIGHT * state.heaviest_closed as f64) } else { f64::INFINITY };
-        state.weight = most.min(before + self.calls.swap(0, Relaxed) as f64);
-        (state.told, state.sent) = (state.vote, now);
-        let (holder, wanted) = (self.membership.own_id().to_string(), state.weight.ceil() as u64);
-        let claims = vec![Claim { holder, least: state.vote, most: state.vote, wanted }];
+        state.calls = state.calls * decay + self.calls.swap(0, Relaxed) as f64;
+        state.failures = state.failures * decay + self.failures.swap(0, Relaxed) as f64;
+        (state.reported_vote, state.sent) = (state.vote, now);
+        let claim =
+            |holder, units, count: f64| Claim { holder, least: units, most: units, wanted: count.ceil() as u64 };
+        let id = self.membership.own_id();
+        let claims =
+            vec![claim(id.to_string(), state.vote, state.calls), claim(format!("{id} failed"), 0, state.failures)];
         Next::Send(Lease { limit: 0, lasts: KEEP, claims })
     }
 
-    fn answered(self: &Arc<Self>, lease: Lease, mut holdings: Vec<Holding>, clock: FleetClock) {
-        let Claim { holder: own, least: vote, wanted: weight, .. } = &lease.claims[0];
-        holdings.retain(|it| it.holder != *own && it.holder.parse().is_ok_and(|id| self.membership.has_member(id)));
-        let others: u64 = holdings.iter().map(|it| it.wanted).sum();
-        let agreeing: u64 = holdings.iter().filter(|it| it.units == *vote).map(|it| it.wanted).sum();
+    fn answered(self: &Arc<Self>, lease: Lease, holdings: Vec<Holding>, clock: FleetClock) {
+        let Claim { holder: own, least: vote, .. } = &lease.claims[0];
+        let is_other =
+            |it: &&Holding| it.holder != *own && it.holder.parse().is_ok_and(|id| self.membership.has_member(id));
+        let members = || holdings.iter().filter(is_other);
+        let closed: Vec<_> = members().filter(|it| it.units == 0).map(|it| it.wanted).collect();
+        let mean_closed = closed.iter().sum::<u64>().checked_div(closed.len() as u64).unwrap_or(1);
+        let weight_of = |member: &Holding| {
+            let failed = holdings.iter().find(|it| it.holder.strip_suffix(" failed") == Some(&member.holder));
+            let failed = failed.filter(|_| member.units > 0).map_or(0, |it| it.wanted);
+            member.wanted.saturating_sub(failed).max(mean_closed).min(member.wanted)
+        };
+        let weight = holdings.iter().find(|it| it.holder == *own).map_or(0, weight_of);
+        let others: u64 = members().map(weight_of).sum();
+        let agreeing: u64 = members().filter(|it| it.units == *vote).map(weight_of).sum();
         let share = (weight + agreeing) as f64 / (weight + others) as f64;
         let is_most = if agreeing == 0 { share >= LONE_SHARE } else { share > 0.5 };
 
         let mut state = self.state.lock();
         (state.others_weight, state.round_trip) = (others, clock.round_trip().min(REPORT));
-        state.heaviest_closed = holdings.iter().filter(|it| it.units == 0).map(|it| it.wanted).max().unwrap_or(0);
         state.is_agreed = is_most && *vote > 0 && *vote == state.vote && clock.sent >= state.counts_at;
         let breaker = state.breaker.upgrade().filter(|_| state.is_agreed);
         drop(state);

@@ -1,56 +1,147 @@
-//! A shared rate limit. Its queue takes units from a stock, which the fleet's task fills.
+//! A shared rate limit. Its queue takes units from [`LocalGrants`], which the fleet's task refills.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `grants.rs` | A call takes units from a grant, spends them and corrects them. |
+//! | `prefetch.rs` | How many units are fetched ahead of the calls. |
+//! | `requests.rs` | What the task asks of the fleet, and learns from its replies. |
+//! | `report.rs` | What the next request must report. |
+//! | `quota.rs` | The quota that holds for all members, and one member's share of it. |
 
-mod demand;
-mod news;
-mod stock;
-mod terms;
+mod grants;
+mod prefetch;
+mod quota;
+mod report;
+mod requests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-pub(super) use self::stock::Stock;
-pub(super) use self::terms::proposal;
-use super::bucket::Bucket;
-use super::state::State;
-use crate::fleet::{Contact, Debit, Debited, FleetClock, Next, Shared, SharedKey};
+use self::prefetch::Prefetch;
+use self::quota::FleetQuota;
+pub(super) use self::quota::proposal;
+use self::report::PendingReport;
+use super::queue::Request;
+use super::state::Grant;
+use crate::fleet::{Account, FleetClock, Membership, SharedKey};
 use crate::util::clock::Timestamp;
+use crate::util::digest::Digest;
+use crate::util::usage::Quota;
 
-impl State {
-    fn stock(&mut self) -> &mut Stock {
-        self.stock.as_mut().expect("only a shared limit has a key")
-    }
+/// The units that a fleet has granted to this process. It is handed the time, and lives under its bucket's lock.
+///
+/// A call spends only from a grant, within the grant's time. Only the head of the queue reserves units for later, which
+/// gives it a place among the other members' heads.
+#[derive(Debug)]
+pub(super) struct LocalGrants {
+    membership: Arc<Membership>,
+    key: Arc<SharedKey>,
+    fleet: FleetQuota,
+    /// Those that can be spent now, oldest first.
+    ready: Vec<Grant>,
+    reserved: Option<Reservation>,
+    /// The head of the queue, and the units of all calls that wait.
+    waiting: Option<(Request, u64)>,
+    /// The head's cost, as of the latest request that could reserve.
+    asked_for: u64,
+    /// The units that the requests in flight ask for.
+    in_flight: u64,
+    prefetch: Prefetch,
+    report: PendingReport,
+    last_reply: LastReply,
+    outage: Outage,
+    /// When all that this process has spent is back.
+    busy_until: Timestamp,
 }
 
-impl Shared for Bucket {
-    type Request = Debit;
+/// A grant that begins later.
+#[derive(Clone, Copy, Debug)]
+struct Reservation {
+    grant: Grant,
+    from: Timestamp,
+    /// Of the call that it was made for. A call with another cost would have another turn.
+    cost: u64,
+}
 
-    fn key(&self) -> Arc<SharedKey> {
-        Arc::clone(&self.lock().stock().key)
+#[derive(Debug, Default)]
+struct LastReply {
+    account: Account,
+    clock: FleetClock,
+    /// If the reply granted less than was asked: until this time, turns are worked out from `account` with no request.
+    trusted_until: Timestamp,
+}
+
+/// What has happened since the fleet was lost.
+#[derive(Debug, Default)]
+struct Outage {
+    /// Whether the bucket's usage has been set to this process's share.
+    has_share: bool,
+    /// Whether a call has come since the last request.
+    is_in_use: bool,
+    /// With a `burst`: the units that the process has spent of its share, and not reported.
+    spent: u64,
+}
+
+impl LocalGrants {
+    pub(super) fn new(membership: Arc<Membership>, key: Arc<SharedKey>) -> Box<Self> {
+        let fleet = FleetQuota::of(&membership);
+        let mut last_reply = LastReply { clock: membership.clock(), ..LastReply::default() };
+        last_reply.account.usage.quota = fleet.quota;
+        let (ready, reserved, waiting, asked_for, in_flight, prefetch, report, outage, busy_until) = Default::default();
+        Box::new(Self {
+            membership,
+            key,
+            fleet,
+            ready,
+            reserved,
+            waiting,
+            asked_for,
+            in_flight,
+            prefetch,
+            report,
+            last_reply,
+            outage,
+            busy_until,
+        })
     }
 
-    fn next(self: &Arc<Self>, contact: Contact, now: Timestamp) -> Next<Debit> {
-        self.with(now, |state| state.stock().next(contact, now))
+    pub(super) fn for_value(&self, value: Digest) -> Box<Self> {
+        Self::new(Arc::clone(&self.membership), self.key.for_value(value))
     }
 
-    fn answered(self: &Arc<Self>, debit: Debit, reply: Debited, clock: FleetClock) {
-        self.with(clock.received, |state| {
-            if reply.account.paused_until > clock.read {
-                state.pause(clock.surely_before(reply.account.paused_until));
-            }
-            state.stock().answered(&debit, reply, clock);
-        });
+    /// In microseconds.
+    pub(super) fn quota(&self) -> Quota {
+        self.fleet.quota
     }
 
-    fn failed(&self, debit: Debit) {
-        let mut state = self.lock();
-        let unreported_pause = if debit.pause > 0 { state.paused_until() } else { Timestamp::MIN };
-        state.stock().failed(unreported_pause, Timestamp::now());
+    /// Works the quota out anew, if the members or their settings have changed.
+    #[inline]
+    pub(super) fn follow_members(&mut self) {
+        if self.fleet.version == self.membership.version() {
+            return;
+        }
+        let (fleet, reply) = (FleetQuota::of(&self.membership), &mut self.last_reply);
+        if !reply.clock.is_read() {
+            reply.clock = self.membership.clock();
+        }
+        if std::mem::replace(&mut self.fleet, fleet).quota != fleet.quota {
+            // The fleet is about to count all units anew, under other entries.
+            (self.ready, self.reserved) = (Vec::new(), None);
+            self.report.forget_before(u64::MAX);
+            reply.account.usage.adapt(fleet.quota, reply.clock.read);
+            reply.trusted_until = Timestamp::MIN;
+        }
     }
 
-    fn lost(self: &Arc<Self>) {
-        self.with(Timestamp::now(), |_| ());
+    /// At most a second, since a stalled reply says little of the next one.
+    #[inline]
+    fn round_trip(&self) -> Duration {
+        self.last_reply.clock.round_trip().min(Duration::from_secs(1))
     }
 
-    fn flush(self: &Arc<Self>, now: Timestamp) -> bool {
-        self.with(now, |state| state.stock().flush(now))
+    /// How long a grant lasts. It grows with the round trip, so that a batch lasts until the next is here.
+    #[inline]
+    fn lease(&self) -> Duration {
+        if self.fleet.quota.burst > 0 { self.fleet.lease } else { self.fleet.lease + 4 * self.round_trip() }
     }
 }

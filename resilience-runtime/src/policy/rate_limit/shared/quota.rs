@@ -2,22 +2,19 @@
 
 use std::time::Duration;
 
-use super::demand::BATCHES_IN_A_SPAN;
 use crate::fleet::{Membership, Place, Proposal, micros};
 use crate::policy::rate_limit::options::RateLimitSettings;
 use crate::util::usage::Quota;
 
-const fn millis(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
 /// The least time for which a grant can be spent: enough for a reply to arrive and a task to wake.
-pub(super) const SHORTEST_LEASE: Duration = millis(100);
+pub(super) const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(super) struct FleetQuota {
+    /// Of the membership that this was worked out from.
+    pub(super) version: u64,
     /// In microseconds.
-    pub(crate) quota: Quota,
+    pub(super) quota: Quota,
     pub(super) place: Place,
     /// How long a grant can be spent, if the fleet is near.
     pub(super) lease: Duration,
@@ -30,9 +27,10 @@ pub(crate) fn proposal(settings: &RateLimitSettings) -> Proposal {
     [calls.into(), micros(Duration::from_nanos(period)), burst.into()]
 }
 
-impl Terms {
+impl FleetQuota {
     /// The lowest rate of any member holds, and of equal rates the one that lets fewest through at once.
     pub(super) fn of(membership: &Membership) -> Self {
+        let version = membership.version();
         let quotas = membership.proposals().into_iter().filter_map(|[calls, period, burst]| {
             Some(Quota { calls: calls.try_into().ok()?, period, burst: burst.try_into().ok()? })
         });
@@ -41,36 +39,21 @@ impl Terms {
             (rate_of_a, a.capacity(), a.period, a.burst).cmp(&(rate_of_b, b.capacity(), b.period, b.burst))
         });
         let (quota, place) = (strictest.expect("this process's own settings are among them"), membership.place());
-        let mut lease = (Duration::from_micros(quota.period) / 10).clamp(SHORTEST_LEASE, millis(2000));
+        let mut lease = (Duration::from_micros(quota.period) / 10).clamp(SHORTEST_LEASE, Duration::from_secs(2));
         if quota.burst > 0 {
             // A batch counts as spent at the end of its lease, which must leave room in the burst.
             lease = lease.min(Duration::from_micros(quota.time_for(quota.capacity()) / 2));
         }
-        Self { quota, place, lease, largest_batch: quota.capacity() / (4 * place.members) }
+        Self { version, quota, place, lease, largest_batch: quota.capacity() / (4 * place.members) }
     }
 
     pub(super) fn period(self) -> Duration {
         Duration::from_micros(self.quota.period)
     }
 
-    /// The lease, for a fleet that is so far away.
-    pub(super) fn span(self, round_trip: Duration) -> Duration {
-        if self.quota.burst > 0 { self.lease } else { self.lease + 4 * round_trip }
-    }
-
-    /// How long a batch is meant to last.
-    pub(super) fn batch_time(self) -> Duration {
-        self.lease / BATCHES_IN_A_SPAN
-    }
-
     /// A refusal is remembered until its time, but no longer than this, because other members may give units back.
     pub(super) fn refusal_memory(self) -> Duration {
-        (self.period() / 20).min(millis(1000))
-    }
-
-    /// A report of when units were spent must arrive before they are due back.
-    pub(super) fn report_within(self) -> Duration {
-        (self.period() / 2).min(millis(1000))
+        (self.period() / 20).min(Duration::from_secs(1))
     }
 
     /// This process's part of the quota, in nanoseconds. With fewer units than members, it is one unit in a longer period.
