@@ -94,6 +94,12 @@ impl Fleet {
     pub(crate) fn ledger(&self) -> Ledger {
         self.processes.iter().flat_map(Process::entries).collect()
     }
+
+    /// The calls that started, and those that a rate limit had refused by [`Order::Stop`].
+    pub(crate) fn offered(&self) -> Ledger {
+        let refused = self.processes.iter().flat_map(|process| ledger::read(&ledger::refusals_of(&process.ledger)));
+        refused.chain(self.ledger().0).collect()
+    }
 }
 
 pub(crate) struct Process {

@@ -4,12 +4,14 @@
 //! the body's beginning lie in it.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
 
 use crate::per_second;
 use crate::protocol::Quota;
@@ -43,11 +45,25 @@ pub(crate) struct Entry {
 pub(crate) struct Writer {
     file: File,
     length: AtomicU64,
+    /// The entries of refused calls. They are saved only on request, so that a refusal stays cheap.
+    refusals: Mutex<Vec<u8>>,
+}
+
+pub(crate) fn refusals_of(ledger: &Path) -> PathBuf {
+    ledger.with_extension("refused")
 }
 
 impl Writer {
     pub(crate) fn create(path: &Path) -> Self {
-        Self { file: File::create(path).unwrap(), length: 0.into() }
+        Self { file: File::create(path).unwrap(), length: 0.into(), refusals: Mutex::default() }
+    }
+
+    pub(crate) fn refuse(&self, called: Micros, cost: u64) {
+        self.refusals.lock().extend([called, called, called, cost].map(u64::to_le_bytes).as_flattened());
+    }
+
+    pub(crate) fn save_refusals(&self, ledger: &Path) {
+        fs::write(refusals_of(ledger), &*self.refusals.lock()).unwrap();
     }
 
     /// Gives the entry's place.
@@ -85,6 +101,33 @@ impl FromIterator<Entry> for Ledger {
 impl Ledger {
     pub(crate) fn within(&self, from: Micros, to: Micros) -> Self {
         Self(self.0.iter().copied().filter(|entry| from <= entry.called && entry.began < to).collect())
+    }
+
+    pub(crate) fn called_before(&self, time: Micros) -> Self {
+        Self(self.0.iter().copied().filter(|entry| entry.called < time).collect())
+    }
+
+    /// What a perfect limiter would have let through, had it decided on each of these calls as it came.
+    pub(crate) fn best_total(&self, quota: Quota) -> u64 {
+        // In ticks of which the quota earns a unit in `unit`, so that nothing is rounded.
+        let (ticks, unit) = (|time| u128::from(time) * u128::from(quota.calls), u128::from(micros(quota.period)));
+        let (mut window, mut in_window, mut earned_at, mut total) = (VecDeque::<&Entry>::new(), 0, 0, 0);
+        for entry in &self.0 {
+            while let Some(oldest) = window.front().filter(|it| it.called + micros(quota.period) <= entry.called) {
+                in_window -= oldest.cost;
+                window.pop_front();
+            }
+            let with_it = ticks(entry.called).max(earned_at) + u128::from(entry.cost) * unit;
+            let fits = match quota.burst {
+                Some(burst) => with_it <= ticks(entry.called) + u128::from(burst) * unit,
+                None => in_window + entry.cost <= quota.calls.into(),
+            };
+            if fits {
+                window.push_back(entry);
+                (in_window, earned_at, total) = (in_window + entry.cost, with_it, total + entry.cost);
+            }
+        }
+        total
     }
 
     pub(crate) fn total(&self) -> u64 {
@@ -159,4 +202,13 @@ fn a_start_counts_only_in_the_spans_that_surely_hold_it() {
         assert_eq!(Some(ledger.peak(per_second(10))), busiest);
         assert_eq!(Some(ledger.peak(Quota { burst: Some(1), ..per_second(10) })), burst);
     }
+}
+
+#[test]
+fn a_perfect_limiter_loses_what_a_pause_in_the_calls_loses() {
+    // A call every 10 ms, for the first and the last of three seconds.
+    let times = (0..100).chain(200..300).map(|tick| tick * 10_000);
+    let ledger: Ledger = times.map(|called| Entry { called, began: called, ended: 0, cost: 1 }).collect();
+    assert_eq!(ledger.best_total(per_second(10)), 20);
+    assert_eq!(ledger.best_total(Quota { burst: Some(3), ..per_second(10) }), 24);
 }

@@ -12,9 +12,19 @@ use crate::ledger::micros;
 use crate::protocol::{Guard, Order, Quota, Setup};
 use crate::{per_second, quick_or_long, redis, until};
 
-/// Percentages of the quota, or of the calls if they did not ask for all of it.
+/// A percentage of what a perfect limiter would have let through of the same calls. A busy machine makes its calls late
+/// and in clumps, and then no limiter could use the whole quota.
 const LEAST_USED: f64 = 90.0;
-const LEAST_USED_WHEN_STARVED: f64 = 50.0;
+
+/// What the manual says is left of `quota` if Redis is `lag` away, as it is for a process that wakes so late. A window loses
+/// two round trips in each period, and a burst takes as long to fetch and spend.
+fn usable(quota: Quota, lag: Duration) -> Quota {
+    let period = match quota.burst {
+        None => quota.period + 2 * lag,
+        Some(burst) => quota.period.max(2 * lag * quota.calls / burst),
+    };
+    Quota { period, ..quota }
+}
 
 /// The scripts that the server has been asked to run, by its own count.
 async fn requests(redis: &RedisServer) -> u64 {
@@ -46,27 +56,22 @@ async fn keeps_to(quota: Quota, guard: Guard, demand: Demand, span: Duration) {
     let requests = (requests(&redis).await - requests_before) as f64;
 
     let (ledger, at_once) = (fleet.ledger(), quota.at_once());
-    let (peak, began) = (ledger.peak(quota), ledger.0[0].called);
-    let allowed = match quota.burst {
-        None => f64::from(quota.calls) * span.div_duration_f64(quota.period).ceil(),
-        Some(burst) => f64::from(burst - 1) + (quota.per_second() * span.as_secs_f64()).ceil(),
-    };
-    let used = 100.0 * ledger.within(began, began + micros(span)).total() as f64 / allowed;
+    let (peak, offered) = (ledger.peak(quota), fleet.offered());
+    let end = offered.0[0].called + micros(span);
+    let lag = statuses.iter().map(|status| status.calls.longest_lag).max().unwrap();
+    let best = offered.called_before(end).best_total(usable(quota, lag));
+    let used = 100.0 * ledger.called_before(end).total() as f64 / best as f64;
     let started = ledger.0.len() as f64;
     let calls = started + statuses.iter().map(|status| status.calls.refused()).sum::<u64>() as f64;
     let losses: u64 = statuses.iter().map(|status| status.losses).sum();
     println!(
-        "{guard:?}, {quota:?}, {demand:?}: peak {peak} of {at_once}; {used:.1}% used in {span:?}; {calls} calls; \
-        {:.4} requests a call and {:.4} a start; {losses} losses",
+        "{guard:?}, {quota:?}, {demand:?}: peak {peak} of {at_once}; {used:.1}% of {best} used in {span:?}; {calls} calls; \
+        {:.4} requests a call and {:.4} a start; {losses} losses; timers up to {lag:.0?} late",
         requests / calls,
         requests / started,
     );
     assert!(peak <= at_once, "{quota:?}, {demand:?}: {peak}");
-    // A machine that could not make the calls, or not in time, says little about the share.
-    let is_in_time = statuses.iter().all(|status| status.calls.longest_lag < ms(30));
-    let served = 100.0 * started / calls;
-    let least = if is_in_time { LEAST_USED } else { LEAST_USED_WHEN_STARVED };
-    assert!(used.max(served) >= least, "{quota:?}, {demand:?}: {used:.1}% used, and {served:.1}% served");
+    assert!(used >= LEAST_USED, "{quota:?}, {demand:?}: {used:.1}% used");
 }
 
 #[tokio::test]

@@ -99,7 +99,10 @@ impl Replica {
         };
         match kind_of(&result) {
             None => {}
-            Some(ErrorKind::RateLimited) => call.count(now(), |calls| &mut calls.rate_limited),
+            Some(ErrorKind::RateLimited) => {
+                self.ledger.refuse(call.called, cost);
+                call.count(now(), |calls| &mut calls.rate_limited);
+            }
             Some(ErrorKind::Overloaded) => call.count(now(), |calls| &mut calls.overloaded),
             Some(ErrorKind::CircuitOpen) => call.count(now(), |calls| &mut calls.circuit_open),
             Some(_) => panic!("a call failed: {result:?}"),
@@ -181,7 +184,10 @@ pub(crate) async fn serve_if_asked() {
                 offering.spawn(replica.offer(load));
             }
             Order::CallOnce(load) => replica.call(load).await,
-            Order::Stop => offering.shutdown().await,
+            Order::Stop => {
+                offering.shutdown().await;
+                replica.ledger.save_refusals(&setup.ledger);
+            }
             Order::ForceOpen => breaker.force_open(),
             Order::ForceClosed => breaker.force_closed(),
             Order::Reset => breaker.reset(),
