@@ -1,4 +1,5 @@
-//! Makes doctests of every page of the manual, so that none can be left out, and the gRPC service of the example.
+//! Makes doctests of every page of the manual, so that none can be left out, tests of its sweeps, and the gRPC
+//! service of the example.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -17,8 +18,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         collect_pages(prefix, &root.join(folder), &mut pages)?;
     }
     pages.sort();
-    let mut modules = String::new();
+    let (mut modules, mut sweeps) = (String::new(), String::new());
     for (name, path) in pages {
+        sweeps += &sweep_tests(&name, &fs::read_to_string(&path)?).unwrap_or_default();
         if name == "page_tutorial" {
             let programs = tutorial_programs(&fs::read_to_string(path)?);
             writeln!(modules, "#[doc = {programs:?}]\nmod {name} {{}}")?;
@@ -26,9 +28,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         writeln!(modules, "#[doc = include_str!({:?})]\nmod {name} {{}}", path.display().to_string())?;
     }
-    let out = PathBuf::from(env::var("OUT_DIR")?).join("manual.rs");
-    fs::write(out, modules)?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("manual.rs"), modules)?;
+    fs::write(out.join("sweeps.rs"), sweeps)?;
     Ok(())
+}
+
+/// The page's block that has a sweep, as a module. A doctest would not run its `#[tokio::test]`.
+///
+/// A `diff` block after it plants a mistake. That makes a second module, whose test must fail with the next `text` block.
+fn sweep_tests(name: &str, page: &str) -> Option<String> {
+    let mut blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let (_, code) = blocks.find(|(language, code)| language.starts_with("rust") && code.contains("Sweep::new"))?;
+    let mut modules = format!("mod {name} {{\n{code}}}\n");
+    if let Some((_, diff)) = blocks.find(|(language, _)| *language == "diff") {
+        let lines = |sign| diff.lines().filter_map(|line| line.strip_prefix(sign)).collect::<Vec<_>>().join("\n");
+        let (_, story) = blocks.find(|(language, _)| *language == "text").expect("a mistake comes with its violation");
+        let failing = format!("#[should_panic(expected = {:?})]\n#[tokio::test", story.trim_end());
+        let code = code.replace(&lines('-'), &lines('+')).replace("#[tokio::test", &failing);
+        writeln!(modules, "mod {name}_with_its_mistake {{\n{code}}}").ok()?;
+    }
+    Some(modules)
 }
 
 /// Adds each page under `folder`, with a module name made of its path, such as `page_recipes_payment`.

@@ -1,39 +1,12 @@
-//! A key store whose calls go wrong on demand.
+//! The public `FaultyStore`, with a script of faults for each process and a clock that can jump.
 
 use std::collections::{HashMap, VecDeque};
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use resilience::store::{Entry, KeyStore, MemoryStore, RecordId, StoreError, Swap, Version, Write};
-use tokio::time::sleep;
-
-/// What happens to one call of a [`FaultyStore`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Fault {
-    /// Nothing goes wrong.
-    #[default]
-    Healthy,
-    /// It fails without reaching the store.
-    Fail,
-    /// It takes effect, and then fails.
-    LoseReply,
-    /// It takes effect, and is sent again. The caller gets the second reply.
-    SendTwice,
-    /// It succeeds, and a copy reaches the store this much later.
-    Echo(Duration),
-    /// It takes this long to reach the store.
-    Delay(Duration),
-    /// It takes effect at once, and its reply takes this long.
-    DelayReply(Duration),
-    /// It fails at once, and yet reaches the store this much later.
-    LandLate(Duration),
-    /// It never reaches the store, and never ends.
-    Hang,
-    /// It takes effect, and never ends.
-    HangAfter,
-}
+use resilience::testing::{self, StoreFault as Fault};
 
 /// One process's connection to a `MemoryStore`. Clones are the same connection.
 #[derive(Clone, Debug, Default)]
@@ -121,61 +94,27 @@ impl FaultyStore {
         assert!(matches!(swap, Ok(Swap::Written { .. })));
     }
 
-    async fn send<T, F>(&self, request: impl Fn(Arc<Server>) -> F) -> Result<T, StoreError>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, StoreError>> + Send + 'static,
-    {
-        let fault = {
-            let mut link = self.link.lock();
+    fn connection(&self) -> testing::FaultyStore<Arc<Server>> {
+        let link = Arc::clone(&self.link);
+        testing::FaultyStore::new(Arc::clone(&self.server), move |_| {
+            let mut link = link.lock();
             link.round_trips += 1;
             link.script.pop_front().unwrap_or(link.standing)
-        };
-        let request = move || request(Arc::clone(&self.server));
-        match fault {
-            Fault::Hang => pending().await,
-            Fault::Delay(delay) => sleep(delay).await,
-            Fault::SendTwice => drop(request().await),
-            Fault::Echo(delay) | Fault::LandLate(delay) => {
-                let copy = request();
-                tokio::spawn(async move {
-                    sleep(delay).await;
-                    copy.await
-                });
-            }
-            _ => {}
-        }
-        if matches!(fault, Fault::Fail | Fault::LandLate(_)) {
-            return Err(StoreError::new("the connection broke"));
-        }
-        let reply = request().await;
-        match fault {
-            Fault::LoseReply => return Err(StoreError::new("the reply was lost")),
-            Fault::HangAfter => pending().await,
-            Fault::DelayReply(delay) => sleep(delay).await,
-            _ => {}
-        }
-        reply
+        })
     }
 }
 
 impl KeyStore for FaultyStore {
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        self.send(move |server| async move { server.get(id).await }).await
+        self.connection().get(id).await
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        let Write { version, keep, listed, .. } = write;
-        let value = write.value.to_vec();
-        let request = move |server: Arc<Server>| {
-            let value = value.clone();
-            async move { server.swap(id, expected, Write { version, value: &value, keep, listed }).await }
-        };
-        self.send(request).await
+        self.connection().swap(id, expected, write).await
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
-        self.send(move |server| async move { server.list(after, limit).await }).await
+        self.connection().list(after, limit).await
     }
 }
 

@@ -16,9 +16,10 @@ include!(concat!(env!("OUT_DIR"), "/manual.rs"));
 use std::time::Duration;
 
 use resilience::store::MemoryStore;
+pub use resilience::testing::StoreFault as Fault;
 use resilience::{Class, Classify, Entered, ErrorKind, Registry};
 
-pub use crate::faulty_store::{Fault, FaultyStore};
+pub use crate::faulty_store::FaultyStore;
 pub use crate::log::{Log, Logged};
 pub use crate::recovery::assert_recovers;
 pub use crate::slow_store::{Health, SlowStore};

@@ -12,20 +12,22 @@
 //! | `inspect` | Listing, counting and resolving records |
 //! | `protocol` | Claims, leases and records. Its `machine` decides every transition. |
 //! | `policy` | One function's settings, store and work in progress |
+//! | `sandbox` | Where a crash sweep puts its own store |
 //! | `single_flight` | The duplicates that wait in this process |
 //! | `encoding` | Users' values as bytes, and fingerprints |
 
 mod attempt;
-mod encoding;
+pub(crate) mod encoding;
 pub(crate) mod inspect;
 pub(crate) mod macro_support;
 mod options;
 mod plain;
 mod policy;
-mod protocol;
+pub(crate) mod protocol;
 mod registry;
 #[cfg(feature = "http-server")]
 pub(crate) mod replay_mark;
+pub(crate) mod sandbox;
 mod setup;
 mod single_flight;
 mod status;

@@ -1,5 +1,6 @@
 //! One idempotent function's settings, store and work in progress.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -10,6 +11,7 @@ use tracing::Instrument;
 
 use super::encoding::outcome_types::SeenTypes;
 use super::options::{IdempotentSettings, LeaseSettings};
+use super::sandbox;
 use super::single_flight::SingleFlight;
 use super::status::{IdempotentStatus, UnfinishedState};
 use crate::backend::key_store::{RecordId, Store, StoreError};
@@ -87,9 +89,12 @@ impl Idempotent {
         self.reporter().refuse(kind, reason)
     }
 
-    pub(super) fn store(&self) -> Result<&Store, Error> {
+    pub(super) fn store(&self) -> Result<Cow<'_, Store>, Error> {
+        if let Some(sandbox) = sandbox::current() {
+            return Ok(Cow::Owned(sandbox.store()));
+        }
         let missing = &"no key store is configured: give the registry's builder a `key_store`";
-        self.0.store.get().ok_or_else(|| self.refuse(ErrorKind::Config, missing))
+        self.0.store.get().map(Cow::Borrowed).ok_or_else(|| self.refuse(ErrorKind::Config, missing))
     }
 
     /// Runs `work` as a background job, which `flush` waits for.

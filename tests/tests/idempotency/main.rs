@@ -26,3 +26,4 @@ mod steps;
 mod store_faults;
 mod stores;
 mod support;
+mod sweep;

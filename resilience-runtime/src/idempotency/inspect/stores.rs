@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::idempotency::policy::{Idempotent, Tables};
 use crate::idempotency::protocol::record::Record;
 use crate::idempotency::protocol::request::{identify, parts_of};
+use crate::idempotency::sandbox::{self, Sandbox};
 use crate::util::key::Key;
 
 impl Tables {
@@ -34,8 +35,8 @@ fn open_tables() -> Vec<Store> {
 impl Idempotent {
     /// Empty if none is known.
     pub(super) fn known_stores(&self) -> Vec<Store> {
-        match self.0.store.get() {
-            Some(store) => vec![store.clone()],
+        match sandbox::current().map(Sandbox::store).or_else(|| self.0.store.get().cloned()) {
+            Some(store) => vec![store],
             None => self.0.tables.lock().as_ref().map(Tables::stores).unwrap_or_default(),
         }
     }
@@ -50,7 +51,7 @@ impl Idempotent {
                            store that is open on it";
             return Err(self.refuse(ErrorKind::Config, reason));
         }
-        self.store().map(|store| vec![store.clone()])
+        self.store().map(|store| vec![store.into_owned()])
     }
 
     /// The entry for this scope and key, and the store that has it.

@@ -18,6 +18,7 @@ use crate::context::remaining;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::policy::Idempotent;
+use crate::idempotency::sandbox::{self, OperationInfo};
 use crate::util::background::finish_if_dropped;
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
@@ -42,7 +43,11 @@ impl Request {
         mode: Mode,
         tried_before: &mut bool,
     ) -> Result<Claimed, Error> {
-        let store = policy.store()?;
+        let store = &*policy.store()?;
+        if let Some(sandbox) = sandbox::current() {
+            let (reruns, reconciles) = (mode == Mode::Rerun, mode == Mode::Reconcile);
+            sandbox.note_call(OperationInfo { id: self.id, reruns, reconciles, settings: policy.lease_settings() });
+        }
         policy.check_backlog()?;
         let failed = |error| policy.store_failed(error);
         let join = || {

@@ -149,7 +149,7 @@ impl Recovery {
         for (mut after, last) in [(start, None)].into_iter().chain(start.map(|_| (None, start))) {
             let is_in_range = |id: RecordId| last.is_none_or(|last| id <= last);
             loop {
-                let (page, next) = Unfinished::page(&self.policy, self.policy.store()?, after).await?;
+                let (page, next) = Unfinished::page(&self.policy, &*self.policy.store()?, after).await?;
                 for operation in page.into_iter().filter(|operation| is_in_range(operation.id)) {
                     let Some(action) = self.schedule.action(&operation) else { continue };
                     let place = calls.wait_for_place().await;

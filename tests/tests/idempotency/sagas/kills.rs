@@ -1,69 +1,123 @@
 //! Owners that die, stall or lose their store.
 
-use resilience::{ErrorKind, Registry};
+use parking_lot::Mutex;
+use resilience::testing::{EffectError, Effects, Sweep};
+use resilience::{Classify, ErrorKind, Registry, Saga, UnknownRecord, idempotent};
 use resilience_tests::{Fault, secs};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::sagas::support::{
-    Act, Failed, LEASE, Shop, checkout, kill_during, on_faulty_store, refusal, refusing, registry_on, unknown,
-};
+use crate::sagas::support::{Act, Failed, LEASE, Shop, as_decline, checkout, kill_during, on_faulty_store, refusal};
 
-const WHOLLY_UNDONE: [&str; 4] = ["reserve", "charge", "undo charge", "undo reserve"];
 const REQUESTS: [&str; 5] = ["reserve", "charge", "book", "undo charge Some(6)", "undo reserve Some(7)"];
 
-/// Declines an order, with a fault at each of its writes in turn. `check` gets the shop once the lease is long over.
-async fn sweep(call: impl AsyncFn(&Shop) -> Result<usize, Failed>, check: impl AsyncFn(&Shop, &str)) {
-    let faults = [Fault::Hang, Fault::HangAfter, Fault::Fail, Fault::LoseReply, Fault::LandLate(secs(40))];
-    for (fault, is_killed) in faults.into_iter().flat_map(|fault| [(fault, true), (fault, false)]) {
-        for healthy in 0..13 {
-            let (_entered, store) = on_faulty_store();
-            let (link, shop) = (store.peer(), Shop::with(&[("book", Act::Decline); 3]));
-            link.script(std::iter::repeat_n(Fault::Healthy, healthy).chain([fault]));
-            link.always(if is_killed { Fault::Hang } else { Fault::Healthy });
-            let _ = timeout(secs(if is_killed { 1 } else { 20 }), registry_on(link).scope(call(&shop))).await;
-            sleep(LEASE * 3).await;
-            check(&shop, &format!("{fault:?} after {healthy}, killed: {is_killed}")).await;
-        }
+#[derive(Default)]
+struct Log {
+    /// Each with whether its effect had happened already.
+    requests: Vec<(String, bool)>,
+    /// The latest request, each time that the record had it in doubt before a call.
+    in_doubt: Vec<String>,
+}
+
+/// Declines the booking. A request is logged even if it never arrives.
+async fn send(effects: &Effects, name: &str, undoing: Option<String>) -> Result<usize, Failed> {
+    let (log, request) = (effects.state::<Mutex<Log>>(), undoing.clone().unwrap_or(name.to_owned()));
+    let has_happened = effects.stands(name) != undoing.is_some();
+    log.lock().requests.push((request, has_happened));
+    let failed = |error: EffectError| if error.classify().no_effect() { Failed::Unreachable } else { Failed::NoReply };
+    match undoing {
+        Some(_) => effects.undo(name).await.map_err(failed)?,
+        None if name == "book" => return Err(Failed::Declined),
+        None => drop(effects.apply_once(name, "key").await.map_err(failed)?),
     }
+    Ok(name.len())
+}
+
+async fn order<'a>(saga: Saga<'a, Failed>, effects: &'a Effects) -> Result<(), Failed> {
+    for name in ["reserve", "charge", "book"] {
+        let undo = move |value| send(effects, name, Some(format!("undo {name} {value:?}")));
+        saga.step(name, send(effects, name, None), undo).await?;
+    }
+    Ok(())
+}
+
+#[idempotent(name = "swept rerun", key = "key", scope = (), skip(effects), operation = op, record_err = as_decline,
+             on_unknown = rerun, effects = steps)]
+async fn rerunning(effects: &Effects) -> Result<(), Failed> {
+    op.saga(|saga| order(saga, effects)).await
+}
+
+#[idempotent(name = "swept refuse", key = "key", scope = (), skip(effects), operation = op, record_err = as_decline,
+             on_unknown = refuse, effects = steps)]
+async fn refusing(effects: &Effects) -> Result<(), Failed> {
+    op.saga(|saga| order(saga, effects)).await
+}
+
+async fn unknown(name: &'static str) -> Result<Option<UnknownRecord>, Failed> {
+    Ok(Registry::current().idempotent(name).unwrap().unknown_record(&(), "key").await?)
+}
+
+/// Sweeps a declined order with single faults. `check` says which requests may have been repeated.
+async fn sweep<F>(call: impl Fn(Effects) -> F, check: impl Fn(&Log))
+where
+    F: Future<Output = Result<(), Failed>>,
+{
+    let sweep = Sweep::new(call).pairs(0).check(|effects, outcome| {
+        assert_eq!(outcome, Some(&Err(Failed::Declined)));
+        assert!(!effects.stands("reserve") && !effects.stands("charge"));
+        let log = effects.state::<Mutex<Log>>();
+        let log = log.lock();
+        let mut requests: Vec<_> = log.requests.iter().map(|(request, _)| request).collect();
+        requests.dedup();
+        assert_eq!(requests, REQUESTS);
+        check(&log);
+    });
+    assert!(sweep.run().await.unwrap().singles > 130);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fault_at_any_write_leaves_the_order_wholly_undone_and_repeats_only_the_request_in_doubt() {
-    sweep(checkout, async |shop, case| {
-        let (mut expected, record) = (REQUESTS.to_vec(), unknown("checkout").await);
-        let mut requests = shop.requests();
-        // Only the last request before the fault can have gone unrecorded.
-        if let (Some(record), Some(last)) = (record, requests.len().checked_sub(1)) {
+async fn a_fault_at_any_point_leaves_the_order_wholly_undone_and_repeats_only_the_request_in_doubt() {
+    let call = async |effects: Effects| {
+        if let Some(record) = unknown("swept rerun").await? {
+            let log = effects.state::<Mutex<Log>>();
+            let Log { requests, in_doubt } = &mut *log.lock();
             let undo = record.step_to_undo().filter(|_| record.undo_is_in_doubt()).map(|step| format!("undo {step}"));
-            if record.steps_in_doubt().chain(undo.as_deref()).any(|name| REQUESTS[last].starts_with(name)) {
-                expected.insert(last, REQUESTS[last]);
-            }
+            let is_in_doubt = |request: &&String| {
+                record.steps_in_doubt().chain(undo.as_deref()).any(|name| request.starts_with(name))
+            };
+            in_doubt.extend(requests.last().map(|(request, _)| request).filter(is_in_doubt).cloned());
         }
-        assert_eq!(checkout(shop).await, Err(Failed::Declined), "{case}");
-        assert_eq!(shop.effects(), WHOLLY_UNDONE, "{case}");
-        requests.extend(shop.requests());
-        assert_eq!(requests, expected, "{case}");
+        rerunning(&effects).await
+    };
+    sweep(call, |log| {
+        let repeated = log.requests.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| &pair[1]);
+        match (&repeated.collect::<Vec<_>>()[..], &log.in_doubt[..]) {
+            ([], []) => {}
+            ([(request, _)], [in_doubt, ..]) => assert_eq!(request, in_doubt),
+            // The provider turned it down, so it was never in doubt.
+            ([(request, false)], []) if request != "book" => {}
+            other => panic!("repeated and in doubt: {other:?}"),
+        }
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_refuse_and_the_runbook_a_fault_at_any_write_repeats_no_effect() {
-    sweep(refusing, async |shop, case| {
-        if let Some(record) = unknown("refusing").await {
-            let has_happened = |name: String| shop.effects().contains(&name);
-            let step = record.steps_in_doubt().map(str::to_owned).find(|step| has_happened(step.clone()));
+async fn with_refuse_and_the_runbook_a_fault_at_any_point_repeats_no_effect() {
+    let call = async |effects: Effects| {
+        if let Some(record) = unknown("swept refuse").await? {
+            // A person looks only once no request can still land.
+            tokio::time::sleep(LEASE).await;
+            let step = record.steps_in_doubt().map(str::to_owned).find(|step| effects.stands(step));
             match (step, record.step_to_undo()) {
-                (Some(step), _) => record.step_done(&step, &step.len()).await.unwrap(),
-                (_, Some(step)) if has_happened(format!("undo {step}")) => record.undo_done().await.unwrap(),
-                _ => record.release().await.unwrap(),
+                (Some(step), _) => record.step_done(&step, &step.len()).await?,
+                (_, Some(step)) if !effects.stands(step) => record.undo_done().await?,
+                _ => record.release().await?,
             }
         }
-        assert_eq!(refusing(shop).await, Err(Failed::Declined), "{case}");
-        let mut requests = shop.requests();
-        // A decline had no effect, so its step was released.
-        requests.dedup_by(|a, b| a == b && a == "book");
-        assert_eq!(requests, REQUESTS, "{case}");
+        refusing(&effects).await
+    };
+    sweep(call, |log| {
+        assert!(log.requests.iter().all(|(_, had_happened)| !had_happened), "{:?}", log.requests);
     })
     .await;
 }

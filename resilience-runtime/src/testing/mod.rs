@@ -1,6 +1,9 @@
 //! Aids for an application's own tests.
 //!
-//! Faults can be injected only into an isolated registry, and only by calling
+//! With the feature `idempotent`, `Sweep` crashes an idempotent call at each of its points, and checks that its effects
+//! happen once.
+//!
+//! A [`Fault`] can be injected only into an isolated registry, and only by calling
 //! [`Registry::inject`](crate::Registry::inject): no file, variable or feature turns them on.
 //!
 //! An injected error is a [`resilience::Error`](crate::Error), and never the function's own error, so `when` is not asked
@@ -10,8 +13,17 @@
 //! To assert on events, call [`Registry::subscribe`](crate::Registry::subscribe) first, and `drain` afterwards. For exact
 //! pauses and cooldowns, set `jitter` to `0.0`.
 
+#[cfg(feature = "idempotent")]
+mod faulty_store;
+#[cfg(feature = "idempotent")]
+mod sweep;
+
 use std::time::Duration;
 
+#[cfg(feature = "idempotent")]
+pub use self::faulty_store::{FaultyStore, StoreFault};
+#[cfg(feature = "idempotent")]
+pub use self::sweep::{EffectError, Effects, Report, Sweep, Violation};
 use crate::error::{Error, ErrorKind};
 pub use crate::pipeline::injection::Fault;
 

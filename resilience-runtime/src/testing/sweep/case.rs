@@ -1,0 +1,183 @@
+//! What outlasts a crash in one case: the store, the providers' ledger and the story. It also deals the faults.
+//!
+//! A crash marks the process as dead, and then unwinds the task that made the request. Every later request of that
+//! process unwinds its task too. So no drop guard can write, and renewals, recordings and the user's own tasks end
+//! without the sweep knowing of them. This unwinding calls no panic hook, and so prints nothing.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use atomic_waker::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::task;
+use tokio::time::Instant;
+
+use super::ledger::{Ledger, Origin};
+use super::plan::{Fault, Plan, Point};
+use super::records::{self, Stored};
+use super::violation::Violation;
+use crate::backend::key_store::Store;
+use crate::backend::store::{KeyStore, MemoryStore};
+use crate::idempotency::sandbox::{OperationInfo, Sandbox};
+use crate::testing::faulty_store::{FaultyStore, StoreFault};
+
+/// In one case, over all its calls.
+const MOST_POINTS: usize = 1000;
+
+/// For a request that is made before any operation has told its own.
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+
+/// Holds a request up for long enough to drop its call, or to start a duplicate.
+const MOMENT: Duration = Duration::from_millis(1);
+
+pub(super) struct Case {
+    pub(super) plan: Plan,
+    pub(super) began: Instant,
+    records: MemoryStore,
+    /// The task that runs the sweep, and its waker.
+    driver: Option<task::Id>,
+    pub(super) waker: AtomicWaker,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// The latest process, from 1. Only that one can be alive.
+    pub(super) process: usize,
+    pub(super) is_alive: bool,
+    /// The process in which each task first asked for a store.
+    tasks: HashMap<task::Id, usize>,
+    pub(super) points: Vec<Point>,
+    pub(super) faults_dealt: usize,
+    /// The latest fault, until the driver has done its part of that.
+    pub(super) unhandled: Option<Fault>,
+    /// One for each time that a call came to an operation.
+    pub(super) calls: Vec<OperationInfo>,
+    pub(super) ledger: Ledger,
+    pub(super) has_requested_effect: bool,
+    pub(super) users_values: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+    pub(super) story: Vec<String>,
+    pub(super) violation: Option<Violation>,
+}
+
+impl Case {
+    pub(super) fn new(plan: Plan) -> Arc<Self> {
+        let (records, driver, waker) = (MemoryStore::new(), task::try_id(), AtomicWaker::new());
+        Arc::new(Self { plan, began: Instant::now(), records, driver, waker, state: Mutex::default() })
+    }
+
+    /// Adds a line to the story, which ends with the first violation.
+    pub(super) fn tell(&self, line: impl Display) {
+        let mut state = self.state.lock();
+        if state.violation.is_none() {
+            state.story.push(format!("{:>5}s  {line}", self.began.elapsed().as_secs()));
+        }
+    }
+
+    /// Ends the case. The first violation stays.
+    pub(super) fn fail(&self, violation: Violation) {
+        self.state.lock().violation.get_or_insert(violation);
+        self.stop_process();
+    }
+
+    pub(super) fn stop_process(&self) {
+        self.state.lock().is_alive = false;
+        self.waker.wake();
+    }
+
+    /// Does not return if `process` is dead.
+    pub(super) fn require_alive(&self, process: usize) {
+        let state = self.state.lock();
+        if !state.is_alive || state.process != process {
+            drop(state);
+            resume_unwind(Box::new("it kept the `Effects` of an earlier call, whose process has ended"));
+        }
+    }
+
+    /// The shortest and the longest lease of the operations so far.
+    pub(super) fn leases(&self) -> (Duration, Duration) {
+        let state = self.state.lock();
+        let leases = state.calls.iter().map(|operation| operation.settings.lease);
+        (leases.clone().min().unwrap_or(DEFAULT_LEASE), leases.max().unwrap_or(DEFAULT_LEASE))
+    }
+
+    /// Passes a point, and gives its fault. Does not return if the process is dead or crashes before the request.
+    pub(super) fn pass(&self, process: usize, point: Point, request: impl FnOnce() -> String) -> Option<Fault> {
+        self.require_alive(process);
+        let number = {
+            let points = &mut self.state.lock().points;
+            points.push(point);
+            points.len()
+        };
+        if number > MOST_POINTS {
+            self.fail(Violation::new(
+                format!("The case has more than {MOST_POINTS} points, which are its effects and its store writes"),
+                "look for a loop that does not end, or give the operation a smaller input.",
+            ));
+        }
+        let fault = self.plan.fault_at(number, point);
+        if let Some(fault) = fault {
+            self.tell(format_args!("FAULT: {}", fault.describe(&request())));
+            let mut state = self.state.lock();
+            (state.faults_dealt, state.unhandled) = (state.faults_dealt + 1, Some(fault));
+            state.is_alive &= !matches!(fault, Fault::Crash | Fault::Outage);
+            self.waker.wake();
+        }
+        self.require_alive(process);
+        fault
+    }
+
+    /// What `fault` does to its request.
+    pub(super) fn on_the_wire(&self, fault: Option<Fault>, point: Point) -> StoreFault {
+        let (shortest, longest) = self.leases();
+        match fault {
+            Some(Fault::Cancel | Fault::Duplicate) => StoreFault::Delay(MOMENT),
+            Some(Fault::CancelAfter) => StoreFault::DelayReply(MOMENT),
+            Some(Fault::LostRequest | Fault::Refusal) => StoreFault::Fail,
+            Some(Fault::LostReply) => StoreFault::LoseReply,
+            Some(Fault::SlowReply) => StoreFault::DelayReply(shortest / 3 * 2),
+            // The protocol allows for a write that is any time late, but relies on an effect landing within a lease.
+            Some(Fault::LateRequest) if point == Point::Write => StoreFault::LandLate(longest / 3 * 4),
+            Some(Fault::LateRequest) => StoreFault::LandLate(shortest / 10 * 9),
+            Some(Fault::Crash | Fault::CrashAfter | Fault::Outage | Fault::OutageAfter) | None => StoreFault::Healthy,
+        }
+    }
+
+    /// The record of each operation that a call has come to, outermost first.
+    pub(super) async fn records(&self) -> Vec<Stored> {
+        let (calls, mut records) = (self.state.lock().calls.clone(), Vec::<Stored>::new());
+        for operation in calls {
+            if records.iter().all(|known| known.operation.id != operation.id) {
+                records.push(Stored::new(operation, self.records.get(operation.id).await.ok().flatten()));
+            }
+        }
+        records
+    }
+
+    pub(super) async fn origin(&self) -> Origin {
+        records::origin(&self.records().await)
+    }
+}
+
+impl Sandbox for Case {
+    fn store(self: Arc<Self>) -> Store {
+        let process = {
+            let state = &mut *self.state.lock();
+            let spawned = task::try_id().filter(|task| Some(*task) != self.driver);
+            spawned.map_or(state.process, |task| *state.tasks.entry(task).or_insert(state.process))
+        };
+        Store::new(FaultyStore::new(self.records.clone(), move |write| {
+            self.require_alive(process);
+            let fault = write.and_then(|write| self.pass(process, Point::Write, || records::describe(write)));
+            self.on_the_wire(fault, Point::Write)
+        }))
+    }
+
+    fn note_call(&self, operation: OperationInfo) {
+        self.state.lock().calls.push(operation);
+    }
+}

@@ -1,0 +1,187 @@
+//! What a user's fake providers call.
+
+use std::any::TypeId;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use tokio::task::yield_now;
+
+use super::case::Case;
+use super::ledger::{Effect, Origin, twice};
+use super::plan::{Fault, Point};
+use crate::error::{Class, Classify};
+
+/// The providers' side of a [`Sweep`](super::Sweep). A fake calls it in place of each request.
+///
+/// An effect is known by its name, and each name may happen once. So in a loop, use names like `"ship 3"`.
+///
+/// ```
+/// use resilience::{Uuid, testing::Effects};
+///
+/// struct FakeBank(Effects);
+///
+/// impl FakeBank {
+///     async fn charge(&self, key: Uuid) -> anyhow::Result<u64> {
+///         Ok(self.0.apply_once("charge", key).await?)
+///     }
+///
+///     async fn refund(&self) -> anyhow::Result<()> {
+///         Ok(self.0.undo("charge").await?)
+///     }
+/// }
+/// ```
+///
+/// # Errors
+/// Each request is a point of the sweep, and can fail before or after it acts, or act after it has failed.
+///
+/// # Cancellation
+/// Each request yields before and after it acts, so one that is dropped may have acted.
+#[derive(Clone)]
+pub struct Effects {
+    pub(super) case: Arc<Case>,
+    pub(super) process: usize,
+}
+
+impl Effects {
+    /// Has the effect `name` each time, as a provider does that takes no key. Gives its receipt, a number.
+    pub fn apply(&self, name: &str) -> impl Future<Output = Result<u64, EffectError>> + Send + use<> {
+        self.clone().request("the request for", name.to_owned(), |case, name, origin| apply(case, name, None, origin))
+    }
+
+    /// As [`apply`](Self::apply), for a provider that dedupes. A `key` that it has seen for `name` gets the first receipt,
+    /// even if that effect was undone.
+    pub fn apply_once<K: Display>(
+        &self,
+        name: &str,
+        key: K,
+    ) -> impl Future<Output = Result<u64, EffectError>> + Send + use<K> {
+        let key = key.to_string();
+        let act = move |case: &Case, name: &str, origin: &Origin| apply(case, name, Some(key.clone()), origin);
+        self.clone().request("the request for", name.to_owned(), act)
+    }
+
+    /// Takes the effect `name` back, and succeeds if there is none.
+    ///
+    /// If your provider would refund a second time, have its fake call `apply("refund")` too.
+    pub fn undo(&self, name: &str) -> impl Future<Output = Result<(), EffectError>> + Send + use<> {
+        self.clone().request("the request to undo", name.to_owned(), |case, name, _| {
+            let mut state = case.state.lock();
+            let standing = state.ledger.0.iter_mut().find(|effect| effect.name == name && !effect.is_undone);
+            let found = standing.map(|effect| effect.is_undone = true);
+            drop(state);
+            case.tell(format_args!("{name:?} {}", if found.is_some() { "is undone" } else { "is not there to undo" }));
+        })
+    }
+
+    /// Asks for the receipt of `name`, as `reconcile` does. `None` if that has not happened, or was undone.
+    pub fn find(&self, name: &str) -> impl Future<Output = Result<Option<u64>, EffectError>> + Send + use<> {
+        self.clone().request("the query for", name.to_owned(), |case, name, _| {
+            let receipt = case.state.lock().ledger.receipt(name);
+            case.tell(format_args!("a query {} {name:?}", if receipt.is_some() { "finds" } else { "does not find" }));
+            receipt
+        })
+    }
+
+    /// Whether `name` has happened and was not undone. This is no request, and is meant for a [check](super::Sweep::check).
+    #[must_use]
+    pub fn stands(&self, name: &str) -> bool {
+        self.case.state.lock().ledger.receipt(name).is_some()
+    }
+
+    /// The case's one value of type `T`, for a fake's own state. It survives crashes, and each case gets a new one.
+    #[must_use]
+    #[expect(clippy::missing_panics_doc, reason = "values are kept by their type")]
+    pub fn state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let values = &mut self.case.state.lock().users_values;
+        let value = values.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
+        Arc::clone(value).downcast().expect("values are kept by their type")
+    }
+
+    async fn request<T: Send + 'static>(
+        self,
+        verb: &'static str,
+        name: String,
+        act: impl Fn(&Case, &str, &Origin) -> T + Clone + Send + Sync + 'static,
+    ) -> Result<T, EffectError> {
+        let Self { case, process } = self;
+        yield_now().await;
+        let origin = case.origin().await;
+        let has_time_limit = origin.sagas.iter().any(|saga| saga.settings.undo_after.is_some());
+        let point = if has_time_limit { Point::EffectWithTimeLimit } else { Point::Effect };
+        let fault = case.pass(process, point, || format!("{verb} {name:?}{}", origin.step));
+        case.state.lock().has_requested_effect = true;
+        let arrive = || {
+            let (case, name, origin, act) = (Arc::clone(&case), name.clone(), origin.clone(), act.clone());
+            async move { act(&case, &name, &origin) }
+        };
+        let reply = case.on_the_wire(fault, point).send(arrive).await;
+        if matches!(fault, Some(Fault::CrashAfter | Fault::OutageAfter)) {
+            case.stop_process();
+        }
+        yield_now().await;
+        case.require_alive(process);
+        reply.ok_or(EffectError { was_refused: fault == Some(Fault::Refusal) })
+    }
+}
+
+fn apply(case: &Case, name: &str, key: Option<String>, origin: &Origin) -> u64 {
+    let effect = Effect { name: name.to_owned(), key, origin: origin.clone(), is_undone: false };
+    let mut state = case.state.lock();
+    let first = (1..).zip(&state.ledger.0).find(|(_, first)| first.name == name);
+    let violation = match first {
+        Some((receipt, first)) if first.key.is_some() && first.key == effect.key => {
+            drop(state);
+            case.tell(format_args!("the provider knows the key of {name:?}, and does nothing"));
+            return receipt;
+        }
+        first => first.map(|(_, first)| twice(first, &effect, state.faults_dealt > 0)),
+    };
+    state.ledger.0.push(effect);
+    let receipt = state.ledger.0.len() as u64;
+    drop(state);
+    case.tell(format_args!("{name:?} happens{}{}", if violation.is_some() { " again" } else { "" }, origin.step));
+    if let Some(violation) = violation {
+        case.fail(violation);
+    }
+    receipt
+}
+
+impl fmt::Debug for Effects {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Effects").finish_non_exhaustive()
+    }
+}
+
+/// A request to [`Effects`] failed. Its class is transient, with `no_effect` only if the request was turned down.
+///
+/// ```
+/// use resilience::{Classify, testing::EffectError};
+///
+/// fn describe(error: &EffectError) -> &'static str {
+///     if error.classify().no_effect() { "connection refused" } else { "connection reset" }
+/// }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EffectError {
+    was_refused: bool,
+}
+
+impl Classify for EffectError {
+    fn classify(&self) -> Class {
+        Class::TRANSIENT.with_no_effect(self.was_refused)
+    }
+}
+
+crate::register_class!(EffectError);
+
+impl Display for EffectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.was_refused {
+            "the provider turned the request down"
+        } else {
+            "the provider did not answer"
+        })
+    }
+}
+
+impl std::error::Error for EffectError {}

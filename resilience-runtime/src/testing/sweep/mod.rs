@@ -1,0 +1,350 @@
+//! A crash sweep: a user's call, run once for each fault at each of its points.
+//!
+//! `plan` chooses a case's faults, `driver` plays it, and `case` deals the faults at the requests that `effects` and the
+//! store make. `ledger` and this file judge the end.
+
+mod case;
+mod driver;
+mod effects;
+mod ledger;
+mod plan;
+mod records;
+mod violation;
+
+use std::fmt::{self, Debug};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::case::Case;
+use self::driver::{Driver, End, Program, panicked, unless};
+pub use self::effects::{EffectError, Effects};
+use self::ledger::Ledger;
+use self::plan::{Plan, Point};
+pub use self::violation::Violation;
+use crate::backend::key_store::RecordId;
+use crate::idempotency::sandbox;
+use crate::idempotency::workflow::Recovery;
+use crate::registry::{Registry, RegistryBuilder};
+use crate::util::background;
+
+/// After a case, its late requests land and its sleeping tasks end, in two leases and this time at least.
+///
+/// A case takes a whole number of these. So each starts at the same place in tokio's timer wheel, and timers that are due
+/// together fire in the same order when the case is run alone.
+const AFTERMATH: Duration = Duration::from_millis(1 << 20);
+
+/// `undo_after` can use up the years that the library's clock has. No pair of faults starts after this many.
+const LONGEST_SWEEP: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
+
+type Check<'a, T, E> = Box<dyn Fn(&Effects, Option<&Result<T, E>>) + 'a>;
+
+/// Crashes an idempotent call at each of its points, and checks that its effects happen once.
+///
+/// The points are the call's store writes, and the requests that its fakes make to [`Effects`]. The sweep runs the call
+/// once to find them. Then it runs a case for each fault at each point, and cases with pairs of faults. A case calls
+/// again, in new processes and after leases have ended, until the outcome is replayed.
+///
+/// ```
+/// use resilience::testing::{Effects, Sweep};
+///
+/// #[resilience::idempotent(name = "pay", key = order, scope = (), skip(bank), operation = op, on_unknown = rerun)]
+/// async fn pay(bank: Effects, order: &str) -> anyhow::Result<u64> {
+///     Ok(bank.apply_once("charge", op.derived_key("charge")).await?)
+/// }
+///
+/// // In a test, write #[tokio::test(start_paused = true)].
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// Sweep::new(|effects| pay(effects, "order-1")).run().await.unwrap();
+/// # }
+/// ```
+///
+/// Each case has an empty store in memory, which every idempotent function, plain type and layer on the test's thread
+/// uses in place of its own. Each process has a new [`Registry`]. A plain breaker or limit starts afresh only if the
+/// closure makes it.
+///
+/// A sweep needs tokio's paused clock, so its call can do no real I/O. It refuses `transaction` and `transaction_step`.
+/// A crash unwinds the call, and each task of the dead process at its next request.
+#[must_use = "call `run`"]
+pub struct Sweep<'a, T, E> {
+    program: Program<'a, T, E>,
+    checks: Vec<Check<'a, T, E>>,
+    pairs: usize,
+    seed: u64,
+    only: Option<String>,
+    case_timeout: Duration,
+}
+
+/// What a [`Sweep`] tried. The same code and seed give the same report.
+///
+/// ```
+/// fn always_finished(report: &resilience::testing::Report) -> bool {
+///     report.left_unknown == 0
+/// }
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The store writes and the requests to [`Effects`] of the run without faults.
+    pub points: usize,
+    /// The cases with one fault.
+    pub singles: usize,
+    /// The cases with two.
+    pub pairs: usize,
+    /// The points that all those cases passed.
+    pub points_passed: usize,
+    /// The cases that left the operation to a person, as `refuse` may.
+    pub left_unknown: usize,
+}
+
+/// A case that passed.
+struct Passed {
+    end: End,
+    succeeded: bool,
+    faults_dealt: usize,
+    points: Vec<Point>,
+    ledger: Ledger,
+}
+
+impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
+    /// `call` makes one try of a client, always with the same key and input.
+    ///
+    /// Each `Ok` counts as the operation's outcome, and all must print alike. So turn an answer that means "try again",
+    /// such as a 5xx, into an `Err`.
+    pub fn new<F: Future<Output = Result<T, E>> + 'a>(call: impl Fn(Effects) -> F + 'a) -> Self {
+        let program = Program {
+            call: Box::new(move |effects| Box::pin(call(effects))),
+            recovery: None,
+            registry: Box::new(Registry::builder),
+        };
+        Self { program, checks: Vec::new(), pairs: 250, seed: 0, only: None, case_timeout: Duration::from_secs(10) }
+    }
+
+    /// Adds assertions of your own, for the end of each case. A panic is a violation.
+    ///
+    /// `check` gets the outcome as it is replayed, or `None` if the operation was left unknown.
+    pub fn check(mut self, check: impl Fn(&Effects, Option<&Result<T, E>>) + 'a) -> Self {
+        self.checks.push(Box::new(check));
+        self
+    }
+
+    /// Leaves unfinished operations to the worker that `make` gives. The client then comes back only for the replay.
+    ///
+    /// `make` runs in each new process, and gets the policy from [`Registry::current`].
+    pub fn recovery(mut self, make: impl Fn(Effects) -> Recovery + 'a) -> Self {
+        self.program.recovery = Some(Box::new(make));
+        self
+    }
+
+    /// The settings of each process. Default: those of the attributes alone.
+    pub fn registry(mut self, make: impl Fn() -> RegistryBuilder + 'a) -> Self {
+        self.program.registry = Box::new(make);
+        self
+    }
+
+    /// How many different pairs of faults to try, if there are that many. Default: 250.
+    pub fn pairs(self, pairs: usize) -> Self {
+        Self { pairs, ..self }
+    }
+
+    /// Chooses the pairs. Default: 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Runs one case, after the run without faults. Its name is in a [`Violation`], and does not depend on the seed.
+    pub fn only(self, case: &str) -> Self {
+        Self { only: Some(case.to_owned()), ..self }
+    }
+
+    /// How much real time one case may take. This ends a loop that yields and never sleeps. Default: 10 s.
+    pub fn case_timeout(self, case_timeout: Duration) -> Self {
+        Self { case_timeout, ..self }
+    }
+
+    /// Runs the cases, and stops at the first that goes wrong.
+    ///
+    /// # Errors
+    /// - An effect happened twice, or none was reached.
+    /// - Two calls got different outcomes.
+    /// - A saga is neither whole nor undone, or a fault led to a recorded error beside an effect that stands.
+    /// - The operation never ends. After a fault it may stay unknown, where its `on_unknown` leaves that to a person.
+    /// - A call panicked, took over an hour, or passed more than 1,000 points in a case.
+    /// - A [check](Self::check) failed, or the sweep cannot run.
+    ///
+    /// # Cancellation
+    /// Dropping this drops the call. Tasks that the call has spawned may go on, outside the sweep.
+    pub async fn run(self) -> Result<Report, Violation> {
+        require_paused_clock_and_own_thread()?;
+        let (began, no_faults) = (Instant::now(), Plan::default());
+        let base = self.run_case(&no_faults, None).await?;
+        let mut report = Report { points: base.points.len(), ..Report::default() };
+        if let Some(name) = &self.only {
+            let unknown = || Violation::new(format!("There is no case {name:?}"), "copy its name from a violation.");
+            let plan = Plan::parse(name).ok_or_else(unknown)?;
+            let is_counted = report.count(&plan, &self.run_case(&plan, Some(&base)).await?);
+            return is_counted.then_some(report).ok_or_else(unknown);
+        }
+        let mut singles = Vec::new();
+        for plan in no_faults.next_faults(&base.points).into_iter().map(|fault| no_faults.with(fault)) {
+            let passed = self.run_case(&plan, Some(&base)).await?;
+            if report.count(&plan, &passed) {
+                singles.push((plan, passed.points));
+            }
+        }
+        for plan in Plan::pairs(&singles, self.pairs, self.seed).iter().take_while(|_| began.elapsed() < LONGEST_SWEEP)
+        {
+            report.count(plan, &self.run_case(plan, Some(&base)).await?);
+        }
+        Ok(report)
+    }
+
+    /// `base` is the run without faults, unless this is that run.
+    async fn run_case(&self, plan: &Plan, base: Option<&Passed>) -> Result<Passed, Violation> {
+        let case = Case::new(plan.clone());
+        let _sandbox = sandbox::enter(case.clone());
+        // Between two processes, a task that is left over must not reach the program's own registry.
+        let _entered = Registry::builder().build().map(|registry| registry.enter());
+        let _seeded = SeededJitter::new();
+        let driver = Driver::new(&self.program, &case);
+        let playing = async {
+            let end = driver.play().await;
+            case.stop_process();
+            let records = case.records().await;
+            let periods = (case.began.elapsed() + case.leases().1 * 2).as_millis() / AFTERMATH.as_millis() + 2;
+            sleep_until(case.began + AFTERMATH * u32::try_from(periods).unwrap_or(u32::MAX)).await;
+            let undone = records.iter().filter(|stored| stored.is_undone()).map(|stored| stored.operation.id);
+            end.map(|end| (end, undone.collect::<Vec<_>>()))
+        };
+        let played = unless(real_sleep(self.case_timeout), Box::pin(playing)).await;
+        case.stop_process();
+        let violation = case.state.lock().violation.clone();
+        let judged = violation.map_or(Ok(()), Err).and_then(|()| {
+            let (end, undone) = played.ok_or_else(|| {
+                let remedy = "look for a loop that never sleeps, or for real I/O. If the code is just slow, raise \
+                              `case_timeout`.";
+                Violation::new(format!("The case has not ended after {:?} of real time", self.case_timeout), remedy)
+            })??;
+            self.judge(&driver, end, &undone, base)
+        });
+        judged.map_err(|mut violation| {
+            (violation.story, violation.case) = (driver.story(), plan.name());
+            violation
+        })
+    }
+
+    fn judge(
+        &self,
+        driver: &Driver<'_, 'a, T, E>,
+        end: End,
+        undone: &[RecordId],
+        base: Option<&Passed>,
+    ) -> Result<Passed, Violation> {
+        let (effects, results) = (driver.effects(), driver.results.borrow());
+        let outcome = results.last().map(|(_, result)| result).filter(|_| end == End::Replayed);
+        let succeeded = matches!(outcome, Some(Ok(_)));
+        let state = effects.case.state.lock();
+        let (ledger, points, faults_dealt) = (state.ledger.clone(), state.points.clone(), state.faults_dealt);
+        let has_reached_effect = if base.is_none() { !ledger.0.is_empty() } else { state.has_requested_effect };
+        drop(state);
+        if base.is_none() && end == End::LeftToPerson {
+            return Err(Violation::new(
+                "The operation was left unknown, although nothing went wrong",
+                "if the error is the operation's answer, have `record_err` take it. Validate input before the call.",
+            ));
+        } else if !has_reached_effect && (base.is_none() || succeeded) {
+            return Err(Violation::new(
+                "No effect was reached",
+                "have each fake call `apply` or `apply_once` on the `Effects` that its closure got, and keep no state \
+                 from one case to the next. `reconcile` may give `Some` only for an effect that it has found.",
+            ));
+        }
+        let values = results.iter().filter_map(|(_, result)| result.as_ref().ok());
+        let mut printed: Vec<_> = values.map(sorted_lines).collect();
+        printed.dedup();
+        if printed.len() > usize::from(!matches!(outcome, Some(Err(_)))) {
+            return Err(Violation::new(
+                "Two calls got different outcomes",
+                "a replay needs the same input, so `skip` what changes between tries. Its value must survive \
+                 serialization. Only an outcome may be `Ok`, and not a fallback's answer or a whole HTTP response.",
+            ));
+        }
+        ledger.check_undone(undone)?;
+        match (base.filter(|base| base.succeeded), outcome) {
+            (Some(base), Some(Ok(_))) => ledger.check_whole(&base.ledger)?,
+            (Some(_), Some(Err(_))) if undone.is_empty() => ledger.check_failed()?,
+            _ => {}
+        }
+        for check in &self.checks {
+            let checked = catch_unwind(AssertUnwindSafe(|| check(&effects, outcome)));
+            checked.map_err(|panic| panicked("Your check failed", &*panic, "see where the story breaks your rule."))?;
+        }
+        Ok(Passed { end, succeeded, faults_dealt, points, ledger })
+    }
+}
+
+impl Report {
+    /// False if the case missed a fault's point, as it can if the order of its steps varies.
+    fn count(&mut self, plan: &Plan, passed: &Passed) -> bool {
+        let is_whole = passed.faults_dealt == plan.0.len();
+        if is_whole {
+            *(if plan.0.len() == 1 { &mut self.singles } else { &mut self.pairs }) += 1;
+            self.points_passed += passed.points.len();
+            self.left_unknown += usize::from(passed.end == End::LeftToPerson);
+        }
+        is_whole
+    }
+}
+
+/// Equal values give the same, although a `HashMap` prints its entries in any order.
+fn sorted_lines(value: impl Debug) -> Vec<String> {
+    let mut lines: Vec<_> = format!("{value:#?}").lines().map(str::to_owned).collect();
+    lines.sort();
+    lines
+}
+
+fn require_paused_clock_and_own_thread() -> Result<(), Violation> {
+    let before = Instant::now();
+    std::thread::sleep(Duration::from_millis(1));
+    if !before.elapsed().is_zero() {
+        let remedy = "write `#[tokio::test(start_paused = true)]`, which needs tokio's feature `test-util`.";
+        return Err(Violation::new("A sweep needs tokio's paused clock, to let leases end", remedy));
+    } else if sandbox::current().is_some() {
+        return Err(Violation::new("Another sweep is running on this thread", "await one sweep after the other."));
+    }
+    Ok(())
+}
+
+/// Waits on the library's thread, whose clock is never paused.
+async fn real_sleep(time: Duration) {
+    let Ok(runtime) = background::runtime() else { return std::future::pending().await };
+    let mut task = JoinSet::new();
+    task.spawn_on(async move { sleep(time).await }, &runtime);
+    task.join_next().await;
+}
+
+/// Gives every case the same jitter, and then gives the thread its own generator back.
+struct SeededJitter(u64);
+
+impl SeededJitter {
+    fn new() -> Self {
+        let outer = Self(fastrand::get_seed());
+        fastrand::seed(0);
+        outer
+    }
+}
+
+impl Drop for SeededJitter {
+    fn drop(&mut self) {
+        fastrand::seed(self.0);
+    }
+}
+
+impl<T, E> Debug for Sweep<'_, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sweep").field("pairs", &self.pairs).field("seed", &self.seed).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,107 @@
+//! The faults of one case, and their names.
+
+use std::collections::BTreeSet;
+
+/// A request at which a fault can strike. Points are numbered from 1, over all the processes of a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Point {
+    Write,
+    Effect,
+    /// The effect of a saga's step, in a function that has `undo_after`.
+    EffectWithTimeLimit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    Crash,
+    CrashAfter,
+    Cancel,
+    CancelAfter,
+    LostRequest,
+    LostReply,
+    SlowReply,
+    LateRequest,
+    Duplicate,
+    Refusal,
+    /// A crash, after which nobody calls until `undo_after` has passed.
+    Outage,
+    OutageAfter,
+}
+
+/// Each fault with its name in a plan, and its line in a story, where `_` stands for the request.
+const FAULTS: [(Fault, &str, &str); 12] = [
+    (Fault::Crash, "crash", "the process crashes before _"),
+    (Fault::CrashAfter, "crash-after", "the process crashes while _ is on its way"),
+    (Fault::Cancel, "cancel", "the call is dropped before _"),
+    (Fault::CancelAfter, "cancel-after", "the call is dropped while _ is on its way"),
+    (Fault::LostRequest, "lost-request", "_ fails, and never arrives"),
+    (Fault::LostReply, "lost-reply", "_ arrives, but its reply is lost"),
+    (Fault::SlowReply, "slow-reply", "_ arrives, but its reply takes two thirds of a lease"),
+    (Fault::LateRequest, "late-request", "_ fails, and yet arrives later"),
+    (Fault::Duplicate, "duplicate", "a duplicate call comes during _"),
+    (Fault::Refusal, "refusal", "_ is turned down, with `no_effect`"),
+    (Fault::Outage, "outage", "the process crashes before _, and stays down for `undo_after`"),
+    (Fault::OutageAfter, "outage-after", "the process crashes while _ is on its way, and stays down for `undo_after`"),
+];
+
+impl Fault {
+    fn can_strike(self, point: Point) -> bool {
+        match self {
+            // To the store and the providers, a crash after a write is a crash before the next point.
+            Self::CrashAfter | Self::Refusal => point != Point::Write,
+            Self::Outage | Self::OutageAfter => point == Point::EffectWithTimeLimit,
+            _ => true,
+        }
+    }
+
+    pub(super) fn describe(self, request: &str) -> String {
+        FAULTS[self as usize].2.replacen('_', request, 1)
+    }
+}
+
+/// The number of each point that gets a fault, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Plan(pub(super) Vec<(usize, Fault)>);
+
+impl Plan {
+    pub(super) fn fault_at(&self, number: usize, point: Point) -> Option<Fault> {
+        self.0.iter().find(|(at, fault)| *at == number && fault.can_strike(point)).map(|(_, fault)| *fault)
+    }
+
+    /// Each fault that could follow this plan's last, given the points that its case passed.
+    pub(super) fn next_faults(&self, points: &[Point]) -> Vec<(usize, Fault)> {
+        let later = (1..).zip(points).skip(self.0.last().map_or(0, |(number, _)| *number));
+        let faults = |point| FAULTS.iter().map(|row| row.0).filter(move |fault| fault.can_strike(point));
+        later.flat_map(|(number, point)| faults(*point).map(move |fault| (number, fault))).collect()
+    }
+
+    pub(super) fn with(&self, fault: (usize, Fault)) -> Self {
+        Self([&self.0[..], &[fault]].concat())
+    }
+
+    /// `wanted` different plans that add a fault to one of `singles`, or all if there are fewer.
+    pub(super) fn pairs(singles: &[(Self, Vec<Point>)], wanted: usize, seed: u64) -> BTreeSet<Self> {
+        let counts = singles.iter().map(|(plan, points)| plan.next_faults(points).len());
+        let (wanted, mut random, mut pairs) =
+            (wanted.min(counts.sum()), fastrand::Rng::with_seed(seed), BTreeSet::new());
+        while pairs.len() < wanted {
+            let (first, points) = &singles[random.usize(..singles.len())];
+            pairs.extend(random.choice(first.next_faults(points)).map(|second| first.with(second)));
+        }
+        pairs
+    }
+
+    /// Such as `lost-reply@3+crash@7`.
+    pub(super) fn name(&self) -> String {
+        let names = self.0.iter().map(|(number, fault)| format!("{}@{number}", FAULTS[*fault as usize].1));
+        names.collect::<Vec<_>>().join("+")
+    }
+
+    pub(super) fn parse(name: &str) -> Option<Self> {
+        let faults = name.split('+').map(|part| {
+            let (name, number) = part.split_once('@')?;
+            Some((number.parse().ok()?, FAULTS.iter().find(|row| row.1 == name)?.0))
+        });
+        faults.collect::<Option<_>>().map(Self)
+    }
+}
