@@ -1,4 +1,5 @@
 -- Many swaps at once, for distinct ids. Each row is what resilience_try_swap would give, with its id.
+-- A row with an empty version and a null value was not tried, and should go again in a smaller batch.
 -- The store also works without this function, more slowly, so the tables' version does not depend on it.
 CREATE OR REPLACE FUNCTION resilience_swap_batch(bytea[], bytea[], bytea[], bytea[], boolean[], bigint[], bigint)
 RETURNS TABLE (id bytea, version bytea, value bytea, written_at bigint, read_at bigint)
@@ -8,6 +9,10 @@ DECLARE
     lock_wait text := set_config('lock_timeout', $7::text, true);
     ids bytea[] := '{}';
     versions bytea[] := '{}';
+    -- More slow every snapshot on the server. The usual writes take one together, and the others one each.
+    max_subtransactions CONSTANT int := 64;
+    subtransactions int := 1;
+    other record;
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
@@ -38,11 +43,20 @@ BEGIN
     RETURN QUERY SELECT d.*, ''::bytea, now_ms, now_ms FROM unnest(ids, versions) d;
     -- The others, or all of them if one was locked.
     IF cardinality(ids) < cardinality($1) THEN
-        RETURN QUERY SELECT w.id, s.*
-        FROM (
+        FOR other IN
             SELECT * FROM unnest($1, $2, $3, $4, $5, $6) u (id, expected, version, value, listed, keep_ms)
-            WHERE u.id NOT IN (SELECT unnest(ids)) OFFSET 0
-        ) w, resilience_try_swap(w.id, w.expected, w.version, w.value, w.listed, w.keep_ms, $7) s;
+            WHERE u.id NOT IN (SELECT unnest(ids))
+        LOOP
+            IF subtransactions = max_subtransactions THEN
+                RETURN QUERY SELECT other.id, ''::bytea, NULL::bytea, now_ms, now_ms;
+                CONTINUE;
+            END IF;
+            SELECT other.id, s.* INTO id, version, value, written_at, read_at FROM resilience_try_swap(
+                other.id, other.expected, other.version, other.value, other.listed, other.keep_ms, $7) s;
+            CONTINUE WHEN NOT FOUND;
+            subtransactions := subtransactions + (version IS NOT DISTINCT FROM other.version)::int;
+            RETURN NEXT;
+        END LOOP;
     END IF;
 END
 $$;

@@ -182,8 +182,8 @@ impl Error {
     }
 
     #[cfg(feature = "idempotent")]
-    pub(crate) fn with_source(mut self, source: impl StdError + Send + Sync + 'static) -> Self {
-        self.detail_mut().source = Some(Arc::new(source));
+    pub(crate) fn with_source(mut self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.detail_mut().source = Some(source.into().into());
         self
     }
 

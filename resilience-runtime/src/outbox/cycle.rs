@@ -6,27 +6,25 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use sqlx::Pool;
-use sqlx::pool::PoolConnection;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::changes::{Changes, Outcome};
-use super::database::Param::{Ids, Number};
-use super::database::{Database, Param, Row};
+use super::message::Stored;
 use super::publish::{BatchLease, PublishAttempt, PublishError};
 use super::queue::Queue;
 use super::schedule::Plan;
-use super::sort::sort;
-use crate::backend::sql::{Session, bounded};
+use super::statements::{self, Statements, id_list};
+use crate::backend::sql::Param::{self, BytesList, Number};
+use crate::backend::sql::{Checkout, Database, Pool, Rows, Session, SqlError, SqlResult, bounded};
 use crate::util::timer::within;
 
-const DATABASE_WAIT: Duration = Duration::from_secs(30);
+pub(super) const DATABASE_WAIT: Duration = Duration::from_secs(30);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 const MAX_COOLDOWN: Duration = Duration::from_millis(100);
 
 pub(super) struct PollCycle {
-    pub(super) leased: Vec<Row>,
+    pub(super) leased: Vec<Stored>,
     pub(super) lease: BatchLease,
     /// Whether another cycle could find work that this one did not reach.
     pub(super) has_more: bool,
@@ -38,32 +36,27 @@ pub(super) struct PollCycle {
     pub(super) cooldown: Duration,
 }
 
-pub(super) async fn exclusively<DB: Database>(pool: &Pool<DB>) -> sqlx::Result<Session<PoolConnection<DB>, DB>> {
-    let mut session = Session::to_write(pool, DATABASE_WAIT).await?;
-    session.begin(Some(DB::OUTBOX.begin)).await?;
-    Ok(session)
-}
-
 /// In a transaction, for its planner settings. A plan from when the table was small would scan the whole backlog.
-pub(super) async fn read_rows<DB: Database>(
-    session: &mut Session<PoolConnection<DB>, DB>,
-    sql: &'static str,
+pub(super) async fn read_rows(
+    session: &mut Session,
+    sql: &Statements,
+    query: &'static str,
     params: &[Param<'_>],
-) -> sqlx::Result<Vec<Row>> {
-    session.begin(Some(DB::OUTBOX.begin_read)).await?;
-    let rows = DB::rows(session.connection(), sql, params).await?;
-    session.commit().await.map_err(|error| error.cause)?;
+) -> SqlResult<Rows> {
+    session.begin(sql.begin_read).await?;
+    let rows = session.connection().query(query, params).await?;
+    session.commit().await?;
     Ok(rows)
 }
 
 /// Empties `outcomes` once they are recorded. Recording one twice does no harm, as the lease is gone.
-pub(super) async fn run<DB: Database>(
-    pool: &Pool<DB>,
+pub(super) async fn run(
+    pool: &dyn Pool,
     outcomes: &mut Vec<Outcome>,
     plan: &mut Plan<'_>,
     sort_batch: usize,
     lease_length: Duration,
-) -> sqlx::Result<PollCycle> {
+) -> SqlResult<PollCycle> {
     // Not from fastrand, which an application may have seeded alike in every process.
     let token = Uuid::new_v4().as_u64_pair().1.cast_signed();
     let lease = BatchLease { token, asked_at: Instant::now(), length: lease_length };
@@ -80,90 +73,107 @@ pub(super) async fn run<DB: Database>(
             return Ok(PollCycle { is_held_back: !queues.is_empty(), ..cycle });
         }
     }
-    let mut session = connect(pool, Session::to_write(pool, DATABASE_WAIT)).await?;
+    let mut session = connect(pool, Checkout::of(pool).session_to_write(DATABASE_WAIT)).await?;
     bounded(DATABASE_WAIT, transact(&mut session, cycle, outcomes, plan, sort_batch)).await
 }
 
 /// While a server is down, the pool dials it with ever longer pauses, and would be late to see it return. A wait
 /// for the application's own connections or writers goes on, so that the relay keeps its place in line.
-async fn connect<DB: Database, T>(pool: &Pool<DB>, session: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+async fn connect(pool: &dyn Pool, session: impl Future<Output = SqlResult<Session>>) -> SqlResult<Session> {
     let mut session = pin!(session);
-    match within(CONNECT_WAIT, session.as_mut()).await {
-        Some(session) => session,
-        None if DB::OUTBOX.begin_blocks_writers || pool.size() >= pool.options().get_max_connections() => session.await,
-        None => Err(sqlx::Error::PoolTimedOut),
+    if let Some(session) = within(CONNECT_WAIT, session.as_mut()).await {
+        return session;
     }
+    let pool = pool.status();
+    if pool.database == Database::Sqlite || pool.size >= pool.max_size {
+        return session.await;
+    }
+    Err(SqlError::pool_timed_out())
 }
 
-/// The queues that hold messages, and whether there are rows to sort.
-async fn peek<DB: Database>(pool: &Pool<DB>, plan: &Plan<'_>) -> sqlx::Result<(Vec<Queue>, bool)> {
-    let mut session = connect(pool, Session::pooled(pool)).await?;
-    let found = bounded(DATABASE_WAIT, DB::peek(session.connection(), plan.last_served.0, plan.reach())).await?;
-    Ok((found.iter().copied().filter(|queue| *queue != 0).map(Queue).collect(), found.contains(&0)))
+/// The queues that hold messages, and whether there are rows to sort. The numbers go into the text, so that the query
+/// and its planner settings are one request.
+async fn peek(pool: &dyn Pool, plan: &Plan<'_>) -> SqlResult<(Vec<Queue>, bool)> {
+    let mut session = connect(pool, Checkout::of(pool).session(None)).await?;
+    let sql = statements::of(session.database());
+    let survey = sql.survey.replace("$1", &plan.last_served.0.to_string()).replace("$2", &plan.reach().to_string());
+    let found = bounded(DATABASE_WAIT, session.connection().query_once(sql.use_indexes, &survey)).await?;
+    session.release();
+    read_survey(&found)
 }
 
-async fn transact<DB: Database>(
-    session: &mut Session<PoolConnection<DB>, DB>,
+/// A zero among the queues says that there are rows to sort.
+fn read_survey(rows: &Rows) -> SqlResult<(Vec<Queue>, bool)> {
+    let mut queues = rows.iter().map(|row| row.get(0).map(Queue)).collect::<SqlResult<Vec<_>>>()?;
+    queues.retain(|queue| queue.0 != 0);
+    let has_unsorted = queues.len() < rows.len();
+    Ok((queues, has_unsorted))
+}
+
+async fn transact(
+    session: &mut Session,
     mut cycle: PollCycle,
     outcomes: &mut Vec<Outcome>,
     plan: &mut Plan<'_>,
     sort_batch: usize,
-) -> sqlx::Result<PollCycle> {
-    let token = cycle.lease.token;
-    session.begin(Some(DB::OUTBOX.begin)).await?;
+) -> SqlResult<PollCycle> {
+    let (token, sql) = (cycle.lease.token, statements::of(session.database()));
+    session.begin(sql.begin).await?;
     let locked_at = Instant::now();
-    let mut changes = Changes::record::<DB>(session.connection(), outcomes).await?;
+    let mut changes = Changes::new(session.connection(), sql);
+    changes.record(outcomes).await?;
     let is_resumed = plan.offer_last_survey();
     if is_resumed {
         cycle.lease.asked_at = Instant::now();
-        changes.claim::<DB>(session.connection(), plan, cycle.lease).await?;
+        changes.claim(plan, cycle.lease).await?;
     }
     if !is_resumed || plan.capacity > 0 {
-        survey::<DB>(session.connection(), &mut cycle, &mut changes, plan, sort_batch).await?;
+        survey(&mut cycle, &mut changes, plan, sort_batch).await?;
         if changes.leased() == 0 {
             cycle.lease.asked_at = Instant::now();
         }
-        changes.claim::<DB>(session.connection(), plan, cycle.lease).await?;
+        changes.claim(plan, cycle.lease).await?;
     }
-    changes.delete_published::<DB>(session.connection()).await?;
-    session.commit().await.map_err(|error| error.cause)?;
+    changes.delete_published().await?;
+    let Changes { recorded, loaded, to_load, .. } = changes;
+    session.commit().await?;
 
-    if DB::OUTBOX.begin_blocks_writers {
+    if session.database() == Database::Sqlite {
         // SQLite's waiters poll for the lock, so a relay that took it back at once would starve them.
         cycle.cooldown = locked_at.elapsed().min(MAX_COOLDOWN);
     }
     for outcome in outcomes.drain(..) {
-        report(&outcome, changes.recorded.contains(&(outcome.0.id, outcome.0.lease)));
+        report(&outcome, recorded.contains(&(outcome.0.id, outcome.0.lease)));
     }
-    if !changes.to_load.is_empty() {
+    if !to_load.is_empty() {
         // After the commit: a server that is stuck sending payloads to a stalled relay would keep the lock.
-        cycle.leased = read_rows(session, DB::OUTBOX.load, &[Ids(&changes.to_load), Number(token)]).await?;
+        let rows = read_rows(session, sql, sql.load, &[BytesList(&id_list(&to_load)), Number(token)]).await?;
+        cycle.leased = rows.into_iter().map(|row| Stored::read(&*row)).collect::<SqlResult<_>>()?;
         cycle.has_more |= cycle.leased.is_empty();
     }
-    cycle.leased.extend(changes.loaded);
+    cycle.leased.extend(loaded);
     Ok(cycle)
 }
 
 /// Sorts what waits for that, and offers the plan the queues that hold messages.
-async fn survey<DB: Database>(
-    connection: &mut DB::Connection,
+async fn survey(
     cycle: &mut PollCycle,
-    changes: &mut Changes,
+    changes: &mut Changes<'_>,
     plan: &mut Plan<'_>,
     sort_batch: usize,
-) -> sqlx::Result<()> {
+) -> SqlResult<()> {
     let reach = [Number(plan.last_served.0), Param::count(plan.reach())];
-    let mut queues = DB::numbers(connection, DB::OUTBOX.survey, &reach).await?;
-    if queues.contains(&0) {
+    let (mut queues, has_unsorted) = read_survey(&changes.on.query(changes.sql.survey, &reach).await?)?;
+    if has_unsorted {
         // Or a new message could start to wait for one that is about to go.
-        changes.delete_published::<DB>(connection).await?;
+        changes.delete_published().await?;
         let sorting_since = Instant::now();
-        cycle.has_more = sort::<DB>(connection, sort_batch).await?;
+        cycle.has_more = changes.sort(sort_batch).await?;
         cycle.sorting = sorting_since.elapsed();
-        queues = DB::numbers(connection, DB::OUTBOX.queues, &reach).await?;
+        (queues, _) = read_survey(&changes.on.query(changes.sql.queues, &reach).await?)?;
     }
     cycle.is_held_back = !queues.is_empty();
-    plan.offer_survey(queues.into_iter().map(Queue).collect(), cycle.has_more);
+    plan.offer_survey(queues, cycle.has_more);
     Ok(())
 }
 

@@ -9,17 +9,16 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
-use sqlx::Pool;
 use tokio::task::{self, JoinSet};
 use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::changes::Outcome;
 use super::cycle;
-use super::database::Database;
 use super::publish::{PublishAttempt, PublishError, Publisher};
 use super::queue::Topic;
-use super::schedule::{Limits, Scheduler, Signal, Slot};
+use super::schedule::{Limits, Publish, Scheduler, Signal, Slot};
+use crate::backend::sql::{Pool, SqlResult};
 use crate::util::clock::Timestamp;
 
 /// How many rows a cycle sorts from each end of a burst.
@@ -36,8 +35,8 @@ pub(super) enum Remaining {
 }
 
 /// The messages that one run of a relay holds: no more than its ceiling, running or waiting to be recorded.
-pub(super) struct InFlight<'a, DB: Database, E> {
-    pool: &'a Pool<DB>,
+pub(super) struct InFlight<'a, E> {
+    pool: &'a dyn Pool,
     publisher: &'a Publisher<E>,
     scheduler: Scheduler,
     tasks: JoinSet<Result<(), PublishError>>,
@@ -49,8 +48,8 @@ pub(super) struct InFlight<'a, DB: Database, E> {
     pub(super) cooldown: Duration,
 }
 
-impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
-    pub(super) fn new(pool: &'a Pool<DB>, publisher: &'a Publisher<E>, limits: Limits) -> Self {
+impl<'a, E: fmt::Display + 'static> InFlight<'a, E> {
+    pub(super) fn new(pool: &'a dyn Pool, publisher: &'a Publisher<E>, limits: Limits) -> Self {
         let (tasks, attempts, outcomes) = Default::default();
         Self {
             pool,
@@ -70,7 +69,7 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
     }
 
     /// Lets the running publishes end, records them, and starts no other.
-    pub(super) async fn finish(&mut self) -> sqlx::Result<()> {
+    pub(super) async fn finish(&mut self) -> SqlResult<()> {
         while !self.is_empty() {
             let pause = if self.outcomes.is_empty() { Duration::MAX } else { Duration::ZERO };
             self.wait(pause, pin!(pending::<()>())).await;
@@ -80,7 +79,7 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
     }
 
     /// Records the outcomes, and if `may_start`, starts the publishes that there is room for.
-    pub(super) async fn poll_cycle(&mut self, may_start: bool) -> sqlx::Result<Remaining> {
+    pub(super) async fn poll_cycle(&mut self, may_start: bool) -> SqlResult<Remaining> {
         let Self { pool, publisher, .. } = *self;
         let mut plan = self.scheduler.plan(Timestamp::now());
         plan.capacity = if may_start { plan.capacity } else { 0 };
@@ -95,9 +94,10 @@ impl<'a, DB: Database, E: fmt::Display + 'static> InFlight<'a, DB, E> {
         if is_bulk && cycle.has_more {
             self.next_bulk_sort = now + cycle.cooldown + cycle.sorting + cycle.cooldown;
         }
-        for row in cycle.leased {
-            let slot = self.scheduler.start(Topic::named(&row.topic), now);
-            let (attempt, publishing) = publisher.start(row, cycle.lease);
+        for message in cycle.leased {
+            let (attempt, publishing) = publisher.start(message, cycle.lease);
+            let (topic, has_stream) = (Topic::named(&attempt.topic), attempt.has_stream);
+            let slot = self.scheduler.start(Publish { topic, has_stream, is_retry: attempt.number > 1 }, now);
             self.attempts.insert(self.tasks.spawn(publishing.in_current_span()).id(), (attempt, slot));
         }
         self.cooldown = cycle.cooldown;

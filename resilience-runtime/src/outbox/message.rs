@@ -5,8 +5,7 @@ use std::time::SystemTime;
 
 use uuid::Uuid;
 
-use super::database::Row;
-use crate::backend::sql::span;
+use crate::backend::sql::{Row, SqlResult, span};
 
 /// What this release writes in the `format` column. A relay publishes no row of a format that it does not know.
 pub(super) const FORMAT: i64 = 1;
@@ -116,16 +115,24 @@ pub struct DeadLetter {
     pub error: String,
 }
 
-impl From<Row> for DeadLetter {
-    fn from(mut row: Row) -> Self {
-        Self { error: row.last_error.take().unwrap_or_default(), message: row.into() }
-    }
+/// A message as its row holds it.
+pub(super) struct Stored {
+    pub(super) format: i64,
+    pub(super) delivery: Delivery,
 }
 
-impl From<Row> for Delivery {
-    fn from(Row { id, topic, stream, payload, enqueued_at, attempts, .. }: Row) -> Self {
-        let enqueued_at = SystemTime::UNIX_EPOCH.checked_add(span(enqueued_at)).unwrap_or(SystemTime::UNIX_EPOCH);
-        Self { id, topic, stream, payload, enqueued_at, attempt: attempts.try_into().unwrap_or(u32::MAX) }
+impl Stored {
+    /// From `id`, `format`, `topic`, `stream`, `payload`, `enqueued_at` and `attempts`.
+    pub(super) fn read(row: &dyn Row) -> SqlResult<Self> {
+        let delivery = Delivery {
+            id: Uuid::from_bytes(row.get(0)?),
+            topic: row.get(2)?,
+            stream: row.optional(3)?,
+            payload: row.get(4)?,
+            enqueued_at: SystemTime::UNIX_EPOCH.checked_add(span(row.get(5)?)).unwrap_or(SystemTime::UNIX_EPOCH),
+            attempt: row.get::<i64>(6)?.try_into().unwrap_or(u32::MAX),
+        };
+        Ok(Self { format: row.get(1)?, delivery })
     }
 }
 

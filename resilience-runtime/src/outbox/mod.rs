@@ -42,30 +42,29 @@
 
 mod changes;
 mod cycle;
-mod database;
 mod in_flight;
 mod message;
 mod publish;
 mod queue;
 mod relay;
 mod schedule;
-mod sort;
 mod statements;
 
 use std::fmt;
 use std::time::Duration;
 
-use sqlx::Pool;
 use uuid::Uuid;
 
-use self::cycle::{exclusively, read_rows};
-pub use self::database::Database;
-use self::database::Param::{Bytes, Ids, Number, Text};
+use self::cycle::{DATABASE_WAIT, read_rows};
+use self::message::Stored;
 pub use self::message::{DeadLetter, Delivery, Message};
 use self::queue::Topic;
 pub use self::relay::Relay;
+use self::statements::{Statements, id_list};
 use crate::backend::key_store::StoreError;
-use crate::backend::sql::{Schema, Session, migrate, span};
+use crate::backend::sql::Param::{self, BytesList, Number, Text};
+pub use crate::backend::sql::SqlxDatabase as Database;
+use crate::backend::sql::{Checkout, Driver, PoolOf, Schema, SqlError, SqlResult, span};
 
 const MAX_PAGE: u32 = 100;
 
@@ -81,8 +80,8 @@ const MAX_PAGE: u32 = 100;
 ///     tx.commit().await
 /// }
 /// ```
-pub struct Outbox<DB: Database> {
-    pool: Pool<DB>,
+pub struct Outbox<D: Driver> {
+    pool: D::Pool,
 }
 
 /// What an outbox holds.
@@ -106,9 +105,11 @@ pub struct Backlog {
     pub oldest: Option<Duration>,
 }
 
-impl<DB: Database> Outbox<DB> {
+impl<D: Driver> Outbox<D> {
+    const SQL: &'static Statements = statements::of(D::DATABASE);
+
     /// The SQL that makes the table, for teams that migrate by hand.
-    pub const SCHEMA: &'static str = DB::OUTBOX.schema;
+    pub const SCHEMA: &'static str = Self::SQL.schema;
 
     /// Uses the application's pool, and makes the table if it is missing.
     ///
@@ -117,8 +118,9 @@ impl<DB: Database> Outbox<DB> {
     ///
     /// # Cancellation
     /// The table is made whole or not at all.
-    pub async fn from_pool(pool: Pool<DB>) -> Result<Self, StoreError> {
-        migrate(&pool, &Schema { component: "outbox", version: 1, sql: Self::SCHEMA }).await?;
+    pub async fn from_pool(pool: impl PoolOf<D>) -> Result<Self, StoreError> {
+        let pool = pool.handle();
+        Schema { component: "outbox", version: 1, sql: Self::SCHEMA }.migrate(&pool).await?;
         Ok(Self { pool })
     }
 
@@ -133,18 +135,18 @@ impl<DB: Database> Outbox<DB> {
     ///
     /// # Cancellation
     /// As any query: the message may have been written, and shares the transaction's fate.
-    pub async fn enqueue(&self, tx: &mut DB::Connection, message: Message) -> sqlx::Result<Uuid> {
-        message.check().map_err(sqlx::Error::InvalidArgument)?;
+    pub async fn enqueue(&self, tx: D::Transaction<'_>, message: Message) -> Result<Uuid, D::Error> {
+        message.check().map_err(|problem| D::error(SqlError::refused(problem)))?;
         let id = message::new_id();
         let params = [
-            Bytes(id.as_bytes()),
+            Param::bytes(id.as_bytes()),
             Number(message::FORMAT),
-            Text(Some(&message.topic)),
+            Param::text(&message.topic),
             Text(message.stream.as_deref()),
-            Bytes(&message.payload),
+            Param::bytes(&message.payload),
             Number(Topic::named(&message.topic).first_place()),
         ];
-        DB::change(tx, DB::OUTBOX.enqueue, &params).await?;
+        D::execute(tx, Self::SQL.enqueue, &params).await.map_err(D::error)?;
         Ok(id)
     }
 
@@ -155,10 +157,18 @@ impl<DB: Database> Outbox<DB> {
     ///
     /// # Cancellation
     /// It only reads.
-    pub async fn dead_letters(&self, after: Option<Uuid>) -> sqlx::Result<Vec<DeadLetter>> {
-        let params = [Bytes(after.as_ref().map_or(&[], |id| id.as_bytes())), Number(MAX_PAGE.into())];
-        let rows = read_rows(&mut Session::pooled(&self.pool).await?, DB::OUTBOX.dead_letters, &params).await?;
-        Ok(rows.into_iter().map(DeadLetter::from).collect())
+    pub async fn dead_letters(&self, after: Option<Uuid>) -> Result<Vec<DeadLetter>, D::Error> {
+        let params = [Param::bytes(after.as_ref().map_or(&[], |id| id.as_bytes())), Number(MAX_PAGE.into())];
+        let letters = async {
+            let mut session = Checkout::of(&self.pool).session(None).await?;
+            let mut letters = Vec::new();
+            for row in read_rows(&mut session, Self::SQL, Self::SQL.dead_letters, &params).await? {
+                let error = row.optional(7)?.unwrap_or_default();
+                letters.push(DeadLetter { message: Stored::read(&*row)?.delivery, error });
+            }
+            Ok(letters)
+        };
+        letters.await.map_err(D::error)
     }
 
     /// Gives a dead letter a fresh set of attempts, with the same id and place in its stream. `false` if
@@ -169,8 +179,8 @@ impl<DB: Database> Outbox<DB> {
     ///
     /// # Cancellation
     /// It happens whole or not at all.
-    pub async fn resend(&self, id: Uuid) -> sqlx::Result<bool> {
-        let found = self.change_dead_letter(id, &[DB::OUTBOX.resend]).await?;
+    pub async fn resend(&self, id: Uuid) -> Result<bool, D::Error> {
+        let found = self.change_dead_letter(id, &[Self::SQL.resend]).await.map_err(D::error)?;
         if found {
             tracing::info!(target: "resilience", event = "dead_letter_resent", %id, "a dead letter will be sent again");
         }
@@ -184,8 +194,9 @@ impl<DB: Database> Outbox<DB> {
     ///
     /// # Cancellation
     /// It happens whole or not at all.
-    pub async fn discard(&self, id: Uuid) -> sqlx::Result<bool> {
-        let found = self.change_dead_letter(id, &[DB::OUTBOX.wake_after_dead, DB::OUTBOX.discard]).await?;
+    pub async fn discard(&self, id: Uuid) -> Result<bool, D::Error> {
+        let statements = [Self::SQL.wake_after_dead, Self::SQL.discard];
+        let found = self.change_dead_letter(id, &statements).await.map_err(D::error)?;
         if found {
             tracing::warn!(target: "resilience", event = "dead_letter_discarded", %id, "a dead letter was deleted");
         }
@@ -193,13 +204,14 @@ impl<DB: Database> Outbox<DB> {
     }
 
     /// Whether the last statement changed a row.
-    async fn change_dead_letter(&self, id: Uuid, statements: &[&'static str]) -> sqlx::Result<bool> {
-        let mut session = exclusively(&self.pool).await?;
+    async fn change_dead_letter(&self, id: Uuid, statements: &[&'static str]) -> SqlResult<bool> {
+        let mut session = Checkout::of(&self.pool).session_to_write(DATABASE_WAIT).await?;
+        session.begin(Self::SQL.begin).await?;
         let mut changed = 0;
         for sql in statements {
-            changed = DB::change(session.connection(), sql, &[Ids(&[id])]).await?;
+            changed = session.connection().execute(sql, &[BytesList(&id_list(&[id]))]).await?;
         }
-        session.commit().await.map_err(|error| error.cause)?;
+        session.commit().await?;
         Ok(changed > 0)
     }
 
@@ -210,21 +222,26 @@ impl<DB: Database> Outbox<DB> {
     ///
     /// # Cancellation
     /// It only reads.
-    pub async fn backlog(&self) -> sqlx::Result<Backlog> {
-        let (all, dead, oldest) = DB::counts(&mut *self.pool.acquire().await?).await?;
-        let oldest = oldest.map(span);
-        Ok(Backlog { pending: (all - dead).unsigned_abs(), dead: dead.unsigned_abs(), oldest })
+    pub async fn backlog(&self) -> Result<Backlog, D::Error> {
+        let counts = async {
+            let mut session = Checkout::of(&self.pool).session(None).await?;
+            let row = session.connection().query(Self::SQL.counts, &[]).await?.swap_remove(0);
+            session.release();
+            let (all, dead, oldest): (i64, i64, _) = (row.get(0)?, row.get(1)?, row.optional(2)?.map(span));
+            Ok(Backlog { pending: (all - dead).unsigned_abs(), dead: dead.unsigned_abs(), oldest })
+        };
+        counts.await.map_err(D::error)
     }
 }
 
-impl<DB: Database> Clone for Outbox<DB> {
+impl<D: Driver> Clone for Outbox<D> {
     fn clone(&self) -> Self {
         Self { pool: self.pool.clone() }
     }
 }
 
-impl<DB: Database> fmt::Debug for Outbox<DB> {
+impl<D: Driver> fmt::Debug for Outbox<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outbox").field("database", &DB::NAME).finish_non_exhaustive()
+        f.debug_struct("Outbox").field("database", &D::DATABASE).finish_non_exhaustive()
     }
 }

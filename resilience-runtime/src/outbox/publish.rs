@@ -8,8 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::database::Row;
-use super::message::{Delivery, FORMAT};
+use super::message::{Delivery, FORMAT, Stored};
 use super::schedule::Signal;
 use crate::util::backoff::Backoff;
 
@@ -74,13 +73,11 @@ pub(super) struct Publisher<E> {
 impl<E: fmt::Display + 'static> Publisher<E> {
     pub(super) fn start(
         &self,
-        row: Row,
+        Stored { format, delivery }: Stored,
         lease: BatchLease,
     ) -> (PublishAttempt, impl Future<Output = Result<(), PublishError>> + use<E>) {
         let (publish, is_permanent) = (Arc::clone(&self.publish), Arc::clone(&self.is_permanent));
-        let (settings, format) = (self.settings, row.format);
-        let delivery = Delivery::from(row);
-        let number = delivery.attempt;
+        let (settings, number) = (self.settings, delivery.attempt);
         let attempt = PublishAttempt {
             id: delivery.id,
             topic: delivery.topic.clone(),

@@ -6,14 +6,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::Pool;
-
 use super::Outbox;
-use super::database::Database;
 use super::in_flight::{InFlight, Remaining};
 use super::message::Delivery;
 use super::publish::{PublishSettings, Publisher};
 use super::schedule::Limits;
+use crate::backend::sql::{Driver, SqlError, SqlErrorKind};
 use crate::util::backoff::Backoff;
 
 const MAX_CONCURRENCY: u32 = 1000;
@@ -48,8 +46,11 @@ const OUTAGE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), lon
 ///
 /// - Once a publish has run for 1 s, or a tenth of `timeout` if that is less, another topic may start one in its place.
 ///   That does not happen if you set `concurrency`, so a topic that hangs can then hold every slot until its first timeout.
+/// - A publish in a stream may hang for a reason of that stream's. So after a quarter of that time, any topic may start
+///   one in its place, its own included. Up to 16 stand in for such publishes, and none if you set `concurrency`.
 /// - A topic that fails 16 times in a row, or times out once, is paused and probed with one message at a time. The pause
-///   doubles from 100 ms to 2 s, within what `backoff` allows, and a success ends it.
+///   doubles from 100 ms to 2 s, within what `backoff` allows, and a success ends it. A new message does not wait out the
+///   pause that follows a retry.
 /// - Paused topics share 10 probes a second, and at most half of the publishes at once. With a `concurrency` of 1, a
 ///   probe waits for up to a minute while other topics have messages.
 /// - After 16 failures in a row over all topics, the relay waits in the same way between batches.
@@ -61,17 +62,17 @@ const OUTAGE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), lon
 /// When the database fails, the relay keeps its outcomes, and tries again after a pause that doubles from 100 ms to 2 s.
 /// It gives up a silent connection after 30 s.
 #[must_use = "call `run`, `run_until` or `drain`"]
-pub struct Relay<DB: Database, E> {
-    pool: Pool<DB>,
+pub struct Relay<D: Driver, E> {
+    pool: D::Pool,
     publisher: Publisher<E>,
     concurrency: usize,
     ceiling: usize,
     poll: Duration,
 }
 
-impl<DB: Database> Outbox<DB> {
+impl<D: Driver> Outbox<D> {
     /// A relay that calls `publish` for each message. `Ok` must mean that the broker has it for good.
-    pub fn relay<F, E>(&self, publish: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Relay<DB, E>
+    pub fn relay<F, E>(&self, publish: impl Fn(Delivery) -> F + Send + Sync + 'static) -> Relay<D, E>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: fmt::Display + 'static,
@@ -87,7 +88,7 @@ impl<DB: Database> Outbox<DB> {
     }
 }
 
-impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
+impl<D: Driver, E: fmt::Display + 'static> Relay<D, E> {
     /// How long one publish may take. Other relays take over a stopped relay's messages after twice this.
     /// Default: 10 seconds.
     ///
@@ -124,7 +125,7 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     }
 
     /// The most messages that this relay publishes at once. Default: 16, and up to 64 while slow publishes would
-    /// keep other topics waiting.
+    /// keep other topics or streams waiting.
     ///
     /// # Panics
     /// If it is not 1 to 1,000.
@@ -163,7 +164,7 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
         while !in_flight.wait(pause, stop.as_mut()).await {
             match in_flight.poll_cycle(true).await {
                 Ok(remaining) => (pause, failures) = (self.pause(remaining), 0),
-                Err(sqlx::Error::PoolClosed) => return,
+                Err(error) if error.kind == SqlErrorKind::PoolClosed => return,
                 Err(error) => {
                     failures = failures.saturating_add(1);
                     (pause, in_flight.cooldown) = (Duration::ZERO, OUTAGE_BACKOFF.jittered(failures));
@@ -184,13 +185,13 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     ///
     /// # Cancellation
     /// As [`run`](Self::run).
-    pub async fn drain(&self) -> sqlx::Result<u64> {
+    pub async fn drain(&self) -> Result<u64, D::Error> {
         // It has to try every message before it ends, so a failing topic gets whole batches, and pauses stay short.
         let mut limits = self.limits();
         (limits.probe_size, limits.backoff.longest) = (limits.concurrency, limits.backoff.first);
         let mut in_flight = InFlight::new(&self.pool, &self.publisher, limits);
         loop {
-            let remaining = in_flight.poll_cycle(true).await?;
+            let remaining = in_flight.poll_cycle(true).await.map_err(D::error)?;
             if in_flight.is_empty() && remaining == Remaining::Nothing {
                 return Ok(in_flight.published);
             }
@@ -217,12 +218,12 @@ impl<DB: Database, E: fmt::Display + 'static> Relay<DB, E> {
     }
 }
 
-fn report_failure(error: &sqlx::Error, pause: Option<Duration>) {
+fn report_failure(error: &SqlError, pause: Option<Duration>) {
     let pause = pause.map(tracing::field::debug);
     tracing::warn!(target: "resilience", event = "relay_failed", %error, pause, "the relay could not use the database");
 }
 
-impl<DB: Database, E> fmt::Debug for Relay<DB, E> {
+impl<D: Driver, E> fmt::Debug for Relay<D, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let PublishSettings { timeout, attempts, backoff } = &self.publisher.settings;
         f.debug_struct("Relay")

@@ -10,22 +10,34 @@
 //! other. A row is sorted once and `waiting` rows are in no index that a relay walks, so a blocked
 //! stream costs nothing however long it is. `queue.rs` explains a negative `due_at`.
 
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Statements {
+use uuid::Uuid;
+
+use crate::backend::sql::Database;
+
+pub(super) const fn of(database: Database) -> &'static Statements {
+    match database {
+        Database::Postgres => &POSTGRES,
+        Database::Sqlite => &SQLITE,
+    }
+}
+
+/// For a parameter that lists ids.
+pub(super) fn id_list(ids: &[Uuid]) -> Vec<Option<&[u8]>> {
+    ids.iter().map(|id| Some(&id.as_bytes()[..])).collect()
+}
+
+pub(super) struct Statements {
     pub(super) schema: &'static str,
     /// Begins a transaction that other relays wait for.
     pub(super) begin: &'static str,
-    /// Whether the application's writers wait for it too.
-    pub(super) begin_blocks_writers: bool,
     /// Begins a transaction that only reads.
     pub(super) begin_read: &'static str,
     /// id, format, topic, stream, payload, place
     pub(super) enqueue: &'static str,
     /// As `queues`, with a zero if there are rows for `sort` or `unqueued`.
     pub(super) survey: &'static str,
-    /// As `survey`, outside a relay's transaction.
-    pub(super) peek: &'static str,
+    /// The planner's settings, for a `survey` outside a relay's transaction.
+    pub(super) use_indexes: &'static str,
     /// limit. Each pair is for the oldest rows, and for the newest.
     pub(super) sort: [&'static str; 2],
     /// limit
@@ -62,8 +74,7 @@ pub struct Statements {
 #[rustfmt::skip]
 macro_rules! statements {
     (
-        schema: $schema:literal, begin: [$begin:literal, $lock:literal], begin_blocks_writers: $blocks:literal,
-        use_indexes: $use_indexes:literal,
+        schema: $schema:literal, begin: [$begin:literal, $lock:literal], use_indexes: $use_indexes:literal,
         lock_stream: $lock_stream:literal, now: $now:literal, among: $among:literal, listed: $listed:literal,
         pairs: $pairs:ident, has_writable_ctes: $has_writable_ctes:literal,
     ) => {{
@@ -131,14 +142,13 @@ macro_rules! statements {
             ($order:literal , $and:literal) => { concat!(
                 "UPDATE resilience_outbox SET lease = $2, due_at = ", $now, " + $3, attempts = attempts + 1
                 WHERE id ", $among, ready!("id", "BETWEEN $4 AND $5", $order, "$1"), ")) ", $and, "
-                RETURNING id, lease, format, ", if_small!("topic"), ", ", if_small!("stream"), ", ",
-                    if_small!("payload"), ", enqueued_at, attempts"
+                RETURNING id, format, ", if_small!("topic"), ", ", if_small!("stream"), ", ",
+                    if_small!("payload"), ", enqueued_at, attempts, lease"
             ) };
         }
         Statements {
             schema: include_str!($schema),
             begin: concat!($begin, $use_indexes, $lock),
-            begin_blocks_writers: $blocks,
             begin_read: concat!("BEGIN;", $use_indexes),
             enqueue: concat!(
                 "INSERT INTO resilience_outbox (id, format, topic, stream, payload, state, enqueued_at, due_at)
@@ -146,7 +156,7 @@ macro_rules! statements {
                 $lock_stream
             ),
             survey: survey!(),
-            peek: concat!($use_indexes, survey!()),
+            use_indexes: $use_indexes,
             sort: [sort!("ASC"), sort!("DESC")],
             unqueued: [unqueued!("ASC", "$1"), unqueued!("DESC", "$1")],
             queue: concat!(
@@ -169,7 +179,7 @@ macro_rules! statements {
                         DELETE FROM resilience_outbox WHERE id = ANY ($7) AND ", still_leased!("$7", "$8"), "
                         RETURNING id, lease
                     ), claimed AS (", claim!("ASC", "AND id NOT IN (SELECT id FROM deleted)"), ")
-                    SELECT * FROM claimed UNION ALL SELECT id, lease, NULL, NULL, NULL, NULL, 0, 0 FROM deleted"
+                    SELECT * FROM claimed UNION ALL SELECT id, NULL, NULL, NULL, NULL, 0, 0, lease FROM deleted"
                 ))
             } else {
                 None
@@ -193,14 +203,12 @@ macro_rules! statements {
     }};
 }
 
-#[cfg(feature = "sqlite")]
 macro_rules! json_pairs {
     ($ids:literal, $leases:literal) => {
         concat!("SELECT unhex(value), ", $leases, " ->> key FROM json_each(", $ids, ")")
     };
 }
 
-#[cfg(feature = "postgres")]
 macro_rules! array_pairs {
     ($ids:literal, $leases:literal) => {
         concat!("SELECT unnest(", $ids, "), unnest(", $leases, ")")
@@ -208,11 +216,9 @@ macro_rules! array_pairs {
 }
 
 /// There is one writer at a time, which gives rules 1 and 3.
-#[cfg(feature = "sqlite")]
-pub(super) const SQLITE: Statements = statements! {
+const SQLITE: Statements = statements! {
     schema: "../../sql/sqlite-outbox.sql",
     begin: ["BEGIN IMMEDIATE", ""],
-    begin_blocks_writers: true,
     use_indexes: "",
     lock_stream: "",
     now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
@@ -225,14 +231,12 @@ pub(super) const SQLITE: Statements = statements! {
 /// A relay's statements must see what the relay before it committed, whatever the pool's isolation level.
 /// The server ends the session of one that stalls with the lock. A queue's statistics are always stale,
 /// so the planner is kept to the indexes. Behind a backlog it would also plan each statement anew, to the same end.
-#[cfg(feature = "postgres")]
-pub(super) const POSTGRES: Statements = statements! {
+const POSTGRES: Statements = statements! {
     schema: "../../sql/postgres-outbox.sql",
     begin: [
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s';",
         "SELECT pg_advisory_xact_lock(1869968482, 'resilience_outbox'::regclass::oid::int)"
     ],
-    begin_blocks_writers: false,
     use_indexes: "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
         SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_generic_plan;",
     lock_stream: " FROM pg_advisory_xact_lock(hashtextextended($4, 'resilience_outbox'::regclass::oid::bigint))",

@@ -115,3 +115,47 @@ async fn a_key_that_was_locked_for_a_moment_does_not_wait_for_many_that_stay_loc
         answer = freed => assert!(answer.unwrap().is_some()),
     }
 }
+
+/// The most subtransactions that one commit has written with, when one row of 256 that wait together is locked.
+async fn most_subtransactions(url: &str, store: PostgresStore) -> i64 {
+    let (mut operator, mut owner) = (Operator::at(url).await, Operator::at(url).await);
+    operator.add_gate().await;
+    let spy = "CREATE TABLE seen (id bytea, top bigint); GRANT ALL ON seen, passes TO PUBLIC;
+        CREATE FUNCTION spy() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN INSERT INTO seen VALUES (NEW.id, txid_current()); RETURN NULL; END $$;
+        CREATE TRIGGER spy AFTER INSERT ON resilience_records FOR EACH ROW EXECUTE FUNCTION spy();
+        ALTER FUNCTION gate SET jit = off";
+    operator.run(spy).await;
+    owner.run(&CLAIM.replace("0, 19", "0, 0")).await;
+    let mut first = pin!(swap(&store, 1000, None));
+    assert_waits(&mut first).await;
+    operator.see_at_gate("resilience_try_swap").await;
+    let (mut locked, mut others) = (pin!(swap(&store, 0, None)), Vec::new());
+    assert_waits(&mut locked).await;
+    for number in 1..256 {
+        others.push(Box::pin(swap(&store, number, None)));
+        assert_waits(others.last_mut().unwrap()).await;
+    }
+    operator.let_pass(1000).await;
+    assert!(join_all(others).await.into_iter().all(|answer| answer.unwrap().is_some()));
+    let most = "SELECT count(DISTINCT r.xmin::text) FROM resilience_records r JOIN seen USING (id)
+        GROUP BY top ORDER BY 1 DESC LIMIT 1";
+    operator.number(most).await
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn one_locked_row_costs_its_batch_at_most_64_subtransactions_whichever_release_made_the_function() {
+    let released = include_str!("released_batch.sql");
+    for (function, is_owner) in [("", true), (released, true), (released, false)] {
+        let (url, role) = (fresh_postgres().await, format!("app_{}", fastrand::u64(..)));
+        let mut operator = Operator::at(&url).await;
+        operator.run(&format!("{}; {function}", PostgresStore::SCHEMA)).await;
+        operator.run(&format!("CREATE ROLE {role} LOGIN; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")).await;
+        let stores_url = if is_owner { url.clone() } else { url.replace("postgres@", &format!("{role}@")) };
+        let most = most_subtransactions(&url, store_of_one(&stores_url).await).await;
+        assert!((32..=64).contains(&most), "{most}");
+        let is_current = "SELECT count(*) FROM pg_proc WHERE prosrc LIKE '%max_subtransactions%'";
+        assert_eq!(operator.number(is_current).await, i64::from(is_owner));
+    }
+}

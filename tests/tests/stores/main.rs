@@ -10,6 +10,7 @@ mod conformance;
 mod connections;
 mod corruption;
 mod crowds;
+mod dependencies;
 mod group_commit;
 mod isolation;
 mod locked_keys;

@@ -8,24 +8,19 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::Pool;
 
+use super::driver::PoolId;
 use crate::util::clock::Timestamp;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
 /// By pool: when its period ends, and how many more it may close until then.
-static ALLOWANCES: LazyLock<Mutex<HashMap<usize, (Timestamp, u32)>>> = LazyLock::new(Mutex::default);
+static ALLOWANCES: LazyLock<Mutex<HashMap<PoolId, (Timestamp, u32)>>> = LazyLock::new(Mutex::default);
 
-/// Tells a pool from every other that is alive.
-pub(super) fn address<DB: sqlx::Database>(pool: &Pool<DB>) -> usize {
-    std::ptr::from_ref(pool.options()).addr()
-}
-
-/// In each period a pool may replace as many connections as it had at the start.
-pub(super) fn may_close<DB: sqlx::Database>(pool: &Pool<DB>) -> bool {
+/// In each period a pool may replace as many connections as it had at the start, and at least one.
+pub(super) fn may_close(pool: PoolId, size: u32) -> bool {
     let (mut allowances, now) = (ALLOWANCES.lock(), Timestamp::now());
     allowances.retain(|_, (ends, _)| now < *ends);
-    let (_, left) = allowances.entry(address(pool)).or_insert((now + PERIOD, pool.size()));
+    let (_, left) = allowances.entry(pool).or_insert((now + PERIOD, size.max(1)));
     left.checked_sub(1).inspect(|fewer| *left = *fewer).is_some()
 }

@@ -1,27 +1,35 @@
-//! What the SQL stores, transactions and the outbox share, and what each database does its own way.
+//! The SQL seam, on which the SQL stores, transactions and the outbox all run. Each module imports only those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `schema` | Makes our tables |
+//! | `checkout` | Takes a connection from a pool, in turn |
+//! | `session` | A connection and its transaction, safe to drop |
+//! | `dialect` | The operations on records, once for each database |
+//! | `sqlx` | The driver for sqlx |
+//! | `queue`, `failover` | What a pool's users share |
+//! | `driver` | The traits that a client library implements |
+//! | `value`, `error` | Parameters, rows and errors, in no library's terms |
 
-mod columns;
+mod checkout;
 mod dialect;
+mod driver;
+mod error;
 mod failover;
-mod failure;
-#[cfg(feature = "postgres")]
-mod postgres;
 mod queue;
 mod schema;
 mod session;
-#[cfg(feature = "sqlite")]
-pub(crate) mod sqlite;
+mod sqlx;
+mod value;
 
+pub(crate) use self::checkout::Checkout;
 #[cfg(feature = "postgres")]
-pub(crate) use self::columns::EntryRow;
-pub(crate) use self::columns::{listed, millis, page, span};
-pub use self::dialect::Dialect;
-pub(crate) use self::dialect::{Adapter, LockWait, Reply};
-pub(crate) use self::failure::{CommitError, bounded, is_stale, stayed_busy};
-#[cfg(feature = "postgres")]
-pub(crate) use self::failure::{locked, silence};
+pub(crate) use self::dialect::swap_answer;
+pub(crate) use self::dialect::{LockWait, RowSwap};
+pub(crate) use self::driver::{Borrowable, Connection, Database, Driver, Pool, PoolId, PoolOf, PoolStatus, Reply};
+pub(crate) use self::error::{SqlError, SqlErrorKind, SqlResult, bounded};
 pub(crate) use self::queue::Resource;
-pub(crate) use self::schema::{Schema, migrate};
-#[cfg(feature = "postgres")]
-pub(crate) use self::session::connection_permit;
-pub(crate) use self::session::{Pooled, Session, write_permit};
+pub(crate) use self::schema::Schema;
+pub(crate) use self::session::Session;
+pub use self::sqlx::SqlxDatabase;
+pub(crate) use self::value::{Param, Row, Rows, millis, span};

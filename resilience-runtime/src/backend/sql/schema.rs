@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sqlx::Pool;
-
-use super::dialect::Dialect;
+use super::checkout::Checkout;
+use super::driver::Pool;
 use super::session::Session;
+use super::value::Param;
 use crate::backend::key_store::StoreError;
 use crate::util::timer::within;
 
@@ -21,53 +21,61 @@ pub(crate) struct Schema {
     pub(crate) sql: &'static str,
 }
 
-pub(crate) async fn migrate<DB: Dialect>(pool: &Pool<DB>, schema: &Schema) -> Result<(), StoreError> {
-    let late = || format!("the `{}` tables could not be checked or made within {MIGRATION_WAIT:?}", schema.component);
-    within(MIGRATION_WAIT, Box::pin(make_if_missing(pool, schema))).await.ok_or_else(|| StoreError::new(late()))?
-}
-
-/// Reads first, so that a role with no right to create tables can use ones that were made by hand.
-async fn make_if_missing<DB: Dialect>(pool: &Pool<DB>, schema: &Schema) -> Result<(), StoreError> {
-    let mut session = Session::pooled(pool).await?;
-    if schema.is_there::<DB>(session.connection()).await? {
-        return Ok(());
-    }
-    session.begin(Some(DB::BEGIN_MIGRATION)).await?;
-    // Another process, perhaps of another release, may have made them while this one waited.
-    if !schema.is_there::<DB>(session.connection()).await? {
-        let Schema { component, version, sql } = *schema;
-        let lacks_only_row = DB::has_table(session.connection(), "resilience_schema").await?
-            && DB::has_table(session.connection(), &format!("resilience_{component}")).await?;
-        DB::run(session.connection(), sql).await.map_err(|error| {
-            StoreError::new(if lacks_only_row {
-                format!(
-                    "the `{component}` tables have no version row, as after a restore without data, and it cannot be \
-                     added ({error}): run `INSERT INTO resilience_schema VALUES ('{component}', {version})`"
-                )
-            } else {
-                format!("cannot make the `{component}` tables (`SCHEMA` makes them by hand): {error}")
-            })
-        })?;
-        schema.is_there::<DB>(session.connection()).await?;
-    }
-    session.commit().await.map_err(|error| error.cause.into())
-}
-
 impl Schema {
+    pub(crate) async fn migrate(&self, pool: &dyn Pool) -> Result<(), StoreError> {
+        let late = || format!("the `{}` tables could not be checked or made within {MIGRATION_WAIT:?}", self.component);
+        within(MIGRATION_WAIT, Box::pin(self.make_if_missing(pool))).await.ok_or_else(|| StoreError::new(late()))?
+    }
+
+    /// Reads first, so that a role with no right to create tables can use ones that were made by hand.
+    async fn make_if_missing(&self, pool: &dyn Pool) -> Result<(), StoreError> {
+        let Self { component, version, sql } = *self;
+        let mut session = Checkout::of(pool).session(None).await?;
+        if self.find(&mut session).await? == Found::Whole {
+            session.release();
+            return Ok(());
+        }
+        session.begin(session.dialect().begin_migration()).await?;
+        // Another process, perhaps of another release, may have made them while this one waited.
+        let found = self.find(&mut session).await?;
+        if found != Found::Whole {
+            session.connection().script(sql).await.map_err(|error| {
+                StoreError::new(if found == Found::WithoutVersion {
+                    format!(
+                        "the `{component}` tables have no version row, as after a restore without data, and it cannot \
+                         be added ({error}): run `INSERT INTO resilience_schema VALUES ('{component}', {version})`"
+                    )
+                } else {
+                    format!("cannot make the `{component}` tables (`SCHEMA` makes them by hand): {error}")
+                })
+            })?;
+            self.find(&mut session).await?;
+        }
+        Ok(session.commit().await?)
+    }
+
     /// Another version is an error.
-    async fn is_there<DB: Dialect>(&self, connection: &mut DB::Connection) -> Result<bool, StoreError> {
+    async fn find(&self, session: &mut Session) -> Result<Found, StoreError> {
+        const VERSION: &str = "SELECT version FROM resilience_schema WHERE component = $1";
         let Self { component, version, .. } = *self;
-        match DB::schema_version(connection, component).await? {
-            Some(found) if found != version => Err(StoreError::new(format!(
+        let (dialect, on) = (session.dialect(), session.connection());
+        let has_table = dialect.has_table(on, &format!("resilience_{component}")).await?;
+        if !dialect.has_table(on, "resilience_schema").await? {
+            return Ok(Found::Nothing);
+        }
+        match on.query(VERSION, &[Param::text(component)]).await?.pop().map(|row| row.get::<i64>(0)).transpose()? {
+            Some(found) if found == version => Ok(Found::Whole),
+            Some(found) => Err(StoreError::new(format!(
                 "the `{component}` tables are at version {found}, and this release of resilience knows version {version}"
             ))),
-            found => Ok(found.is_some()),
+            None => Ok(if has_table { Found::WithoutVersion } else { Found::Nothing }),
         }
     }
 }
 
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        Self::new(error)
-    }
+#[derive(PartialEq, Eq)]
+enum Found {
+    Nothing,
+    WithoutVersion,
+    Whole,
 }

@@ -30,4 +30,4 @@ pub use crate::backend::key_store::{
     BatchLimits, Entry, KeyStore, RecordId, StoreError, Swap, SwapRequest, Version, Write,
 };
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use crate::backend::sql::Dialect;
+pub use crate::backend::sql::SqlxDatabase as Dialect;

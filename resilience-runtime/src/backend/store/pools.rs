@@ -4,18 +4,18 @@
 //! that the server will not allow.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::{Connection, Pool};
+use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-use crate::backend::key_store::LOCK_WAIT;
-use crate::backend::sql::{Dialect, Pooled, bounded};
+use crate::backend::key_store::{LOCK_WAIT, StoreError};
+use crate::backend::sql::{Checkout, Database, Pool, PoolStatus, Session, SqlError, SqlErrorKind, SqlResult, bounded};
+use crate::util::background;
 use crate::util::clock::Timestamp;
 use crate::util::timer::within;
 
@@ -33,89 +33,88 @@ const RECHECK: Duration = Duration::from_millis(5);
 /// How often a request that waits for a new connection looks whether one has come back to the pool.
 const RECHECK_IDLE: Duration = Duration::from_millis(50);
 
-type Address<DB> = <<DB as sqlx::Database>::Connection as Connection>::Options;
-
-#[derive(Debug)]
-pub(super) struct Pools<DB: Dialect> {
+pub(super) struct Pools {
     /// Weak, so that the stores' thread keeps no pool of the application's alive.
-    lent: Weak<Pool<DB>>,
-    pub(super) own: Pool<DB>,
-    /// False if the database takes no connections but the lent pool's.
-    takes_more: bool,
-    /// The lent pool's address when we last copied it.
-    copied: Mutex<Weak<Address<DB>>>,
+    lent: Weak<dyn Pool>,
+    /// `None` if the driver can make no second pool, or the database takes no connections but the lent pool's.
+    pub(super) own: Option<Arc<dyn Pool>>,
+    /// How the pool that is asked first stood at the start.
+    pub(super) first: PoolStatus,
+    /// Where the store's work runs.
+    pub(super) runtime: Handle,
     falls_back_until: Mutex<Timestamp>,
 }
 
-impl<DB: Dialect> Pools<DB> {
-    /// Opens no connection yet. Call it on the runtime that is to look after them.
-    pub(super) fn beside(lent: &Arc<Pool<DB>>, takes_more: bool) -> Self {
-        let (options, address) = (lent.options().clone(), lent.connect_options());
-        let size = options.get_max_connections().min(MAX_CONNECTIONS);
-        let mut options = options.max_connections(size).min_connections(0).acquire_timeout(LOCK_WAIT);
-        if !DB::IS_REMOTE {
-            // Closing the lent pool must close the file, and that waits for no connection of ours.
-            options = options.after_release(|_, _| Box::pin(async { Ok(false) }));
-        }
-        Self {
-            lent: Arc::downgrade(lent),
-            own: options.connect_lazy_with((*address).clone()),
-            takes_more,
-            copied: Mutex::new(Arc::downgrade(&address)),
-            falls_back_until: Mutex::new(Timestamp::MIN),
-        }
+impl Pools {
+    /// Opens no connection yet. `takes_more` is false if no other pool can reach the same database.
+    pub(super) fn beside(lent: &Arc<dyn Pool>, takes_more: bool) -> Result<Arc<Self>, StoreError> {
+        let runtime = background::runtime()
+            .map_err(|error| StoreError::new(format!("cannot start the stores' thread: {error}")))?;
+        let _entered = runtime.enter();
+        let size = lent.status().max_size.min(MAX_CONNECTIONS);
+        let own = takes_more.then(|| Arc::clone(lent).sibling(size, LOCK_WAIT)).flatten();
+        let (first, falls_back_until) = (own.as_ref().unwrap_or(lent).status(), Mutex::new(Timestamp::MIN));
+        Ok(Arc::new(Self { lent: Arc::downgrade(lent), own, first, runtime: runtime.clone(), falls_back_until }))
     }
 
     /// A connection within `limit`, or else the reason why there is none.
-    pub(super) async fn session(&self, limit: Duration) -> sqlx::Result<Pooled<DB>> {
-        let lent = self.lent()?;
-        let lent = lent.as_deref().unwrap_or(&self.own);
-        if !DB::IS_REMOTE {
-            return bounded(limit.max(HEAD_START), self.local_session(lent)).await;
+    pub(super) async fn session(&self, limit: Duration) -> SqlResult<Session> {
+        let lent = self.lent.upgrade().or_else(|| self.own.clone()).filter(|pool| !pool.status().is_closed);
+        let lent = lent.ok_or_else(|| SqlError::new(SqlErrorKind::PoolClosed, "the pool is closed"))?;
+        if self.first.database == Database::Sqlite {
+            return bounded(limit.max(HEAD_START), self.local_session(&*lent)).await;
         }
-        match within(limit.saturating_sub(HEAD_START), Box::pin(self.remote_session(lent))).await {
-            None | Some(Err(sqlx::Error::PoolTimedOut)) => Err(self.connection_failure().await),
-            Some(session) => session,
+        let own = self.own.as_ref().unwrap_or(&lent);
+        match within(limit.saturating_sub(HEAD_START), Box::pin(self.remote_session(&**own, &*lent))).await {
+            Some(Err(error)) if error.kind != SqlErrorKind::PoolTimedOut => Err(error),
+            Some(Ok(session)) => Ok(session),
+            _ => {
+                let cause = bounded(HEAD_START, lent.diagnose()).await.err().unwrap_or_else(SqlError::pool_timed_out);
+                Err(SqlError::refused(format!("cannot connect to PostgreSQL: {cause}")))
+            }
+        }
+    }
+
+    /// Gives back a connection whose requests have all succeeded.
+    pub(super) async fn release(&self, session: Session) {
+        // Closing the lent pool must close a SQLite file, and that waits for no connection of ours.
+        if self.first.database == Database::Sqlite && self.is_own(&session) {
+            let _ = session.close().await;
+        } else {
+            session.release();
         }
     }
 
     /// Whether a connection can be kept between requests without holding up the application or other requests.
     #[cfg(feature = "postgres")]
-    pub(super) fn can_spare(&self, session: &Pooled<DB>) -> bool {
-        session.is_from(&self.own) && self.own.options().get_max_connections() > 1 && self.lent().is_ok()
+    pub(super) fn can_spare(&self, session: &Session) -> bool {
+        let is_closed = || self.lent.upgrade().is_some_and(|lent| lent.status().is_closed);
+        self.is_own(session) && self.first.max_size > 1 && !is_closed()
     }
 
-    /// Also follows its `set_connect_options`, by which passwords are rotated.
-    fn lent(&self) -> sqlx::Result<Option<Arc<Pool<DB>>>> {
-        let Some(lent) = self.lent.upgrade() else {
-            return if self.takes_more { Ok(None) } else { Err(sqlx::Error::PoolClosed) };
-        };
-        let (address, mut copied) = (lent.connect_options(), self.copied.lock());
-        if copied.as_ptr() != Arc::as_ptr(&address) {
-            self.own.set_connect_options((*address).clone());
-            *copied = Arc::downgrade(&address);
-        }
-        if lent.is_closed() { Err(sqlx::Error::PoolClosed) } else { Ok(Some(lent)) }
+    fn is_own(&self, session: &Session) -> bool {
+        self.own.is_some() && session.pool() == Some(self.first.id)
     }
 
     /// From the lent pool, unless that is used up.
-    async fn local_session(&self, lent: &Pool<DB>) -> sqlx::Result<Pooled<DB>> {
-        let mut session = Box::pin(Pooled::pooled(lent));
+    async fn local_session(&self, lent: &dyn Pool) -> SqlResult<Session> {
+        let mut session = Checkout::of(lent).session(None);
         loop {
             if let Some(session) = within(RECHECK, session.as_mut()).await {
                 return session;
             }
-            if self.takes_more && lent.num_idle() == 0 && lent.size() >= lent.options().get_max_connections() {
+            let PoolStatus { has_idle, size, max_size, .. } = lent.status();
+            if let Some(own) = self.own.as_ref().filter(|_| !has_idle && size >= max_size) {
                 drop(session);
-                return Pooled::pooled(&self.own).await;
+                return Checkout::of(&**own).session(None).await;
             }
         }
     }
 
     /// From our own pool, unless that cannot connect.
-    async fn remote_session(&self, lent: &Pool<DB>) -> sqlx::Result<Pooled<DB>> {
-        let falls_back = self.own.num_idle() == 0 && Timestamp::now() < *self.falls_back_until.lock();
-        let [first, second] = if falls_back { [lent, &self.own] } else { [&self.own, lent] };
+    async fn remote_session(&self, own: &dyn Pool, lent: &dyn Pool) -> SqlResult<Session> {
+        let falls_back = Timestamp::now() < *self.falls_back_until.lock() && !own.status().has_idle;
+        let [first, second] = if falls_back { [lent, own] } else { [own, lent] };
         let mut first = pin!(new_or_returned(first));
         let early = within(HEAD_START, first.as_mut()).await;
         if let Some(Ok(session)) = early {
@@ -132,29 +131,22 @@ impl<DB: Dialect> Pools<DB> {
         }
         race(first, second).await
     }
-
-    /// A pool retries a refused connection until its timeout, and then hides the cause.
-    async fn connection_failure(&self) -> sqlx::Error {
-        let cause = bounded(HEAD_START, DB::Connection::connect_with(&self.own.connect_options())).await.err();
-        let cause = cause.unwrap_or(sqlx::Error::PoolTimedOut);
-        io::Error::other(format!("cannot connect to {}: {cause}", DB::NAME)).into()
-    }
 }
 
 /// A pool that has begun to connect for a request keeps trying while the server is full, and does not give it a
 /// connection that comes back meanwhile. All of a store's writes can be waiting for that one request.
-pub(super) async fn new_or_returned<DB: Dialect>(pool: &Pool<DB>) -> sqlx::Result<Pooled<DB>> {
+pub(super) async fn new_or_returned(pool: &dyn Pool) -> SqlResult<Session> {
     let returned = async {
         loop {
             sleep(RECHECK_IDLE).await;
-            if pool.num_idle() > 0
-                && let Some(session @ Ok(_)) = within(HEAD_START, Box::pin(Pooled::pooled(pool))).await
+            if pool.status().has_idle
+                && let Some(session @ Ok(_)) = within(HEAD_START, Checkout::of(pool).session(None)).await
             {
                 return session;
             }
         }
     };
-    race(pin!(Pooled::pooled(pool)), pin!(returned)).await
+    race(pin!(Checkout::of(pool).session(None)), pin!(returned)).await
 }
 
 fn race<T>(

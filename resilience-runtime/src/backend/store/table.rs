@@ -1,20 +1,28 @@
-//! A SQL store's table: making it, and purging it a batch at a time, so that no lock is held for long.
+//! A SQL store's table, on either database: making it, reading it, and purging it a batch at a time, so that no lock is
+//! held for long. Its writes go through a [`Batcher`].
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::Pool;
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::open_tables::OpenTable;
 use super::pools::Pools;
-use crate::backend::key_store::{KeyStore, LOCK_WAIT, STORE_WAIT, StoreError};
-use crate::backend::sql::{Dialect, Schema, bounded, migrate, write_permit};
-use crate::util::background;
+use crate::backend::key_store::{
+    BatchLimits, Entry, KeyStore, LOCK_WAIT, RecordId, STORE_WAIT, StoreError, Swap, SwapRequest, Version, Write,
+};
+use crate::backend::scheduler::{BatchWriter, Batcher};
+use crate::backend::sql::{Database, Pool, Reply, Schema, Session, SqlError, SqlResult, bounded};
 use crate::util::backoff::Backoff;
-use crate::util::clock::scale;
+use crate::util::clock::{Timestamp, scale};
+use crate::util::timer::within;
+
+/// For a read's turn at a pool. It leaves the read some of its `LOCK_WAIT`.
+const QUEUE_WAIT: Duration = Duration::from_secs(3);
 
 const BATCH: u32 = 1000;
 const BATCH_WAIT: Duration = Duration::from_secs(60);
@@ -24,72 +32,122 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 const FIRST_PURGE: Duration = Duration::from_secs(4);
 const BETWEEN_PURGES: Backoff = Backoff { first: Duration::from_secs(60), longest: Duration::from_secs(15 * 60) };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum PoolOf {
+/// Who made the pool that a store lends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
     Store,
     Application,
 }
 
-#[derive(Debug)]
-pub(super) struct Table<DB: Dialect> {
-    /// The application's pool, or the one that the store lends it.
-    pub(super) lent: Arc<Pool<DB>>,
-    pub(super) pools: Arc<Pools<DB>>,
-    pub(super) runtime: Handle,
+#[derive(Clone)]
+pub(super) struct Table {
+    pools: Arc<Pools>,
+    batcher: Arc<Batcher>,
+    /// How many of the store's connections are for writes.
+    writers: u32,
 }
 
-impl<DB: Dialect> Table<DB> {
-    /// Makes the table if it is missing, and purges it until the pool is closed or gone. That can be long after
-    /// the store, because `transaction` needs only the table.
-    ///
-    /// `takes_more` is false if no other pool can reach the same database.
-    pub(super) async fn open(
-        pool: Pool<DB>,
-        owner: PoolOf,
-        takes_more: bool,
-        sql: &'static str,
-    ) -> Result<Self, StoreError> {
-        let runtime = background::runtime()
-            .map_err(|error| StoreError::new(format!("cannot start the stores' thread: {error}")))?;
-        let (lent, schema) = (Arc::new(pool), Schema { component: "records", version: 1, sql });
-        let pools = {
-            let _entered = runtime.enter();
-            Arc::new(Pools::beside(&lent, takes_more))
-        };
-        if owner == PoolOf::Store && DB::IS_REMOTE {
-            // A socket that this runtime left in the lent pool would be dead if the runtime ended.
-            let own = pools.own.clone();
-            run_on(&runtime, async move { migrate(&own, &schema).await }).await?;
-        } else {
-            migrate(&lent, &schema).await?;
-        }
-        if owner == PoolOf::Application {
-            // Lets the purge follow the pool's address, or use the pool itself, once the store is dropped.
-            let lent = Arc::clone(&lent);
-            tokio::spawn(async move { lent.close_event().await });
-        }
-        let (mut closed, kept) = (lent.close_event(), Arc::clone(&pools));
-        runtime.spawn(async move {
-            let _ = closed.do_until(keep_purging(|| purge(Arc::clone(&kept)))).await;
-            kept.own.close().await;
-        });
-        Ok(Self { lent, pools, runtime })
-    }
+pub(super) const fn schema(sql: &'static str) -> Schema {
+    Schema { component: "records", version: 1, sql }
+}
 
-    /// Puts the table among the open ones until the pool is closed or gone. `store` makes a store of a table that
-    /// lends only our own pool, and so does not keep the application's alive.
-    pub(super) fn announce<S: KeyStore>(&self, store: impl FnOnce(Arc<Self>) -> S) {
-        let (pools, runtime) = (Arc::clone(&self.pools), self.runtime.clone());
-        let table = Self { lent: Arc::new(pools.own.clone()), pools, runtime };
-        let (open, closed) = (OpenTable::new(store(Arc::new(table))), self.lent.close_event());
-        self.runtime.spawn(async move {
+impl Table {
+    /// The table is purged, and is among the open ones, until `lent` is closed or gone. That can be long after the
+    /// store, because `transaction` needs only the table.
+    pub(super) fn open(
+        lent: Arc<dyn Pool>,
+        owner: Owner,
+        pools: Arc<Pools>,
+        writer: impl BatchWriter,
+        limits: BatchLimits,
+    ) -> Self {
+        let batcher = Batcher::new(writer, limits, Some(pools.runtime.clone()));
+        let table = Self { pools: Arc::clone(&pools), batcher, writers: limits.in_flight };
+        let (open, closed) = (OpenTable::new(table.clone()), lent.closed());
+        let purging = table.pools.runtime.spawn(keep_purging(move || purge(Arc::clone(&pools))));
+        table.pools.runtime.spawn(async move {
             closed.await;
+            purging.abort();
             drop(open);
         });
+        if owner == Owner::Application {
+            // Lets the purge follow the pool's address, or use the pool itself, once the store is dropped.
+            tokio::spawn(async move { lent.closed().await });
+        }
+        table
     }
 
     pub(super) async fn purge(&self) -> Result<u64, StoreError> {
-        run_on(&self.runtime, purge(Arc::clone(&self.pools))).await
+        run_on(&self.pools.runtime, purge(Arc::clone(&self.pools))).await
+    }
+
+    /// Reads on the stores' thread, where the request finishes even if its caller leaves. Closing its connection
+    /// instead would leave the server at work, and cost it another.
+    async fn read<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Session) -> Reply<'_, T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (pools, arrived) = (Arc::clone(&self.pools), Timestamp::now());
+        let is_remote = pools.first.database == Database::Postgres;
+        let permit =
+            if is_remote { Some(pools.first.connection_permit(self.writers, QUEUE_WAIT).await?) } else { None };
+        let (queued, (reply, answer)) = (Timestamp::now().since(arrived), oneshot::channel());
+        self.pools.runtime.spawn(async move {
+            let mut session = match pools.session(LOCK_WAIT.saturating_sub(queued)).await {
+                Ok(session) => session,
+                Err(error) => return drop(reply.send(Err(StoreError::unwritten(error)))),
+            };
+            session.state.permit = permit;
+            if reply.is_closed() {
+                session.abandon_permit();
+                return pools.release(session).await;
+            }
+            let answer = within(STORE_WAIT, Box::pin(read_in_transaction(&mut session, request))).await;
+            if reply.is_closed() {
+                session.abandon_permit();
+            }
+            match answer {
+                Some(Ok(_)) => pools.release(session).await,
+                None if is_remote => drop(session.close()),
+                _ => drop(session),
+            }
+            let _ = reply.send(answer.unwrap_or_else(|| Err(SqlError::silence(STORE_WAIT))).map_err(Into::into));
+        });
+        answer.await.map_err(|_| StoreError::new("the store's request was stopped"))?
+    }
+}
+
+async fn read_in_transaction<T>(
+    session: &mut Session,
+    request: impl FnOnce(&mut Session) -> Reply<'_, T>,
+) -> SqlResult<T> {
+    let Some(begin) = session.dialect().begin_read() else { return request(session).await };
+    session.begin(begin).await?;
+    let answer = request(session).await?;
+    session.commit().await.map(|()| answer)
+}
+
+impl KeyStore for Table {
+    async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
+        self.read(move |session| session.dialect().get(session.connection(), id)).await
+    }
+
+    async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
+        self.batcher.swap_direct(SwapRequest { id, expected, write }).await
+    }
+
+    async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
+        self.read(move |session| session.dialect().list(session.connection(), after, limit)).await
+    }
+
+    fn batcher(&self) -> Option<&Arc<Batcher>> {
+        Some(&self.batcher)
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").finish_non_exhaustive()
     }
 }
 
@@ -104,7 +162,7 @@ pub(super) async fn run_on<T: Send + 'static, E: Into<StoreError> + Send + 'stat
     result.ok_or_else(|| StoreError::new("the store's task was stopped"))?.map_err(Into::into)
 }
 
-async fn keep_purging<F: Future<Output = sqlx::Result<u64>>>(purge: impl Fn() -> F) {
+async fn keep_purging<F: Future<Output = SqlResult<u64>>>(purge: impl Fn() -> F) {
     // Out of step with other processes.
     sleep(scale(FIRST_PURGE, 0.5 + fastrand::f64() / 2.0)).await;
     let mut failures = 0_u32;
@@ -120,10 +178,13 @@ async fn keep_purging<F: Future<Output = sqlx::Result<u64>>>(purge: impl Fn() ->
     }
 }
 
-async fn purge<DB: Dialect>(pools: Arc<Pools<DB>>) -> sqlx::Result<u64> {
+async fn purge(pools: Arc<Pools>) -> SqlResult<u64> {
     let mut session = pools.session(LOCK_WAIT).await?;
-    let has_expired = bounded(STORE_WAIT, DB::has_expired(session.connection())).await?;
-    session.release().await;
+    let has_expired = bounded(STORE_WAIT, session.dialect().has_expired(session.connection())).await?;
+    if has_expired {
+        bounded(STORE_WAIT, session.dialect().check_standby(session.connection())).await?;
+    }
+    pools.release(session).await;
     if !has_expired {
         return Ok(0);
     }
@@ -138,14 +199,14 @@ async fn purge<DB: Dialect>(pools: Arc<Pools<DB>>) -> sqlx::Result<u64> {
     }
 }
 
-async fn purge_batch<DB: Dialect>(pools: &Pools<DB>) -> sqlx::Result<u64> {
-    let permit = write_permit(&pools.own, BATCH_WAIT).await?;
+async fn purge_batch(pools: &Pools) -> SqlResult<u64> {
+    let permit = pools.first.write_permit(BATCH_WAIT).await?;
     let mut session = pools.session(LOCK_WAIT).await?;
-    session.permit = permit;
-    session.begin(Some(DB::BEGIN_PURGE)).await?;
-    let purged = DB::purge(session.connection(), BATCH).await?;
-    session.commit().await.map_err(|error| error.cause)?;
-    session.release().await;
+    session.state.permit = permit;
+    session.begin(session.dialect().begin_purge()).await?;
+    let purged = session.dialect().purge(session.connection(), BATCH).await?;
+    session.commit().await?;
+    pools.release(session).await;
     Ok(purged)
 }
 
@@ -163,7 +224,7 @@ mod tests {
         let tried = Cell::new(0);
         let purging = keep_purging(|| {
             tried.set(tried.get() + 1);
-            ready(if tried.get() <= failing { Err(sqlx::Error::PoolTimedOut) } else { Ok(0) })
+            ready(if tried.get() <= failing { Err(SqlError::pool_timed_out()) } else { Ok(0) })
         });
         timeout(Duration::from_secs(5 * 3600), purging).await.unwrap_err();
         tried.get()

@@ -3,18 +3,16 @@
 mod detach;
 pub mod kept_part;
 mod shape;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod transaction;
 
 pub use self::detach::{Began, detach};
 pub use self::shape::RecordsResponse;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use self::transaction::{on_connection, on_pool};
 pub use super::attempt::Keyed;
 pub use super::encoding::codec::{Recordable, Replays};
 pub use super::encoding::compare::{Compared, always};
 pub use super::encoding::fingerprint::{Fingerprint, Fingerprinted, Input};
 pub use super::protocol::code::{Code, LabelPattern};
 pub use super::protocol::machine::Mode;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use super::transaction::{on_connection, on_pool};
 pub use crate::__resilience_claimed as claimed;
 pub use crate::util::key::Key;

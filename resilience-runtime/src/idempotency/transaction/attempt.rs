@@ -1,18 +1,39 @@
 //! The idempotent part of a call with `transaction`, which stands inside the breaker and the bulkhead.
 
-use std::ops::DerefMut;
+use std::ops::Deref;
+use std::time::Duration;
 
-use super::{Begun, ConnectionSource, Transaction};
-use crate::backend::sql::Dialect;
+use super::claim::{Begun, Source, Transaction};
+use crate::backend::sql::{Borrowable, Checkout, Driver, PoolOf, Session};
 use crate::error::{Error, Failure, Outcome};
 use crate::idempotency::attempt::Keyed;
 use crate::idempotency::encoding::{Codec, ErrorCodec, Payload};
 use crate::idempotency::workflow::operation::Operation;
 use crate::pipeline::{Attempt, Finality, Policies, Stage};
+use crate::util::timer::within;
+
+/// How long past its deadline a call may take to roll its savepoint back. A drop may fail the caller's transaction.
+const SAVEPOINT_GRACE: Duration = Duration::from_millis(100);
+
+/// Where `transaction(..)` gets its connection, and how the body gets an `L` from that.
+pub struct ConnectionSource<H, L: ?Sized>(Source<H>, fn(&mut H) -> &mut L);
+
+/// `transaction(tx = pool)`.
+pub fn on_pool<D: Driver, Via>(
+    pool: &(impl PoolOf<D, Via> + ?Sized),
+) -> ConnectionSource<D::Connection, <D::Connection as Deref>::Target> {
+    ConnectionSource(Source::Pool(Checkout::for_body::<D>(&pool.handle())), |connection| connection)
+}
+
+/// `transaction(conn)`.
+pub fn on_connection<'c, C: Borrowable<'c>>(connection: &'c mut C) -> ConnectionSource<C::Connection, C::Lent> {
+    ConnectionSource(Source::Borrowed(Session::borrowed(connection.borrow_for_call(), C::DATABASE)), C::lend)
+}
 
 /// One attempt's transaction. Dropping it rolls everything back.
-pub struct Transacted<'a, T, H, DB: Dialect> {
-    transaction: Transaction<'a, H, DB>,
+pub struct Transacted<'a, T, H, L: ?Sized> {
+    transaction: Transaction<'a, H>,
+    lend: fn(&mut H) -> &mut L,
     values: Codec<T>,
 }
 
@@ -27,16 +48,16 @@ impl<'a, T> Keyed<'a, T> {
     ///
     /// # Cancellation
     /// Nothing stays of the claim, and the caller's earlier writes stay as they are.
-    pub async fn begin<H, DB: Dialect>(
+    pub async fn begin<H, L: ?Sized>(
         &self,
         attempt: &mut Attempt<&Policies>,
-        source: ConnectionSource<'_, H, DB>,
+        ConnectionSource(source, lend): ConnectionSource<H, L>,
         records_errors: bool,
-    ) -> Result<Transacted<'a, T, H, DB>, Result<Payload, Error>> {
+    ) -> Result<Transacted<'a, T, H, L>, Result<Payload, Error>> {
         attempt.cooperate().await;
         let (policy, request) = self.request.as_ref().map_err(|error| Err(error.clone()))?;
         let claim = async {
-            let mut begun = Transaction::begin(policy, request, source, policy.lease_settings()).await?;
+            let mut begun = Transaction::begin(policy, request, source, policy.lease_settings(), None).await?;
             if let (Begun::Claimed(transaction), true) = (&mut begun, records_errors) {
                 transaction.mark_body_start().await?;
             }
@@ -47,7 +68,7 @@ impl<'a, T> Keyed<'a, T> {
             Err(error) => Err(error),
         };
         let found = match begun {
-            Ok(Begun::Claimed(transaction)) => return Ok(Transacted { transaction, values: self.values }),
+            Ok(Begun::Claimed(transaction)) => return Ok(Transacted { transaction, lend, values: self.values }),
             Ok(Begun::Recorded(outcome)) => Ok(outcome),
             Err(error) => Err(attempt.stamp(error)),
         };
@@ -57,14 +78,12 @@ impl<'a, T> Keyed<'a, T> {
     }
 }
 
-impl<T, H: DerefMut, DB: Dialect> Transacted<'_, T, H, DB> {
+impl<T, H, L: ?Sized> Transacted<'_, T, H, L> {
     /// The body's `tx`, or its connection argument.
-    pub fn connection(&mut self) -> &mut H::Target {
-        &mut self.transaction.session.handle
+    pub fn connection(&mut self) -> &mut L {
+        (self.lend)(self.transaction.session.handle_mut())
     }
-}
 
-impl<T, H, DB: Dialect> Transacted<'_, T, H, DB> {
     /// The body's `op`.
     pub fn operation<E>(&self, convert: fn(Error) -> E) -> Operation<E> {
         self.transaction.operation(convert)
@@ -97,18 +116,14 @@ impl<T, H, DB: Dialect> Transacted<'_, T, H, DB> {
             if matches!(outcome, Err(Failure::Policy(_))) {
                 transaction.session.body_was_dropped();
             }
-            let _ = attempt.bound(Box::pin(transaction.roll_back()).as_mut()).await;
+            if attempt.bound(Box::pin(transaction.roll_back()).as_mut()).await.is_err() {
+                roll_back_savepoint(&mut transaction).await;
+            }
             return outcome;
         };
         // To the breaker the commit is part of the body, so a drop now is a cancellation.
         attempt.stage = Stage::Suspended;
-        let (undo_body, mut commit_sent) = (outcome.is_err(), false);
-        let commit = async {
-            transaction.record(&recorded, undo_body).await?;
-            commit_sent = true;
-            transaction.commit(&recorded).await
-        };
-        let committed = attempt.bound(Box::pin(commit).as_mut()).await;
+        let committed = attempt.bound(Box::pin(transaction.commit(&recorded, outcome.is_err())).as_mut()).await;
         if committed.is_ok() {
             attempt.stage = Stage::Returned;
         }
@@ -117,12 +132,21 @@ impl<T, H, DB: Dialect> Transacted<'_, T, H, DB> {
                 attempt.report.finality = Finality::Final;
                 outcome
             }
-            Ok(Err(error)) => {
-                let _ = attempt.bound(Box::pin(transaction.roll_back()).as_mut()).await;
-                Err(attempt.stamp(error).into())
+            Ok(Err(error)) => Err(attempt.stamp(error).into()),
+            Err(timeout) if transaction.session.state.commit_sent => {
+                Err(transaction.commit_unanswered().with_source(timeout).into())
             }
-            Err(timeout) if commit_sent => Err(transaction.commit_unanswered().with_source(timeout).into()),
-            Err(timeout) => Err(timeout.into()),
+            Err(timeout) => {
+                roll_back_savepoint(&mut transaction).await;
+                Err(timeout.into())
+            }
         }
+    }
+}
+
+/// For a call whose time is up. Any other transaction is left to its drop.
+async fn roll_back_savepoint<H>(transaction: &mut Transaction<'_, H>) {
+    if transaction.session.connection().is_savepoint() {
+        within(SAVEPOINT_GRACE, Box::pin(transaction.roll_back())).await;
     }
 }

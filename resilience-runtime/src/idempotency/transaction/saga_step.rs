@@ -8,11 +8,10 @@ use std::panic::Location;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
-use sqlx::Pool;
 
-use super::Begun;
+use super::claim::Begun;
 use super::step::{STEP_ROW, StepConnection, Uncommitted, is_unknown};
-use crate::backend::sql::Dialect;
+use crate::backend::sql::{Driver, PoolOf};
 use crate::error::Error;
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
 use crate::idempotency::protocol::code::StepSite;
@@ -34,15 +33,15 @@ impl<'a, E: Send + 'a> Saga<'a, E> {
     /// # Cancellation
     /// Dropping this rolls the writes back, unless the commit was sent.
     #[track_caller]
-    pub fn transaction_step<DB, T, F, U, G>(
+    pub fn transaction_step<D, T, F, U, G, Via>(
         &self,
         label: &str,
-        pool: &'a Pool<DB>,
-        work: impl FnOnce(StepConnection<DB>) -> F,
-        undo: impl FnOnce(StepConnection<DB>, Option<T>) -> G + Send + 'a,
+        pool: &impl PoolOf<D, Via>,
+        work: impl FnOnce(StepConnection<D>) -> F,
+        undo: impl FnOnce(StepConnection<D>, Option<T>) -> G + Send + 'a,
     ) -> impl Future<Output = Result<T, E>>
     where
-        DB: Dialect,
+        D: Driver,
         T: Serialize + DeserializeOwned + Comparable + 'a,
         F: IntoFuture<Output = Result<T, E>>,
         G: IntoFuture<Output = Result<U, E>, IntoFuture: Send + 'a>,
@@ -52,44 +51,45 @@ impl<'a, E: Send + 'a> Saga<'a, E> {
 
     /// What the attribute makes of `saga.transaction_step(..)`.
     #[doc(hidden)]
-    pub fn transaction_step_with<DB: Dialect, T: 'a, F, U, G>(
+    pub fn transaction_step_with<D: Driver, T: 'a, F, U, G, Via>(
         &self,
         values: Codec<T>,
         site: StepSite,
         label: &str,
-        pool: &'a Pool<DB>,
-        work: impl FnOnce(StepConnection<DB>) -> F,
-        undo: impl FnOnce(StepConnection<DB>, Option<T>) -> G + Send + 'a,
+        pool: &impl PoolOf<D, Via>,
+        work: impl FnOnce(StepConnection<D>) -> F,
+        undo: impl FnOnce(StepConnection<D>, Option<T>) -> G + Send + 'a,
     ) -> impl Future<Output = Result<T, E>>
     where
         F: IntoFuture<Output = Result<T, E>>,
         G: IntoFuture<Output = Result<U, E>, IntoFuture: Send + 'a>,
     {
-        let undo: UndoWork<'a, DB, E> = Box::new(move |tx, result| {
+        let undo: UndoWork<'a, D, E> = Box::new(move |tx, result| {
             let undoing = undo(tx, result.value(values).ok()).into_future();
             Box::pin(async move { undoing.await.map(drop) })
         });
-        let (operation, owned_label) = (self.operation.clone(), label.to_owned());
+        let (operation, owned_label, undo_pool) = (self.operation.clone(), label.to_owned(), pool.handle());
         let run = Box::new(move |result| -> UndoFuture<'a, E> {
-            Box::pin(async move { operation.undo_transaction(&owned_label, pool, result, undo).await })
+            Box::pin(async move { operation.undo_transaction(&owned_label, &undo_pool, result, undo).await })
         });
         let declared = self.declare(label, Undo { run, is_transaction: true });
-        self.run(declared, values, site, label, move || {
-            self.operation.run_labelled_transaction(values, label, pool, work, true)
+        let pool = pool.handle();
+        self.run(declared, values, site, label, move || async move {
+            self.operation.run_labelled_transaction(values, label, &pool, work, true).await
         })
     }
 }
 
-type UndoWork<'a, DB, E> = Box<dyn FnOnce(StepConnection<DB>, Payload) -> Undone<'a, E> + Send + 'a>;
+type UndoWork<'a, D, E> = Box<dyn FnOnce(StepConnection<D>, Payload) -> Undone<'a, E> + Send + 'a>;
 type Undone<'a, E> = std::pin::Pin<Box<dyn Future<Output = Result<(), E>> + Send + 'a>>;
 
 impl<E> Operation<E> {
-    async fn undo_transaction<DB: Dialect>(
+    async fn undo_transaction<D: Driver>(
         &self,
         label: &str,
-        pool: &Pool<DB>,
+        pool: &D::Pool,
         result: Option<Payload>,
-        undo: UndoWork<'_, DB, E>,
+        undo: UndoWork<'_, D, E>,
     ) -> Result<(), (E, Option<UnknownCause>)> {
         let in_doubt = |is_so: bool| is_so.then_some(UnknownCause::TransactionInDoubt);
         let failed = |error: Error| {
@@ -98,13 +98,14 @@ impl<E> Operation<E> {
         };
         let result = match result {
             Some(result) => result,
-            None => self.result_or_fence(label, pool).await.map_err(failed)?,
+            None => self.result_or_fence::<D>(label, pool).await.map_err(failed)?,
         };
         if matches!(result, Payload::Failure(_)) {
             return Ok(());
         }
         let lease = self.lease().map_err(failed)?;
-        let Begun::Claimed(transaction) = self.claim_row(lease, UNDO_ROW, label, pool).await.map_err(failed)? else {
+        let Begun::Claimed(transaction) = self.claim_row::<D>(lease, UNDO_ROW, label, pool).await.map_err(failed)?
+        else {
             return Ok(());
         };
         match self.commit_with(transaction, |tx| undo(tx, result), Payload::unchecked).await {
@@ -114,12 +115,12 @@ impl<E> Operation<E> {
     }
 
     /// What the step's row holds. A fence is a failure, which no step commits.
-    async fn result_or_fence<DB: Dialect>(&self, label: &str, pool: &Pool<DB>) -> Result<Payload, Error> {
-        match self.claim_row(self.lease()?, STEP_ROW, label, pool).await? {
+    async fn result_or_fence<D: Driver>(&self, label: &str, pool: &D::Pool) -> Result<Payload, Error> {
+        match self.claim_row::<D>(self.lease()?, STEP_ROW, label, pool).await? {
             Begun::Recorded(result) => Ok(result),
             Begun::Claimed(mut transaction) => {
                 let fence = Payload::Failure(ByteBuf::new());
-                transaction.record_and_commit(&fence).await.map(|()| fence)
+                transaction.commit(&fence, false).await.map(|()| fence)
             }
         }
     }

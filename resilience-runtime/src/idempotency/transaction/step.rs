@@ -7,14 +7,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::Pool;
-use sqlx::pool::PoolConnection;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
+use super::claim::{Begun, Source, Transaction};
 use super::step_mark::StepMark;
-use super::{Begun, ConnectionSource, Transaction};
 use crate::backend::key_store::RecordId;
-use crate::backend::sql::{Dialect, Session};
+use crate::backend::sql::{Checkout, Driver, PoolOf, Session};
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::encoding::{Codec, Comparable, Payload};
 use crate::idempotency::options::LeaseSettings;
@@ -39,7 +37,7 @@ pub(super) const STEP_ROW: &[u8] = b"step";
 ///     sqlx::query_scalar("INSERT INTO orders DEFAULT VALUES RETURNING rowid").fetch_one(&mut *tx).await
 /// }
 /// ```
-pub struct StepConnection<DB: Dialect>(OwnedMutexGuard<Session<PoolConnection<DB>, DB>>);
+pub struct StepConnection<D: Driver>(OwnedMutexGuard<Session<D::Connection>>);
 
 impl<E> Operation<E> {
     /// A [step](Self::step) whose writes on `tx` happen exactly once: they commit together with a record
@@ -55,14 +53,14 @@ impl<E> Operation<E> {
     /// # Cancellation
     /// Dropping this rolls the writes back, unless the commit was sent.
     #[track_caller]
-    pub fn transaction_step<DB, T, F>(
+    pub fn transaction_step<D, T, F, Via>(
         &self,
         label: &str,
-        pool: &Pool<DB>,
-        work: impl FnOnce(StepConnection<DB>) -> F,
+        pool: &impl PoolOf<D, Via>,
+        work: impl FnOnce(StepConnection<D>) -> F,
     ) -> impl Future<Output = Result<T, E>>
     where
-        DB: Dialect,
+        D: Driver,
         T: Serialize + DeserializeOwned + Comparable,
         F: IntoFuture<Output = Result<T, E>>,
     {
@@ -71,26 +69,29 @@ impl<E> Operation<E> {
 
     /// What the attribute makes of `op.transaction_step(..)`.
     #[doc(hidden)]
-    pub async fn transaction_step_with<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+    pub fn transaction_step_with<D: Driver, T, F: IntoFuture<Output = Result<T, E>>, Via>(
         &self,
         values: Codec<T>,
         site: StepSite,
         label: &str,
-        pool: &Pool<DB>,
-        work: impl FnOnce(StepConnection<DB>) -> F,
-    ) -> Result<T, E> {
-        self.use_label(label).map_err(self.convert)?;
-        self.keep_to_path(label, site).await.map_err(self.convert)?;
-        self.run_labelled_transaction(values, label, pool, work, false).await
+        pool: &impl PoolOf<D, Via>,
+        work: impl FnOnce(StepConnection<D>) -> F,
+    ) -> impl Future<Output = Result<T, E>> {
+        let pool = pool.handle();
+        async move {
+            self.use_label(label).map_err(self.convert)?;
+            self.keep_to_path(label, site).await.map_err(self.convert)?;
+            self.run_labelled_transaction(values, label, &pool, work, false).await
+        }
     }
 
     /// Runs a step whose label has been reserved.
-    pub(super) async fn run_labelled_transaction<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+    pub(super) async fn run_labelled_transaction<D: Driver, T, F: IntoFuture<Output = Result<T, E>>>(
         &self,
         values: Codec<T>,
         label: &str,
-        pool: &Pool<DB>,
-        work: impl FnOnce(StepConnection<DB>) -> F,
+        pool: &D::Pool,
+        work: impl FnOnce(StepConnection<D>) -> F,
         has_undo: bool,
     ) -> Result<T, E> {
         let mut step = match self.begin_step(label).await.map_err(self.convert)? {
@@ -98,7 +99,7 @@ impl<E> Operation<E> {
             Step::Due(step) => step,
         };
         let lease = step.lease;
-        let mut transaction = match self.claim_row(lease, STEP_ROW, label, pool).await {
+        let mut transaction = match self.claim_row::<D>(lease, STEP_ROW, label, pool).await {
             Ok(Begun::Claimed(transaction)) => transaction,
             Ok(Begun::Recorded(Payload::Failure(_))) => {
                 let reason = &"another call has taken over, and is undoing the operation";
@@ -115,9 +116,9 @@ impl<E> Operation<E> {
         };
         // Until we have seen how the transaction ended. A released operation would forget this step's row.
         step.may_have_effect = true;
-        let (settled, pending) = oneshot::channel();
+        let (rolled_back, pending) = oneshot::channel();
         lease.state.lock().step_transactions.push((label.to_owned(), pending));
-        transaction.session.settled = Some(settled);
+        transaction.session.state.rolled_back = Some(rolled_back);
         match self.commit_with(transaction, work, |value| values.encode(value)).await {
             Ok((value, recorded)) => {
                 step.finish(recorded).await;
@@ -141,13 +142,13 @@ impl<E> Operation<E> {
     }
 
     /// Begins a transaction that holds the row of `label`, which a later use of the same key does not share.
-    pub(super) async fn claim_row<DB: Dialect>(
+    pub(super) async fn claim_row<D: Driver>(
         &self,
         lease: &Lease,
         kind: &[u8],
         label: &str,
-        pool: &Pool<DB>,
-    ) -> Result<Begun<'_, PoolConnection<DB>, DB>, Error> {
+        pool: &D::Pool,
+    ) -> Result<Begun<'_, D::Connection>, Error> {
         let (request, mark) = {
             let open = &lease.state.lock().journal.open;
             let id = RecordId(hash_lists([[kind, &lease.id.0, &open.generation, label.as_bytes()]]));
@@ -155,15 +156,16 @@ impl<E> Operation<E> {
         };
         // The operation's record may not hear of this step, so the row must last for as long as that can resume.
         let settings = LeaseSettings { ttl: resume_window(lease.settings) * 2, ..lease.settings };
-        let begun = Transaction::begin(&self.policy, &request, ConnectionSource::of_step(pool, mark), settings).await;
+        let source = Source::Pool(Checkout::for_body::<D>(pool));
+        let begun = Transaction::begin(&self.policy, &request, source, settings, Some(mark)).await;
         begun.map_err(|error| error.after_running(true))
     }
 
     /// Runs `work` in `transaction`, and commits it with what `encode` makes of its value.
-    pub(super) async fn commit_with<DB: Dialect, T, F: IntoFuture<Output = Result<T, E>>>(
+    pub(super) async fn commit_with<D: Driver, T, F: IntoFuture<Output = Result<T, E>>>(
         &self,
-        mut transaction: Transaction<'_, PoolConnection<DB>, DB>,
-        work: impl FnOnce(StepConnection<DB>) -> F,
+        mut transaction: Transaction<'_, D::Connection>,
+        work: impl FnOnce(StepConnection<D>) -> F,
         encode: impl FnOnce(&T) -> Payload,
     ) -> Result<(T, Payload), (E, Uncommitted)> {
         let session = Arc::new(Mutex::new(transaction.session));
@@ -182,7 +184,7 @@ impl<E> Operation<E> {
             }
         };
         let recorded = encode(&value);
-        match transaction.record_and_commit(&recorded).await {
+        match transaction.commit(&recorded, false).await {
             Ok(()) => Ok((value, recorded)),
             Err(error) => {
                 let how = if is_unknown(&error) { Uncommitted::InDoubt } else { Uncommitted::Refused };
@@ -205,21 +207,21 @@ pub(super) fn is_unknown(error: &Error) -> bool {
     error.kind() == ErrorKind::OutcomeUnknown
 }
 
-impl<DB: Dialect> Deref for StepConnection<DB> {
-    type Target = DB::Connection;
+impl<D: Driver> Deref for StepConnection<D> {
+    type Target = <D::Connection as Deref>::Target;
 
-    fn deref(&self) -> &DB::Connection {
-        &self.0.handle
+    fn deref(&self) -> &Self::Target {
+        self.0.handle()
     }
 }
 
-impl<DB: Dialect> DerefMut for StepConnection<DB> {
-    fn deref_mut(&mut self) -> &mut DB::Connection {
-        &mut self.0.handle
+impl<D: Driver> DerefMut for StepConnection<D> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.0.handle_mut()
     }
 }
 
-impl<DB: Dialect> fmt::Debug for StepConnection<DB> {
+impl<D: Driver> fmt::Debug for StepConnection<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StepConnection").finish_non_exhaustive()
     }

@@ -43,11 +43,21 @@ pub(super) enum Signal {
     Nothing,
 }
 
+/// What the scheduler knows of a message.
+#[derive(Clone, Copy)]
+pub(super) struct Publish {
+    pub(super) topic: Topic,
+    pub(super) has_stream: bool,
+    pub(super) is_retry: bool,
+}
+
 /// A running publish.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Slot {
     topic: Topic,
     slow_at: Timestamp,
+    /// From then on it may be only its stream that hangs.
+    stream_slow_at: Option<Timestamp>,
     is_probe: bool,
 }
 
@@ -56,10 +66,12 @@ struct TopicState {
     health: Health,
     /// Until then, a quick success vouches for the topic.
     trusted_until: Timestamp,
+    /// The last probe was a retry, which may have failed for a reason of its own. A new message need not wait then.
+    was_probed_with_retry: bool,
 }
 
 impl TopicState {
-    const UNKNOWN: Self = Self { health: Health::GOOD, trusted_until: Timestamp::MIN };
+    const UNKNOWN: Self = Self { health: Health::GOOD, trusted_until: Timestamp::MIN, was_probed_with_retry: false };
 }
 
 pub(super) struct Scheduler {
@@ -88,12 +100,14 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn start(&mut self, topic: Topic, now: Timestamp) -> Slot {
+    pub(super) fn start(&mut self, Publish { topic, has_stream, is_retry }: Publish, now: Timestamp) -> Slot {
         let Limits { backoff, slow_after, .. } = self.limits;
         let failing = self.topics.get_mut(&topic).filter(|state| state.health.is_failing());
-        let slot = Slot { topic, slow_at: now + slow_after, is_probe: failing.is_some() };
+        let stream_slow_at = has_stream.then(|| now + slow_after / 4);
+        let slot = Slot { topic, slow_at: now + slow_after, stream_slow_at, is_probe: failing.is_some() };
         if let Some(state) = failing {
             state.health.note_try(backoff, now);
+            state.was_probed_with_retry = is_retry;
             self.next_probe = now + backoff.first;
         } else {
             self.broker.note_try(backoff, now);
@@ -115,7 +129,7 @@ impl Scheduler {
                     self.next_probe = now;
                 }
                 let trusted_until = if now < slot.slow_at { now + slow_after } else { now };
-                *self.remember(slot.topic) = TopicState { health: Health::GOOD, trusted_until };
+                *self.remember(slot.topic) = TopicState { trusted_until, ..TopicState::UNKNOWN };
             }
             Signal::Refused | Signal::TimedOut => {
                 if !slot.is_probe {

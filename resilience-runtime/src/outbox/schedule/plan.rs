@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use super::Scheduler;
+use super::{Limits, Scheduler};
 use crate::outbox::queue::{Queue, Topic};
 use crate::util::clock::Timestamp;
 
@@ -51,15 +51,18 @@ pub(in crate::outbox) struct Plan<'a> {
 
 impl Scheduler {
     pub(in crate::outbox) fn plan(&self, now: Timestamp) -> Plan<'_> {
-        let (mut running, mut slow, mut slow_probes) = (HashMap::new(), 0, 0);
+        let (mut running, mut slow, mut slow_probes, mut slow_streams) = (HashMap::new(), 0, 0, 0);
         for slot in &self.running {
             *running.entry(slot.topic).or_default() += 1;
             slow += usize::from(now >= slot.slow_at);
             slow_probes += usize::from(now >= slot.slow_at && slot.is_probe);
+            slow_streams += usize::from(!slot.is_probe && slot.stream_slow_at.is_some_and(|slow_at| now >= slow_at));
         }
-        let free = |limit: usize| limit.min(self.limits.ceiling).saturating_sub(self.running.len());
-        let (capacity, open_capacity) =
-            (free(self.limits.concurrency + slow), free(self.limits.concurrency + slow_probes));
+        let Limits { concurrency, ceiling, .. } = self.limits;
+        let free = |stand_ins: usize| (concurrency + stand_ins).min(ceiling).saturating_sub(self.running.len());
+        // Capped, so that topics whose streams all hang still leave room for the others.
+        let open_capacity = free((slow_probes + slow_streams.min(concurrency)).min(ceiling.div_ceil(2)));
+        let capacity = free(slow).max(open_capacity);
         let last_served = self.last_served;
         Plan {
             scheduler: self,
@@ -87,7 +90,9 @@ impl Plan<'_> {
     pub(in crate::outbox) fn offer(&mut self, queues: &[Queue]) {
         let health = |queue: &Queue| self.scheduler.state(queue.topic()).health;
         let (failing, mut others): (Vec<_>, Vec<_>) = queues.iter().partition(|queue| health(queue).is_failing());
-        let due = failing.into_iter().filter(|queue| health(queue).may_try(self.now));
+        let is_new =
+            |queue: &Queue| !queue.holds_retries() && self.scheduler.state(queue.topic()).was_probed_with_retry;
+        let due = failing.into_iter().filter(|queue| health(queue).may_try(self.now) || is_new(queue));
         self.probe = due.min_by_key(|queue| (health(queue).next_try, queue.holds_retries()));
         others.retain(|queue| self.allowance(queue.topic()) > 0);
         // Or else slow topics would come to hold every slot.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Limits, MAX_TOPICS, Plan, Scheduler, Signal, Slot};
+use super::{Limits, MAX_TOPICS, Plan, Publish, Scheduler, Signal, Slot};
 use crate::outbox::queue::{Queue, Topic};
 use crate::util::backoff::Backoff;
 use crate::util::clock::Timestamp;
@@ -27,6 +27,7 @@ struct Model {
     accepted: usize,
     peak: usize,
     surveys: usize,
+    has_streams: bool,
 }
 
 impl Model {
@@ -49,6 +50,7 @@ impl Model {
             accepted,
             peak,
             surveys,
+            has_streams: false,
         }
     }
 
@@ -84,7 +86,8 @@ impl Model {
         (self.scheduler.last_served, self.scheduler.survey) = plan.finish();
         self.started += claimed.len();
         for (topic, (signal, takes)) in claimed {
-            self.running.push((self.scheduler.start(topic, self.now), signal, self.now + takes));
+            let publish = Publish { topic, has_stream: self.has_streams, is_retry: false };
+            self.running.push((self.scheduler.start(publish, self.now), signal, self.now + takes));
         }
     }
 }
@@ -116,8 +119,9 @@ fn a_relay_that_is_behind_seldom_surveys_and_still_serves_topics_in_turn() {
 #[test]
 fn a_healthy_topic_is_served_whenever_it_comes_among_bad_ones() {
     for (answer, topics) in [(HANGS, 1), (HANGS, 5), (HANGS, 20), (REFUSES, 1), (REFUSES, 5), (REFUSES, 50)] {
-        for head_start in [0, 1, 9, 11, 45] {
-            let mut model = Model::new(64);
+        for (head_start, has_streams) in [0, 1, 9, 11, 45].into_iter().flat_map(|start| [(start, false), (start, true)])
+        {
+            let mut model = Model { has_streams, ..Model::new(64) };
             (0..topics).for_each(|topic| model.set(topic, ENDLESS, answer));
             model.run(head_start);
             model.set("healthy", 100, ACCEPTS);
@@ -214,4 +218,63 @@ fn a_relay_of_one_slot_seldom_gives_it_to_a_topic_that_hangs() {
     model.run(600);
     assert!(model.accepted > 9000, "{}", model.accepted);
     assert!((5..=11).contains(&(model.started - model.accepted)), "{}", model.started - model.accepted);
+}
+
+/// A message of a stream of its own.
+struct Row {
+    hangs: bool,
+    attempts: i64,
+    /// `None` while it is being published.
+    due_at: Option<Timestamp>,
+}
+
+/// The longest that a healthy message waits behind 20 hanging streams of its topic, if one comes every `ticks`.
+fn longest_wait_behind_hanging_streams(ticks: u32) -> Duration {
+    let Model { mut scheduler, mut now, .. } = Model::new(64);
+    let topic = Topic::named("orders");
+    let place = |row: &Row| topic.first_place() + if row.attempts == 0 { 0 } else { (1 << 20) + row.attempts };
+    let mut rows: Vec<_> = (0..20).map(|_| Row { hangs: true, attempts: 0, due_at: Some(now) }).collect();
+    let (mut running, mut longest) = (Vec::<(usize, Slot, Signal, Timestamp)>::new(), Duration::ZERO);
+    for tick in 0..12_000 {
+        now = now + TICK;
+        if tick % ticks == 0 {
+            rows.push(Row { hangs: false, attempts: 0, due_at: Some(now) });
+        }
+        for (index, slot, signal, _) in running.extract_if(.., |(.., end)| *end <= now) {
+            scheduler.end(slot, signal, now);
+            rows[index].due_at = rows[index].hangs.then(|| now + Duration::from_secs(1));
+        }
+        let mut due: Vec<_> = (0..rows.len()).filter(|index| rows[*index].due_at.is_some_and(|at| at <= now)).collect();
+        due.sort_by_key(|index| place(&rows[*index]));
+        let mut queues: Vec<_> = due.iter().map(|index| Queue(place(&rows[*index]) | 0xf_ffff)).collect();
+        queues.dedup();
+        let (mut plan, mut claimed) = (scheduler.plan(now), Vec::new());
+        queues.sort_by_key(|queue| queue.0 <= plan.last_served.0);
+        plan.offer(&queues);
+        while let Some(batch) = plan.next_batch() {
+            let (before, [first, last]) = (claimed.len(), batch.places);
+            claimed
+                .extend(due.extract_if(.., |index| (first..=last).contains(&place(&rows[*index]))).take(batch.limit));
+            plan.note_claimed(&batch, claimed.len() - before);
+        }
+        (scheduler.last_served, _) = plan.finish();
+        for index in claimed {
+            let row = &mut rows[index];
+            let slot = scheduler.start(Publish { topic, has_stream: true, is_retry: row.attempts > 0 }, now);
+            let (signal, takes) = if row.hangs { HANGS } else { ACCEPTS };
+            (row.attempts, row.due_at) = (row.attempts + 1, None);
+            running.push((index, slot, signal, now + takes));
+        }
+        let waits = rows.iter().filter(|row| !row.hangs).filter_map(|row| row.due_at).map(|at| now.since(at));
+        longest = waits.fold(longest, Duration::max);
+    }
+    longest
+}
+
+#[test]
+fn twenty_streams_that_hang_keep_their_topics_others_waiting_for_well_under_a_second() {
+    for ticks in [20, 130, 1330, 3700] {
+        let longest = longest_wait_behind_hanging_streams(ticks);
+        assert!(longest <= Duration::from_millis(500), "{longest:?}, with a message every {ticks} ticks");
+    }
 }

@@ -91,7 +91,7 @@ fn in_circles(mut imports: BTreeSet<(PathBuf, PathBuf)>) -> BTreeSet<(PathBuf, P
 
 #[test]
 fn no_files_or_folders_import_each_other_in_a_circle() {
-    for folder in ["idempotency"] {
+    for folder in ["idempotency", "backend/sql"] {
         assert_eq!(in_circles(imports(folder)), BTreeSet::new(), "in {folder}");
     }
 }

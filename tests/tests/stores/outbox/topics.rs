@@ -14,6 +14,7 @@ use crate::outbox::bench::{Backend, Bench, label, until};
 
 on_both!(
     a_topic_that_hangs_holds_up_no_other,
+    streams_that_hang_hold_up_no_other_of_their_topic,
     a_large_backlog_that_is_refused_holds_up_no_other_topic,
     a_healthy_topic_between_two_bursts_is_found,
     messages_that_come_after_bad_topics_fill_the_relay_are_published,
@@ -32,13 +33,16 @@ struct Broker {
     has_healed: AtomicBool,
 }
 
-/// What a topic's name starts with says how it fails.
+/// What a topic's or a stream's name starts with says how it fails.
 fn relay<DB: Backend>(bench: &Bench<DB>) -> (Relay<DB, AppError>, Arc<Broker>) {
     let (accepted, broker) = (Arc::clone(&bench.accepted), Arc::<Broker>::default());
     let shared = Arc::clone(&broker);
     let relay = bench.outbox.relay(move |delivery| {
         let (accepted, broker) = (Arc::clone(&accepted), Arc::clone(&shared));
         async move {
+            if delivery.stream.as_ref().is_some_and(|stream| stream.starts_with("hangs")) {
+                return pending().await;
+            }
             if delivery.topic == "orders" || broker.has_healed.load(Relaxed) {
                 accepted.lock().push(delivery);
                 return Ok(());
@@ -88,6 +92,16 @@ async fn behind<DB: Backend>(bench: &Bench<DB>, topic: &str, count: u32, count_a
 
 async fn a_topic_that_hangs_holds_up_no_other<DB: Backend>(bench: Bench<DB>) {
     behind(&bench, "'hangs'", 200, 0).await;
+}
+
+/// The scheduler's own tests hold it to half a second, on a clock that no load can slow.
+async fn streams_that_hang_hold_up_no_other_of_their_topic<DB: Backend>(bench: Bench<DB>) {
+    bench.fill("'orders'", "'hangs' || n", 20).await;
+    bench.send(&["a/healthy"]).await;
+    beside(&bench, async |_| {
+        timeout(PUBLISH_TIMEOUT / 2, until(async || bench.seen("") == ["a/healthy"])).await.unwrap();
+    })
+    .await;
 }
 
 async fn a_large_backlog_that_is_refused_holds_up_no_other_topic<DB: Backend>(bench: Bench<DB>) {

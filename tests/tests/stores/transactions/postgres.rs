@@ -24,6 +24,9 @@ const AFTER_SWALLOWED_FATAL: ErrorKind = ErrorKind::Store;
 
 const ENDS_TRANSACTION: &[&str] = &["ROLLBACK"];
 
+/// A drop can send one statement, and that is for the record.
+const DROP_SPARES_CALLER: bool = false;
+
 type Keep = ();
 
 async fn empty_database() -> (PgConnectOptions, Keep) {
@@ -120,13 +123,26 @@ async fn a_duplicate_with_a_timeout_leaves_no_error_for_the_callers_next_stateme
     note(&mut caller, "later").await.unwrap();
 }
 
-async fn a_duplicate_that_is_dropped_while_it_waits_lets_the_caller_commit(db: Database) {
+async fn a_duplicate_that_is_dropped_while_it_waits_fails_the_callers_commit_and_says_why(db: Database) {
     let (mut owner, mut caller) = (db.pool.begin().await.unwrap(), db.pool.begin().await.unwrap());
     hurried(&mut owner).await.unwrap();
     note(&mut caller, "earlier").await.unwrap();
     tokio::time::timeout(secs(1), hurried(&mut caller)).await.unwrap_err();
-    caller.commit().await.unwrap();
-    assert_eq!(db.entries().await, ["earlier"]);
+    owner.rollback().await.unwrap();
+    let Err(Failed::Policy(next)) = in_connection(&mut caller, "next", Act::Succeed).await else { panic!() };
+    assert!(format!("{:#}", anyhow::Error::new(next)).contains("an earlier call was dropped"));
+    let refusal = caller.commit().await.unwrap_err().to_string();
+    assert!(refusal.contains("a call was dropped in this transaction"), "{refusal}");
+    assert_eq!(db.entries().await, [""; 0]);
+}
+
+async fn a_connection_without_a_statement_cache_is_refused_before_the_body_and_its_pool_is_not(db: Database) {
+    let pool = PgPool::connect_lazy_with((*db.pool.connect_options()).clone().statement_cache_capacity(0));
+    let refused = in_connection(&mut pool.acquire().await.unwrap(), "key", Act::Panic).await;
+    let Err(Failed::Policy(refusal)) = refused else { panic!("{refused:?}") };
+    assert!(format!("{:#}", anyhow::Error::new(refusal)).contains("statement_cache_capacity"));
+    assert_eq!(in_pool(&pool, "key", 1, Act::Succeed).await, Ok(1));
+    assert_eq!(in_connection(&mut db.pool.acquire().await.unwrap(), "key", Act::Succeed).await, Ok(()));
 }
 
 async fn a_call_does_not_revive_the_callers_aborted_transaction(db: Database) {
@@ -200,6 +216,7 @@ async fn a_body_that_writes_after_its_own_begin_failed_does_not_run_again(db: Da
 }
 
 cases!(
+    a_connection_without_a_statement_cache_is_refused_before_the_body_and_its_pool_is_not,
     a_body_that_writes_after_its_own_begin_failed_does_not_run_again,
     a_deferred_trigger_that_refuses_the_commit_is_a_plain_failure,
     a_call_that_is_dropped_in_a_statement_after_its_own_rollback_does_not_run_again,
@@ -210,7 +227,7 @@ cases!(
     a_dropped_call_sends_its_record_only_as_parameters,
     the_callers_lock_timeout_is_unchanged,
     a_duplicate_with_a_timeout_leaves_no_error_for_the_callers_next_statement,
-    a_duplicate_that_is_dropped_while_it_waits_lets_the_caller_commit,
+    a_duplicate_that_is_dropped_while_it_waits_fails_the_callers_commit_and_says_why,
     a_call_does_not_revive_the_callers_aborted_transaction,
     a_batch_in_one_transaction_piles_up_no_locks,
 );

@@ -24,6 +24,8 @@ const AFTER_SWALLOWED_FATAL: ErrorKind = ErrorKind::OutcomeUnknown;
 
 const ENDS_TRANSACTION: &[&str] = &["ROLLBACK", FATAL_STATEMENT];
 
+const DROP_SPARES_CALLER: bool = true;
+
 type Keep = TempDir;
 
 fn empty_database() -> impl Future<Output = (SqliteConnectOptions, Keep)> {
@@ -177,9 +179,9 @@ async fn the_deepest_nesting_survives_a_drop_and_a_deeper_one_is_refused(db: Dat
     assert_eq!(db.entries().await, ["caller"]);
 }
 
-async fn a_nested_begin_that_is_given_up_leaves_the_transaction_whole(db: Database) {
-    assert_eq!(in_pool(&db.pool, "key", 1, Act::AbandonNested).await, Ok(1));
-    assert_eq!(db.entries().await, ["key"]);
+async fn a_nested_begin_that_is_given_up_is_never_ok(db: Database) {
+    assert_kind(&in_pool(&db.pool, "key", 1, Act::AbandonNested).await, ErrorKind::OutcomeUnknown);
+    assert_eq!(db.entries().await, [""; 0]);
 }
 
 async fn a_body_whose_first_write_ends_the_transaction_leaves_its_key_free(db: Database) {
@@ -196,7 +198,7 @@ cases!(
     a_step_whose_own_nested_transaction_met_a_fatal_error_leaves_a_clean_connection,
     the_deepest_nesting_survives_a_drop_and_a_deeper_one_is_refused,
     a_caller_whose_transaction_has_ended_cannot_commit,
-    a_nested_begin_that_is_given_up_leaves_the_transaction_whole,
+    a_nested_begin_that_is_given_up_is_never_ok,
     a_body_that_wrote_after_its_transaction_ended_does_not_run_again,
     a_swallowed_error_that_spoils_only_its_statement_lets_the_rest_commit,
     a_callers_transaction_that_can_no_longer_write_is_not_taken_for_a_duplicate,

@@ -5,15 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::error::DatabaseError;
-use sqlx::postgres::{PgDatabaseError, PgSeverity};
-use sqlx::{Executor, Postgres};
 use tokio::time::{sleep, timeout};
 
 use super::batch::Statement;
+use super::setup::Setup;
 use crate::backend::key_store::{BatchLimits, Fault, LOCK_WAIT, Reply, STORE_WAIT, StoreError};
 use crate::backend::scheduler::{Answers, Batch, BatchWriter};
-use crate::backend::sql::{Adapter, Pooled, bounded, is_stale, silence};
+use crate::backend::sql::{Session, SqlError, SqlErrorKind, SqlResult, bounded};
 use crate::backend::store::pools::Pools;
 
 /// Its statement limits its own waits for locks.
@@ -31,12 +29,9 @@ const LINGER: Duration = Duration::from_millis(10);
 /// The pool gets a connection back this often, to apply its lifetimes and hooks.
 const MAX_HOLD: Duration = Duration::from_secs(1);
 
-/// Has a row while a commit has been waiting for a synchronous standby for long.
-const WAITS_FOR_STANDBY: &str = "SELECT 1 FROM pg_stat_activity
-    WHERE wait_event = 'SyncRep' AND query_start < now() - interval '2 seconds' LIMIT 1";
-
-/// Without the batch function each write is a subtransaction, and more than this slow the server's snapshots.
-const MAX_SUBTRANSACTIONS: usize = 64;
+/// Without the current batch function each write can be a subtransaction, and the old one takes one more. Over 64 of
+/// them slow the server's snapshots.
+const MAX_ROWS_ONE_BY_ONE: usize = 63;
 
 /// A lock timeout, a deadlock, and a cancellation, as which a lock timeout is sometimes reported.
 const TRANSIENT: [&str; 3] = ["55P03", "40P01", "57014"];
@@ -44,15 +39,11 @@ const TRANSIENT: [&str; 3] = ["55P03", "40P01", "57014"];
 /// Errors of the session and of the statement, such as a read-only server or a missing table.
 const NOT_OF_A_ROW: [&str; 2] = ["25", "42"];
 
-/// A corrupt row or index. These abort their statement, which other internal errors need not have done.
-const CORRUPTION: [&str; 2] = ["XX001", "XX002"];
-
 const NO_SUCH_FUNCTION: &str = "42883";
 
 pub(super) struct Writer {
-    pools: Arc<Pools<Postgres>>,
+    pools: Arc<Pools>,
     has_function: AtomicBool,
-    /// What a request read at that level could make the application's transactions fail.
     defaults_to_serializable: bool,
     /// The connections between two batches, with the latest last. `None` while no task looks after them.
     kept: Arc<Mutex<Option<Vec<Connection>>>>,
@@ -61,25 +52,18 @@ pub(super) struct Writer {
 }
 
 struct Connection {
-    session: Pooled<Postgres>,
+    session: Session,
     acquired: Instant,
     last_used: Instant,
 }
 
-/// How many of the store's connections are for writes.
-pub(super) fn connections(pools: &Pools<Postgres>) -> u32 {
-    (pools.own.options().get_max_connections() / 2).clamp(1, MAX_CONNECTIONS)
-}
-
 impl Writer {
-    pub(super) fn new(pools: Arc<Pools<Postgres>>, has_function: bool, defaults_to_serializable: bool) -> Self {
+    pub(super) fn new(pools: Arc<Pools>, setup: Setup) -> (Self, BatchLimits) {
+        let Setup { has_function, function_is_current, defaults_to_serializable } = setup;
+        let writes = if function_is_current { MAX_ROWS } else { MAX_ROWS_ONE_BY_ONE };
+        let limits = BatchLimits { writes, in_flight: (pools.first.max_size / 2).clamp(1, MAX_CONNECTIONS) };
         let (has_function, kept, was_silent) = (has_function.into(), Arc::default(), false.into());
-        Self { pools, has_function, defaults_to_serializable, kept, was_silent }
-    }
-
-    pub(super) fn limits(&self) -> BatchLimits {
-        let writes = if self.has_function.load(Relaxed) { MAX_ROWS } else { MAX_SUBTRANSACTIONS };
-        BatchLimits { writes, in_flight: connections(&self.pools) }
+        (Self { pools, has_function, defaults_to_serializable, kept, was_silent }, limits)
     }
 
     async fn connect(&self) -> Result<Connection, StoreError> {
@@ -90,13 +74,14 @@ impl Writer {
             let (session, now) = (self.pools.session(LOCK_WAIT).await?, Instant::now());
             Connection { session, acquired: now, last_used: now }
         };
-        // A backend that waits for a standby outlives its connection, so each further batch would leave one more.
         if self.was_silent.load(Relaxed) {
-            match bounded(LOCK_WAIT, connection.session.connection().fetch_optional(WAITS_FOR_STANDBY)).await {
-                Ok(Some(_)) => return Err(StoreError::unwritten("PostgreSQL is waiting for a synchronous standby")),
-                Ok(None) | Err(sqlx::Error::Database(_)) => self.was_silent.store(false, Relaxed),
+            let session = &mut connection.session;
+            match bounded(LOCK_WAIT, session.dialect().check_standby(session.connection())).await {
+                Ok(()) => self.was_silent.store(false, Relaxed),
                 Err(error) => {
-                    connection.session.close();
+                    if error.kind == SqlErrorKind::InDoubt {
+                        drop(connection.session.close());
+                    }
                     return Err(error.into());
                 }
             }
@@ -116,30 +101,28 @@ impl Writer {
 
     /// A statement by itself takes one round trip, at the database's default level. Above `READ COMMITTED` it fails
     /// if it meets a row that is newer than its snapshot, and then runs again at that level.
-    async fn commit(&self, session: &mut Pooled<Postgres>, statement: &Statement<'_>) -> sqlx::Result<Answers> {
+    async fn commit(&self, session: &mut Session, statement: &Statement<'_>) -> SqlResult<Answers> {
         if statement.batch.is_empty() {
             return Ok(Vec::new());
         }
         if !self.defaults_to_serializable {
-            let answers = statement.send(session.connection()).await;
-            session.is_suspect = answers.is_err();
-            if !answers.as_ref().is_err_and(is_stale) {
+            let answers = statement.send(session).await;
+            session.state.is_sound = answers.is_ok();
+            if !answers.as_ref().is_err_and(|error| error.kind == SqlErrorKind::Stale) {
                 return answers;
             }
         }
-        session.begin(Some(BEGIN)).await?;
-        let answers = statement.send(session.connection()).await?;
-        session.commit().await.map_err(|error| error.cause)?;
+        session.begin(BEGIN).await?;
+        let answers = statement.send(session).await?;
+        session.commit().await?;
         Ok(answers)
     }
 
-    fn failure(&self, error: sqlx::Error, statement: &Statement<'_>) -> StoreError {
-        let code = error.as_database_error().and_then(DatabaseError::code).unwrap_or_default().into_owned();
-        let fault = if CORRUPTION.contains(&&*code) && is_error_only(&error) {
-            Fault::Rejected
-        } else if !Postgres::is_refusal(&error) {
+    fn failure(&self, error: SqlError, statement: &Statement<'_>) -> StoreError {
+        let code = error.code.as_deref().unwrap_or_default();
+        let fault = if error.may_have_written() {
             Fault::InDoubt
-        } else if TRANSIENT.contains(&&*code) {
+        } else if TRANSIENT.contains(&code) {
             Fault::Locked
         } else if code == NO_SUCH_FUNCTION && statement.has_function {
             // The address now leads to a database without it.
@@ -152,12 +135,6 @@ impl Writer {
         };
         StoreError::of(fault, error)
     }
-}
-
-/// A `FATAL` or a `PANIC` can come after the commit.
-fn is_error_only(error: &sqlx::Error) -> bool {
-    let error = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
-    error.is_some_and(|error| error.severity() == PgSeverity::Error)
 }
 
 async fn give_back_unused(kept: Arc<Mutex<Option<Vec<Connection>>>>) {
@@ -179,8 +156,8 @@ impl BatchWriter for Writer {
             // Not `within`: this can start on a caller's thread, whose shared timer belongs to another runtime.
             let Ok(answers) = timeout(STORE_WAIT, self.commit(&mut connection.session, &statement)).await else {
                 self.was_silent.store(true, Relaxed);
-                connection.session.close();
-                return Err(silence(STORE_WAIT).into());
+                drop(connection.session.close());
+                return Err(SqlError::silence(STORE_WAIT).into());
             };
             // After an error the connection is checked on its way back to the pool.
             answers.inspect(|_| self.keep(connection)).map_err(|error| self.failure(error, &statement))

@@ -7,20 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{Sqlite, SqliteConnection, SqlitePool, query_as, query_scalar};
+use sqlx::{SqlitePool, query_scalar};
 use tokio::time::{Instant, sleep};
 
-use self::writer::{LIMITS, Writer};
-use super::table::{PoolOf, Table, run_on};
-use crate::backend::key_store::{
-    Entry, KeyStore, LOCK_WAIT, RecordId, STORE_WAIT, StoreError, Swap, SwapRequest, Version, Write,
-};
+use self::writer::{BUSY, LIMITS, Writer};
+use super::pools::Pools;
+use super::table::{self, Owner, Table};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
 use crate::backend::scheduler::Batcher;
-use crate::backend::sql::sqlite::{BUSY, now_millis, read, result_code};
-use crate::backend::sql::{Reply, listed, page};
-
-const LIST: &str = "SELECT id, version, value, written_at, ?1 FROM resilience_records
-    WHERE listed AND id > ?2 AND expires_at > ?1 ORDER BY id LIMIT ?3";
+use crate::backend::sql::{Pool, SqlError};
 
 /// A database in memory, or one that a connection keeps locked, is out of reach for a second pool.
 const TAKES_MORE_CONNECTIONS: &str = "SELECT file <> '' AND locking_mode = 'normal'
@@ -39,8 +34,8 @@ const TAKES_MORE_CONNECTIONS: &str = "SELECT file <> '' AND locking_mode = 'norm
 /// ```
 #[derive(Clone, Debug)]
 pub struct SqliteStore {
-    table: Arc<Table<Sqlite>>,
-    batcher: Arc<Batcher>,
+    pool: Arc<SqlitePool>,
+    table: Table,
 }
 
 impl SqliteStore {
@@ -69,10 +64,11 @@ impl SqliteStore {
             .busy_timeout(STORE_WAIT);
         let give_up = Instant::now() + STORE_WAIT;
         loop {
-            match SqlitePoolOptions::new().test_before_acquire(false).connect_with(options.clone()).await {
-                Ok(pool) => return Self::new(pool, PoolOf::Store).await,
+            let pool = SqlitePoolOptions::new().test_before_acquire(false).connect_with(options.clone()).await;
+            match pool.map_err(SqlError::from) {
+                Ok(pool) => return Self::new(pool, Owner::Store).await,
                 // The switch to WAL ignores the busy timeout.
-                Err(error) if result_code(&error) == Some(BUSY) && Instant::now() < give_up => {
+                Err(error) if error.has_code(&[BUSY]) && Instant::now() < give_up => {
                     sleep(Duration::from_millis(fastrand::u64(5..50))).await;
                 }
                 Err(error) => return Err(StoreError::new(format!("cannot open {}: {error}", path.display()))),
@@ -90,21 +86,23 @@ impl SqliteStore {
     /// # Cancellation
     /// As [`open`](Self::open).
     pub async fn from_pool(pool: SqlitePool) -> Result<Self, StoreError> {
-        Self::new(pool, PoolOf::Application).await
+        Self::new(pool, Owner::Application).await
     }
 
-    async fn new(pool: SqlitePool, owner: PoolOf) -> Result<Self, StoreError> {
-        let takes_more: bool = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await?;
-        let table = Table::open(pool, owner, takes_more, Self::SCHEMA).await?;
-        let batcher = Batcher::new(Writer { pools: Arc::clone(&table.pools) }, LIMITS, Some(table.runtime.clone()));
-        table.announce(|table| Self { table, batcher: Arc::clone(&batcher) });
-        Ok(Self { table: Arc::new(table), batcher })
+    async fn new(pool: SqlitePool, owner: Owner) -> Result<Self, StoreError> {
+        let takes_more = query_scalar(TAKES_MORE_CONNECTIONS).fetch_one(&pool).await.map_err(StoreError::new)?;
+        table::schema(Self::SCHEMA).migrate(&pool).await?;
+        let pool = Arc::new(pool);
+        let lent = Arc::clone(&pool) as Arc<dyn Pool>;
+        let pools = Pools::beside(&lent, takes_more)?;
+        let writer = Writer { pools: Arc::clone(&pools) };
+        Ok(Self { pool, table: Table::open(lent, owner, pools, writer, LIMITS) })
     }
 
     /// The pool, for `transaction(tx = ..)` and the application's own queries. The store does not wait for it.
     #[must_use]
     pub fn pool(&self) -> &SqlitePool {
-        &self.table.lent
+        &self.pool
     }
 
     /// Deletes the expired records now, and tells how many. A background task does so about every minute.
@@ -117,42 +115,22 @@ impl SqliteStore {
     pub async fn purge(&self) -> Result<u64, StoreError> {
         self.table.purge().await
     }
-
-    async fn query<T: Send + 'static>(
-        &self,
-        query: impl FnOnce(&mut SqliteConnection) -> Reply<'_, T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let pools = Arc::clone(&self.table.pools);
-        let work = async move {
-            let mut session = pools.session(LOCK_WAIT).await?;
-            let answer = query(session.connection()).await;
-            session.release().await;
-            answer
-        };
-        run_on(&self.table.runtime, work).await
-    }
 }
 
 impl KeyStore for SqliteStore {
     async fn get(&self, id: RecordId) -> Result<Option<Entry>, StoreError> {
-        self.query(move |on| Box::pin(read(on, id))).await
+        self.table.get(id).await
     }
 
     async fn swap(&self, id: RecordId, expected: Option<Version>, write: Write<'_>) -> Result<Swap, StoreError> {
-        self.batcher.swap_direct(SwapRequest { id, expected, write }).await
+        self.table.swap(id, expected, write).await
     }
 
     async fn list(&self, after: Option<RecordId>, limit: usize) -> Result<Vec<(RecordId, Entry)>, StoreError> {
-        let rows = self.query(move |on| {
-            Box::pin(async move {
-                let (after, limit) = page(after.as_ref(), limit);
-                query_as(LIST).bind(now_millis()).bind(after).bind(limit).fetch_all(on).await
-            })
-        });
-        Ok(listed(rows.await?)?)
+        self.table.list(after, limit).await
     }
 
     fn batcher(&self) -> Option<&Arc<Batcher>> {
-        Some(&self.batcher)
+        self.table.batcher()
     }
 }

@@ -1,10 +1,11 @@
 //! `transaction(conn)`.
 
-use resilience::{ErrorKind, idempotent};
-use sqlx::{Executor, Pool};
+use resilience::{ErrorKind, idempotent, retry, timeout};
+use sqlx::pool::PoolConnection;
+use sqlx::{Connection, Executor, Pool};
 
 use super::Db;
-use super::fixture::{Act, Database, in_connection, note, work};
+use super::fixture::{Act, Conn, Database, in_connection, note, work};
 use crate::transactions::support::{Failed, as_decline, assert_kind};
 
 async fn with_no_transaction_open_it_commits_by_itself(db: Database) {
@@ -30,12 +31,12 @@ async fn in_a_savepoint_it_stands_or_falls_with_the_caller(db: Database) {
 async fn a_failure_undoes_only_the_calls_own_writes(db: Database) {
     let mut caller = db.pool.begin().await.unwrap();
     let bad_sql = Act::FailAfter("INSERT INTO accounts VALUES (NULL)");
-    for act in [Act::Fail, bad_sql, Act::LeakNested, Act::Decline] {
+    for act in [Act::Fail, bad_sql, Act::Decline] {
         note(&mut caller, "caller").await.unwrap();
         in_connection(&mut caller, "key", act).await.unwrap_err();
     }
     caller.commit().await.unwrap();
-    assert_eq!(db.entries().await, ["caller"; 4]);
+    assert_eq!(db.entries().await, ["caller"; 3]);
     let mut conn = db.pool.acquire().await.unwrap();
     assert_eq!(in_connection(&mut conn, "key", Act::Succeed).await, Err(Failed::Declined));
 }
@@ -82,17 +83,52 @@ async fn each_consumer_handles_a_redelivered_message_once(db: Database) {
     assert_eq!(db.entries().await, ["billing 1", "kitchen 1", "kitchen 2", "kitchen 3"]);
 }
 
-async fn a_body_that_gives_up_on_a_nested_begin_spares_the_caller(db: Database) {
+/// Either makes sqlx lose count of the caller's transaction, whose commit it would then skip.
+async fn a_body_that_leaks_or_gives_up_on_a_nested_begin_fails_the_callers_commit(db: Database) {
+    for act in [Act::LeakNested, Act::AbandonNested] {
+        let mut conn = db.pool.acquire().await.unwrap().detach();
+        let mut caller = conn.begin().await.unwrap();
+        note(&mut caller, "caller").await.unwrap();
+        let _ = in_connection(&mut caller, &format!("{act:?}"), act).await;
+        assert!(caller.commit().await.is_err(), "{act:?}");
+        conn.close().await.unwrap();
+        assert_eq!(db.entries().await, [""; 0]);
+    }
+}
+
+#[idempotent(name = named!("slow at first"), key = 1, scope = (), skip(acts), transaction(conn))]
+#[retry(attempts = 2, delay = "1ms")]
+#[timeout("1s")]
+async fn slow_at_first(conn: &mut Conn, acts: &mut Vec<Act>) -> Result<(), Failed> {
+    work(conn, "key", acts.remove(0)).await
+}
+
+async fn an_attempt_that_times_out_spares_the_caller_and_the_next_attempt(db: Database) {
     let mut caller = db.pool.begin().await.unwrap();
     note(&mut caller, "caller").await.unwrap();
-    let succeeded = in_connection(&mut caller, "key", Act::AbandonNested).await.is_ok();
-    note(&mut caller, "caller").await.unwrap();
+    assert_eq!(slow_at_first(&mut caller, &mut vec![Act::Hang, Act::Succeed]).await, Ok(()));
     caller.commit().await.unwrap();
-    assert_eq!((db.count("caller").await, db.count("key").await), (2, succeeded.into()));
+    assert_eq!(db.entries().await, ["caller", "key"]);
+}
+
+#[idempotent(name = named!("pooled"), key = 1, scope = (), transaction(conn))]
+async fn on_pooled(conn: &mut PoolConnection<Db>) -> Result<(), Failed> {
+    sqlx::query("INSERT INTO ledger VALUES ('query', NULL)").execute(&mut **conn).await?;
+    conn.begin().await?.commit().await?;
+    note(conn, "helper").await
+}
+
+async fn a_pooled_connection_serves_as_its_connection_does(db: Database) {
+    let mut conn = db.pool.acquire().await.unwrap();
+    let calls = tokio::spawn(async move { [on_pooled(&mut conn).await, on_pooled(&mut conn).await] });
+    assert_eq!(calls.await.unwrap(), [Ok(()), Ok(())]);
+    assert_eq!(db.entries().await, ["helper", "query"]);
 }
 
 cases!(
-    a_body_that_gives_up_on_a_nested_begin_spares_the_caller,
+    a_body_that_leaks_or_gives_up_on_a_nested_begin_fails_the_callers_commit,
+    an_attempt_that_times_out_spares_the_caller_and_the_next_attempt,
+    a_pooled_connection_serves_as_its_connection_does,
     with_no_transaction_open_it_commits_by_itself,
     in_a_savepoint_it_stands_or_falls_with_the_caller,
     a_failure_undoes_only_the_calls_own_writes,

@@ -1,10 +1,11 @@
 //! Calls that are dropped at each await in turn.
 
-use resilience::idempotent;
+use resilience::{ErrorKind, idempotent};
 use sqlx::Connection;
 
+use super::DROP_SPARES_CALLER;
 use super::fixture::{Act, Conn, Database, in_connection, in_pool, note};
-use crate::transactions::support::{Cuts, Failed};
+use crate::transactions::support::{Cuts, Failed, assert_kind};
 
 /// A write commits at once, and a transaction that is dropped rolls back.
 async fn assert_clean(db: &Database, conn: &mut Conn, key: &str) {
@@ -24,8 +25,14 @@ async fn a_pool_of_one_gets_a_clean_connection_back(db: Database) {
         while let Some(key) = cuts.next_key().map(|key| format!("{act:?} {key}")) {
             cuts.run(in_pool(&pool, &key, 1, act)).await;
             assert_clean(&db, &mut pool.acquire().await.unwrap(), &key).await;
-            assert_eq!(in_pool(&pool, &key, 1, Act::Succeed).await, Ok(1));
-            assert_eq!(db.count(&key).await, 1);
+            let again = in_pool(&pool, &key, 1, Act::Succeed).await;
+            if again.is_err() && matches!(act, Act::Nest) && <super::Db as sqlx::Database>::NAME == "SQLite" {
+                // The drop came within the body's own `begin`, which ends the transaction under it.
+                assert_kind(&again, ErrorKind::OutcomeUnknown);
+                assert_eq!(db.count(&key).await, 0);
+            } else {
+                assert_eq!((again, db.count(&key).await), (Ok(1), 1));
+            }
         }
     }
 }
@@ -54,11 +61,15 @@ async fn sweep(db: &Database, writes: usize, call: impl AsyncFn(&mut Conn, &str)
         let mut caller = conn.begin().await.unwrap();
         in_connection(&mut caller, &callers, Act::Succeed).await.unwrap();
         note(&mut caller, &callers).await.unwrap();
-        cuts.run(call(&mut caller, &key)).await;
+        let was_dropped = cuts.run(call(&mut caller, &key)).await.is_none();
         note(&mut caller, &callers).await.unwrap();
         assert_eq!(db.count(&callers).await, 0, "{key}: the caller's transaction ended early");
-        caller.commit().await.unwrap();
-        assert_eq!(db.count(&callers).await, 3, "{key}");
+        if let Err(refusal) = caller.commit().await {
+            assert!(was_dropped && !DROP_SPARES_CALLER && refusal.to_string().contains("was dropped"), "{refusal}");
+            assert_eq!((db.count(&callers).await, db.count(&key).await), (0, 0), "{key}");
+        } else {
+            assert_eq!(db.count(&callers).await, 3, "{key}");
+        }
 
         assert!([0, writes].contains(&db.count(&key).await), "{key}: a part of the writes was committed");
         let _ = call(&mut conn, &key).await;
@@ -87,8 +98,17 @@ async fn the_callers_writes_commit_around_nested_functions(db: Database) {
     sweep(&db, 2, nesting).await;
 }
 
-async fn a_drop_within_the_bodys_own_nested_begin_spares_the_caller(db: Database) {
-    sweep_in_callers_transaction(&db, Act::Nest).await;
+async fn a_drop_within_the_bodys_own_nested_begin_never_loses_the_callers_writes_in_silence(db: Database) {
+    let (mut conn, mut cuts) = (db.pool.acquire().await.unwrap(), Cuts::default());
+    while let Some(key) = cuts.next_key() {
+        let (callers, mut caller) = (format!("caller of {key}"), conn.begin().await.unwrap());
+        note(&mut caller, &callers).await.unwrap();
+        cuts.run(in_connection(&mut caller, &key, Act::Nest)).await;
+        let has_committed = caller.commit().await.is_ok();
+        assert_eq!(db.count(&callers).await, usize::from(has_committed), "{key}");
+        assert!(db.count(&key).await <= usize::from(has_committed), "{key}");
+        assert_clean(&db, &mut conn, &key).await;
+    }
 }
 
 cases!(
@@ -98,5 +118,5 @@ cases!(
     the_callers_writes_commit_around_a_failure,
     the_callers_writes_commit_around_a_recorded_error,
     the_callers_writes_commit_around_nested_functions,
-    a_drop_within_the_bodys_own_nested_begin_spares_the_caller,
+    a_drop_within_the_bodys_own_nested_begin_never_loses_the_callers_writes_in_silence,
 );

@@ -1,6 +1,9 @@
 //! Compiled once for each database, whose module supplies these names.
 
-use super::{AFTER_SWALLOWED_FATAL, Db, ENDS_TRANSACTION, FATAL_STATEMENT, Keep, Store, empty_database, impatient};
+use super::{
+    AFTER_SWALLOWED_FATAL, DROP_SPARES_CALLER, Db, ENDS_TRANSACTION, FATAL_STATEMENT, Keep, Store, empty_database,
+    impatient,
+};
 
 /// An idempotent name belongs to one function, so each database's copy needs its own.
 macro_rules! named {

@@ -1,5 +1,7 @@
 //! `transaction(tx = pool)`.
 
+use std::sync::Arc;
+
 use resilience::{ErrorKind, Idempotent, Operation, Registry, Uuid, idempotent};
 use sqlx::{Executor, Pool};
 
@@ -109,7 +111,25 @@ async fn derived_keys_are_available_and_steps_are_not(db: Database) {
     assert_eq!(keys[0], keys[1]);
 }
 
+#[idempotent(name = named!("shared"), key = 1, scope = (), transaction(tx = pool))]
+async fn on_shared(pool: &Arc<Pool<Db>>) -> Result<(), Failed> {
+    note(tx, "call").await
+}
+
+#[idempotent(name = named!("shared step"), key = 1, scope = (), skip(pool), on_unknown = rerun, operation = op)]
+async fn step_on_shared(pool: &Arc<Pool<Db>>) -> Result<(), Failed> {
+    op.transaction_step("step", &pool, |mut tx| async move { note(&mut tx, "step").await }).await
+}
+
+async fn a_pool_behind_pointers_serves_as_well(db: Database) {
+    let pool = Arc::new(db.pool.clone());
+    let calls = tokio::spawn(async move { [on_shared(&pool).await, step_on_shared(&pool).await] });
+    assert_eq!(calls.await.unwrap(), [Ok(()), Ok(())]);
+    assert_eq!(db.entries().await, ["call", "step"]);
+}
+
 cases!(
+    a_pool_behind_pointers_serves_as_well,
     the_writes_and_the_outcome_commit_together_with_no_key_store,
     an_error_rolls_everything_back,
     a_panic_rolls_everything_back,

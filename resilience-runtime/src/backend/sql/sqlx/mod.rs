@@ -1,0 +1,9 @@
+//! The driver for sqlx, on SQLite and on PostgreSQL. It uses only what sqlx exports and documents.
+
+mod connection;
+mod database;
+mod pool;
+mod savepoint;
+mod transaction;
+
+pub use self::database::SqlxDatabase;
