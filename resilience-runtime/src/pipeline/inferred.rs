@@ -122,10 +122,10 @@ impl<E: IndirectClass<How>, How> IndirectClass<Indirect<How>> for Failure<E> {
 /// let layer: PolicyLayer<ByType, ByType> = PolicyLayer::new();
 /// ```
 // A `Service` impl cannot leave `How` to inference as a method can, so this type's impls must not overlap. That leaves
-// out `anyhow::Error`. The compiler quotes the struct's line, and no other advice, when `oneshot` does not fit a service.
+// out `anyhow::Error`.
 #[cfg(feature = "tower")]
 #[derive(Clone, Copy, Debug)]
-pub struct ByType; // For other types, give the layer `.when(..)` or `.when_ok(..)` with `ByCause` or `Unclassified`.
+pub struct ByType;
 
 #[cfg(feature = "tower")]
 #[diagnostic::do_not_recommend]

@@ -23,7 +23,7 @@ fn no_message_depends_on_other_source() {
         let text = text.replace("$WORKSPACE/resilience-runtime/src/idempotency/macro_support/", "");
         // Nor can the message for a bound of a plain type's method.
         let text = text.replace("$WORKSPACE/resilience-runtime/src/pipeline/", "");
-        // This list is the classifiers that a user can name, which no feature changes.
+        // This list is the classifiers that a user can name, which only `tower` adds to.
         let text = text.replace("other types implement trait `Classifier<T, How>`", "");
         for foreign in ["$RUST", "$WORKSPACE", "$CARGO", "other types implement"] {
             assert!(!text.contains(foreign), "{} has `{foreign}`", answer.display());

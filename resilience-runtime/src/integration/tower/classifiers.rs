@@ -14,7 +14,6 @@ use crate::pipeline::Classifier;
 #[derive(Clone, Copy, Debug)]
 pub struct Fixed(pub bool);
 
-#[diagnostic::do_not_recommend]
 impl<T> Classifier<T> for Fixed {
     fn class_of(&self, _: &T) -> Class {
         if self.0 { Class::TRANSIENT } else { Class::PERMANENT }
@@ -36,7 +35,6 @@ impl<T> Classifier<T> for Fixed {
 #[derive(Clone, Copy, Debug)]
 pub struct ServerErrors;
 
-#[diagnostic::do_not_recommend]
 impl<B> Classifier<http::Response<B>> for ServerErrors {
     fn class_of(&self, response: &http::Response<B>) -> Class {
         let is_refusal =

@@ -33,8 +33,10 @@ use crate::pipeline::{ByType, Classifier};
 ///
 /// # Cancellation
 /// Dropping a request's future drops the inner service's, and gives back all that it held.
+// When `oneshot` or `ready` does not fit the service, the compiler quotes the struct's first line and gives no other advice.
+#[rustfmt::skip]
 #[derive(Clone, Debug)]
-pub struct PolicyService<S, Errors = ByType, Values = ByType, A = AsError, Requests = AnyRequest> {
+pub struct PolicyService<S, Errors = ByType, Values = ByType, A = AsError, Requests = AnyRequest> { // Needs `when` or `when_ok`?
     pub(super) inner: S,
     pub(super) layer: Arc<PolicyLayer<Errors, Values, A, Requests>>,
 }
