@@ -13,8 +13,11 @@ use sha2::{Digest, Sha256};
 /// A byte in a `Vec` takes twelve here, so a sequence's elements so far give way to their digest at this length.
 const LONGEST_RUN: usize = 1 << 16;
 
-/// Of the buffer. Allocators keep blocks up to about this size at hand.
+/// The buffer begins with room for this many bytes. Allocators keep blocks up to about this size at hand.
 const FIRST_CAPACITY: usize = 1000;
+
+/// The list of entries to sort begins with room for this many.
+const FIRST_ENTRIES: usize = 16;
 
 /// The deepest that a value may nest. A debug build encodes and decodes this well within a 2 MiB stack.
 const MAX_DEPTH: u32 = 200;
@@ -231,7 +234,7 @@ impl<const FORM: Form> Compound<'_, FORM> {
     }
 
     /// Takes in the entry that has just been written.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn keep_entry(&mut self, name_length: usize) {
         let out = &mut *self.out;
         if matches!(FORM, AS_WRITTEN | NOTHING) {
@@ -239,6 +242,7 @@ impl<const FORM: Form> Compound<'_, FORM> {
         } else if self.is_sorted {
             // An inner value that failed leaves its own entries behind.
             out.unsorted.truncate(self.unsorted.end);
+            out.unsorted.reserve(FIRST_ENTRIES);
             out.unsorted.push((name_length, self.next..out.bytes.len()));
             self.unsorted.end += 1;
         } else if out.bytes.len() - self.first > LONGEST_RUN {
@@ -320,7 +324,7 @@ impl<'a, const FORM: Form> Serializer for &'a mut Canonical<FORM> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_str(self, value: &str) -> Done {
         self.sized(tag::TEXT, value.as_bytes());
         Ok(())
