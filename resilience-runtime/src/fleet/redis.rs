@@ -13,7 +13,7 @@ use super::clock::{FleetClock, Micros, micros};
 use super::debit::{Account, Debit, Debited};
 use super::leases::{Claim, Holding, LEASE, Lease};
 use crate::error::ConfigError;
-use crate::redis_link::{Checks, DialError, Endpoint, Link, LinkError, LinkOptions, Transport};
+use crate::redis_link::{Checks, DialError, Endpoint, Link, LinkError, LinkOptions, RedisConnector, Transport};
 use crate::util::background;
 use crate::util::clock::Timestamp;
 
@@ -111,11 +111,12 @@ impl RedisFleet {
     }
 
     /// As [`connect_lazy`](Self::connect_lazy), with a client of your own, such as one with TLS certificates.
+    /// A [`RedisConnector`] adds credentials that rotate, and names for a cluster's addresses.
     ///
     /// # Errors
     /// If the library's thread cannot be started.
-    pub fn from_client(client: redis::Client) -> Result<Self, ConfigError> {
-        Self::at(client.into())
+    pub fn from_client(client: impl Into<RedisConnector>) -> Result<Self, ConfigError> {
+        Self::at(Endpoint::new(client))
     }
 
     fn at(endpoint: Endpoint) -> Result<Self, ConfigError> {

@@ -10,15 +10,17 @@ use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select, select_ok};
 use parking_lot::Mutex;
+use redis::cluster::NodeAddress;
 use redis::{Client, Value};
 use tokio::time::{Instant, sleep};
 
 use super::connection::{Connection, Request};
-use super::dialer::{Dialer, Target, connect};
+use super::connector::RedisConnector;
+use super::dialer::{Dialer, Target};
 use super::failure::{DialError, LinkError, needs_new_connection};
 use super::node::Node;
 use super::shared_task::{Run, SharedTask};
-use super::slots::{Address, SlotMap, slot_of};
+use super::slots::{SlotMap, redirect_target, slot_of};
 use super::{LinkOptions, within};
 use crate::util::backoff::Backoff;
 
@@ -31,17 +33,17 @@ const REDIRECT_PAUSES: Backoff = Backoff { first: Duration::from_millis(5), long
 
 #[derive(Debug)]
 pub(super) struct Cluster {
-    seeds: Vec<Client>,
+    connector: Arc<RedisConnector>,
     options: LinkOptions,
     slots: Arc<Mutex<SlotMap>>,
-    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    nodes: Mutex<HashMap<NodeAddress, Arc<Node>>>,
     refresh: SharedTask<()>,
 }
 
 impl Cluster {
-    pub(super) fn new(seeds: Vec<Client>, options: LinkOptions, slots: Option<&SlotMap>) -> Arc<Self> {
+    pub(super) fn new(connector: Arc<RedisConnector>, options: LinkOptions, slots: Option<&SlotMap>) -> Arc<Self> {
         let slots = Arc::new(Mutex::new(slots.cloned().unwrap_or_default()));
-        Arc::new(Self { seeds, options, slots, nodes: Mutex::default(), refresh: SharedTask::new() })
+        Arc::new(Self { connector, options, slots, nodes: Mutex::default(), refresh: SharedTask::new() })
     }
 
     /// Dials every primary. One that is down is no reason to fail, as it is checked when it is back.
@@ -77,7 +79,7 @@ impl Cluster {
                     let _ = within(self.options.dial_wait, self.refresh().result()).await;
                     self.owner(slot).filter(|owner| *owner != address)
                 }
-                _ => error.redirect_node().and_then(|(target, _)| address.redirect(target)),
+                _ => error.redirect_node().and_then(|(target, _)| redirect_target(&address, target)),
             };
             asking = error.code() == Some("ASK");
             let goes_on = redirect.is_some() || error.code() == Some("TRYAGAIN");
@@ -94,8 +96,8 @@ impl Cluster {
     async fn route(
         self: &Arc<Self>,
         slot: u16,
-        redirect: Option<Address>,
-    ) -> Result<(Address, Arc<Connection>), DialError> {
+        redirect: Option<NodeAddress>,
+    ) -> Result<(NodeAddress, Arc<Connection>), DialError> {
         let Some(address) = redirect.or_else(|| self.owner(slot)) else {
             self.refresh().result().await?;
             let unserved = || DialError::Unreachable(format!("no node of the Redis Cluster serves slot {slot}"));
@@ -119,27 +121,32 @@ impl Cluster {
         }
     }
 
-    fn owner(&self, slot: u16) -> Option<Address> {
+    pub(super) fn node_of(&self, key: &str) -> u16 {
+        // The slots that no node serves are as one more node.
+        self.slots.lock().first_slot_of_owner(slot_of(key.as_bytes())).unwrap_or(u16::MAX)
+    }
+
+    fn owner(&self, slot: u16) -> Option<NodeAddress> {
         self.slots.lock().owner(slot).cloned()
     }
 
-    async fn connection_to(&self, address: &Address) -> Result<(Address, Arc<Connection>), DialError> {
+    async fn connection_to(&self, address: &NodeAddress) -> Result<(NodeAddress, Arc<Connection>), DialError> {
         Ok((address.clone(), self.node(address)?.connection().await?))
     }
 
-    fn node(&self, address: &Address) -> Result<Arc<Node>, DialError> {
+    fn node(&self, address: &NodeAddress) -> Result<Arc<Node>, DialError> {
         let nodes = &mut self.nodes.lock();
         if let Some(node) = nodes.get(address) {
             return Ok(Arc::clone(node));
         }
-        let target = Target::Primary(address.client(self.first_seed()?)?, Arc::clone(&self.slots));
-        let node = Arc::new(Node::new(Dialer { target, options: self.options.clone() }));
+        let target = Target::Primary(self.connector.client_for(address)?, Arc::clone(&self.slots));
+        let node = Arc::new(Node::new(Dialer {
+            target,
+            connector: Arc::clone(&self.connector),
+            options: self.options.clone(),
+        }));
         nodes.insert(address.clone(), Arc::clone(&node));
         Ok(node)
-    }
-
-    fn first_seed(&self) -> Result<&Client, DialError> {
-        self.seeds.first().ok_or_else(|| DialError::Refused("the list of Redis Cluster nodes is empty".to_owned()))
     }
 
     /// It goes on whether or not anyone waits for it.
@@ -157,11 +164,13 @@ impl Cluster {
     /// In a random order, so that one node with a stale view does not mislead us for good. The seeds come
     /// last, for when every address has changed. They may lead to a new cluster only if no node of this one answers.
     async fn ask_for_slots(&self) -> Result<SlotMap, DialError> {
-        let (model, known) = (self.first_seed()?, self.slots.lock().clone());
-        let mut clients: Vec<_> = known.members.iter().filter_map(|member| member.client(model).ok()).collect();
+        self.connector.first_seed()?;
+        let (seeds, known) = (&self.connector.seeds, self.slots.lock().clone());
+        let mut clients: Vec<_> =
+            known.members.iter().filter_map(|member| self.connector.client_for(member).ok()).collect();
         fastrand::shuffle(&mut clients);
-        match self.first_answer(clients.iter().chain(&self.seeds), &known).await {
-            Err(_) if !known.members.is_empty() => self.first_answer(self.seeds.iter(), &SlotMap::default()).await,
+        match self.first_answer(clients.iter().chain(seeds), &known).await {
+            Err(_) if !known.members.is_empty() => self.first_answer(seeds.iter(), &SlotMap::default()).await,
             answer => answer,
         }
     }
@@ -177,7 +186,8 @@ impl Cluster {
             answers.push(Box::pin(async move {
                 sleep(HEAD_START * place).await;
                 let address = client.get_connection_info().addr();
-                match SlotMap::ask(&mut connect(client, self.options.answer_wait).await?, client).await? {
+                let mut connection = self.connector.connect(client, self.options.answer_wait).await?;
+                match SlotMap::ask(&mut connection, client).await? {
                     Some(slots) if slots.is_of_one_cluster_with(known) => Ok(slots),
                     Some(_) => Err(DialError::not_a_member(client)),
                     None => Err(DialError::Refused(format!("the Redis at {address} is not in a cluster"))),

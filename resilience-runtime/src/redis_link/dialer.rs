@@ -2,15 +2,15 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use redis::Client;
 use redis::aio::{ConnectionManager, MultiplexedConnection};
-use redis::{AsyncConnectionConfig, Client};
 
 use super::LinkOptions;
 use super::connection::{Connection, Transport};
+use super::connector::RedisConnector;
 use super::failure::{DialError, is_from_replica};
 use super::slots::SlotMap;
 
@@ -32,6 +32,7 @@ pub(super) enum Target {
 #[derive(Debug)]
 pub(super) struct Dialer {
     pub(super) target: Target,
+    pub(super) connector: Arc<RedisConnector>,
     pub(super) options: LinkOptions,
 }
 
@@ -55,12 +56,12 @@ impl Dialer {
         let wait = self.options.answer_wait;
         let (mut transport, slots) = match &self.target {
             Target::Unknown(client) => {
-                let mut connection = connect(client, wait).await?;
+                let mut connection = self.connector.connect(client, wait).await?;
                 let slots = SlotMap::ask(&mut connection, client).await?;
                 (Transport::Own(connection), slots)
             }
             Target::Primary(client, known) => {
-                let mut connection = connect(client, wait).await?;
+                let mut connection = self.connector.connect(client, wait).await?;
                 confirm_member(&mut connection, client, known).await?;
                 (Transport::Own(connection), None)
             }
@@ -96,11 +97,4 @@ async fn confirm_member(
         Err(DialError::Refused(reason)) => Err(DialError::Unreachable(reason)),
         Err(error) => Err(error),
     }
-}
-
-pub(super) async fn connect(client: &Client, wait: Duration) -> Result<MultiplexedConnection, DialError> {
-    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(wait)).set_response_timeout(Some(wait));
-    let dialed = Box::pin(client.get_multiplexed_async_connection_with_config(&config)).await;
-    let address = client.get_connection_info().addr();
-    dialed.map_err(|error| DialError::Unreachable(format!("cannot connect to Redis at {address}: {error}")))
 }

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod connection;
+mod connector;
 mod dialer;
 mod failure;
 mod node;
@@ -23,6 +24,7 @@ use tokio::time::timeout;
 use self::cluster::Cluster;
 use self::connection::Request;
 pub(crate) use self::connection::Transport;
+pub use self::connector::RedisConnector;
 pub(crate) use self::dialer::Checks;
 use self::dialer::{Dialer, Target};
 pub(crate) use self::failure::{DialError, LinkError};
@@ -30,30 +32,19 @@ use self::node::Node;
 
 #[derive(Debug)]
 pub(crate) enum Endpoint {
-    /// A server, or any node of a cluster.
-    Client(Box<Client>),
+    Connector(Arc<RedisConnector>),
     /// One server. A manager does not tell its credentials, so it cannot lead to a cluster's other nodes.
     Manager(ConnectionManager),
-    /// Nodes of one cluster, of which one must be up. All nodes get the first one's credentials and TLS.
-    Cluster(Vec<Client>),
 }
 
 impl Endpoint {
+    pub(crate) fn new(connector: impl Into<RedisConnector>) -> Self {
+        Self::Connector(Arc::new(connector.into()))
+    }
+
     pub(crate) fn from_url(url: &str) -> Result<Self, LinkError> {
         let client = Client::open(url);
-        Ok(client.map_err(|error| DialError::Refused(format!("the Redis URL is not valid: {error}")))?.into())
-    }
-}
-
-impl From<Client> for Endpoint {
-    fn from(client: Client) -> Self {
-        Self::Client(Box::new(client))
-    }
-}
-
-impl From<ConnectionManager> for Endpoint {
-    fn from(manager: ConnectionManager) -> Self {
-        Self::Manager(manager)
+        Ok(Self::new(client.map_err(|error| DialError::Refused(format!("the Redis URL is not valid: {error}")))?))
     }
 }
 
@@ -73,20 +64,20 @@ pub(crate) struct Link {
     /// The server that the endpoint names, which serves all requests unless it proves to be in a cluster.
     server: Option<Node>,
     cluster: OnceLock<Arc<Cluster>>,
-    seeds: Vec<Client>,
+    connector: Arc<RedisConnector>,
     options: LinkOptions,
 }
 
 impl Link {
     /// Dials on first use, so it needs neither a server nor a runtime yet.
     pub(crate) fn lazy(endpoint: Endpoint, options: LinkOptions) -> Self {
-        let (target, seeds) = match endpoint {
-            Endpoint::Client(client) => (Some(Target::Unknown(Client::clone(&client))), vec![*client]),
-            Endpoint::Manager(manager) => (Some(Target::Manager(manager)), Vec::new()),
-            Endpoint::Cluster(seeds) => (None, seeds),
+        let (target, connector) = match endpoint {
+            Endpoint::Connector(connector) if connector.is_cluster => (None, connector),
+            Endpoint::Connector(connector) => (connector.seeds.first().cloned().map(Target::Unknown), connector),
+            Endpoint::Manager(manager) => (Some(Target::Manager(manager)), Arc::new(RedisConnector::cluster([]))),
         };
-        let server = target.map(|target| Node::new(Dialer { target, options: options.clone() }));
-        Self { server, cluster: OnceLock::new(), seeds, options }
+        let dialer = |target| Dialer { target, connector: Arc::clone(&connector), options: options.clone() };
+        Self { server: target.map(dialer).map(Node::new), cluster: OnceLock::new(), connector, options }
     }
 
     /// Connects now. In a cluster, every primary that can be reached must pass the checks.
@@ -106,6 +97,11 @@ impl Link {
     /// False until a lazy link has reached a node. Scripts whose keys share a hash tag run either way.
     pub(crate) fn is_cluster(&self) -> bool {
         self.cluster.get().is_some()
+    }
+
+    /// A number for the primary that serves a key.
+    pub(crate) fn node_of(&self, key: impl FnOnce() -> String) -> u16 {
+        self.cluster.get().map_or(0, |cluster| cluster.node_of(&key()))
     }
 
     /// Runs the script at most once, on the node of its first key.
@@ -144,7 +140,8 @@ impl Link {
     }
 
     fn join_cluster(&self, slots: Option<&slots::SlotMap>) -> &Arc<Cluster> {
-        let cluster = self.cluster.get_or_init(|| Cluster::new(self.seeds.clone(), self.options.clone(), slots));
+        let cluster =
+            self.cluster.get_or_init(|| Cluster::new(Arc::clone(&self.connector), self.options.clone(), slots));
         self.server.iter().for_each(Node::close);
         cluster
     }

@@ -5,10 +5,12 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
-use tokio::time::sleep_until;
+use tokio::time::sleep;
 
 use super::failure::DialError;
+use crate::util::background;
 use crate::util::backoff::Backoff;
 use crate::util::clock::Timestamp;
 
@@ -54,10 +56,10 @@ impl<T: Clone + Send + Sync + 'static> SharedTask<T> {
         }
         let (result, run) = watch::channel(None);
         let (now, work) = (Timestamp::now(), Box::pin(work()));
-        let start = state.schedule.next(now);
-        tokio::spawn(async move {
-            if start > now {
-                sleep_until(start.instant()).await;
+        let pause = state.schedule.next(now).since(now);
+        background::spawn(runtime_for_sockets().as_ref(), async move {
+            if !pause.is_zero() {
+                sleep(pause).await;
             }
             result.send_replace(Some(work.await));
         });
@@ -74,6 +76,13 @@ impl<T: Clone> Run<T> {
         let ended = self.0.wait_for(Option::is_some).await;
         ended.ok().and_then(|result| result.clone()).unwrap_or_else(|| Err(DialError::pending()))
     }
+}
+
+/// A socket is served by the runtime that opened it. One with worker threads does that for as long as it lives. Any
+/// other sits idle between two `block_on`s, while another runtime may be using the socket, so ours stands in for it.
+fn runtime_for_sockets() -> Option<Handle> {
+    let current = Handle::try_current().ok().filter(|current| current.runtime_flavor() == RuntimeFlavor::MultiThread);
+    current.or_else(|| background::runtime().ok())
 }
 
 /// Spaces all runs and not only failed ones, as a server may accept each connection and then drop it.

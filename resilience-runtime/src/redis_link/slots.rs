@@ -5,39 +5,21 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use redis::aio::MultiplexedConnection;
+use redis::cluster::NodeAddress;
 use redis::cluster_routing::Slot;
 use redis::{Client, ConnectionAddr, Value, from_redis_value_ref};
 
 use super::failure::DialError;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Address {
-    host: String,
-    port: u16,
+/// A node that leaves out its host, or gives a wildcard, is at the host that `told_by` was reached at.
+fn announced(host: &str, port: u16, told_by: &str) -> NodeAddress {
+    NodeAddress::new(if matches!(host, "" | "0.0.0.0" | "::") { told_by } else { host }, port)
 }
 
-impl Address {
-    /// A node leaves out a host that is the same as the one that it was reached at.
-    fn new(host: &str, port: u16, told_by: &str) -> Self {
-        Self { host: if host.is_empty() { told_by } else { host }.to_owned(), port }
-    }
-
-    /// Reads the `host:port` of a redirect from this node.
-    pub(super) fn redirect(&self, target: &str) -> Option<Self> {
-        let (host, port) = target.rsplit_once(':')?;
-        Some(Self::new(host.trim_matches(['[', ']']), port.parse().ok()?, &self.host))
-    }
-
-    /// A client for this node, with the credentials and TLS of `model`.
-    pub(super) fn client(&self, model: &Client) -> Result<Client, DialError> {
-        let info = model.get_connection_info().clone();
-        let mut address = info.addr().clone();
-        match &mut address {
-            ConnectionAddr::TcpTls { host, port, .. } => (*host, *port) = (self.host.clone(), self.port),
-            other => *other = ConnectionAddr::Tcp(self.host.clone(), self.port),
-        }
-        Ok(Client::open(info.set_addr(address))?)
-    }
+/// Reads the `host:port` of a redirect from a node.
+pub(super) fn redirect_target(from: &NodeAddress, target: &str) -> Option<NodeAddress> {
+    let (host, port) = target.rsplit_once(':')?;
+    Some(announced(host.trim_matches(['[', ']']), port.parse().ok()?, from.host()))
 }
 
 pub(super) fn slot_of(key: &[u8]) -> u16 {
@@ -50,9 +32,9 @@ pub(super) fn slot_of(key: &[u8]) -> u16 {
 #[derive(Clone, Debug, Default)]
 pub(super) struct SlotMap {
     /// In order, each with its primary.
-    ranges: Vec<(RangeInclusive<u16>, Address)>,
+    ranges: Vec<(RangeInclusive<u16>, NodeAddress)>,
     /// Replicas too, once each.
-    pub(super) members: Vec<Address>,
+    pub(super) members: Vec<NodeAddress>,
     /// The members' ids. An address can pass to a server of another cluster, and an id cannot.
     ids: HashSet<String>,
 }
@@ -84,7 +66,7 @@ impl SlotMap {
             let [host, port, ..] = node.as_sequence()? else { return None };
             let host = from_redis_value_ref::<Option<String>>(host).ok()?.unwrap_or_default();
             // That is how a node says that it does not know the host.
-            (host != "?").then_some(Address::new(&host, from_redis_value_ref(port).ok()?, told_by))
+            (host != "?").then_some(announced(&host, from_redis_value_ref(port).ok()?, told_by))
         };
         let id = |node: &Value| from_redis_value_ref::<String>(node.as_sequence()?.get(2)?).ok();
         let mut map = Self::default();
@@ -108,12 +90,18 @@ impl SlotMap {
         self.ids.is_empty() || other.ids.is_empty() || !self.ids.is_disjoint(&other.ids)
     }
 
-    pub(super) fn owner(&self, slot: u16) -> Option<&Address> {
+    pub(super) fn owner(&self, slot: u16) -> Option<&NodeAddress> {
         let (range, primary) = self.ranges.get(self.ranges.partition_point(|(range, _)| *range.end() < slot))?;
         range.contains(&slot).then_some(primary)
     }
 
-    pub(super) fn primaries(&self) -> impl Iterator<Item = &Address> {
+    /// The lowest slot of the primary that serves `slot`. It tells that primary from the others, also after a failover.
+    pub(super) fn first_slot_of_owner(&self, slot: u16) -> Option<u16> {
+        let owner = self.owner(slot)?;
+        self.ranges.iter().find(|(_, primary)| primary == owner).map(|(range, _)| *range.start())
+    }
+
+    pub(super) fn primaries(&self) -> impl Iterator<Item = &NodeAddress> {
         self.members.iter().filter(|member| self.ranges.iter().any(|(_, primary)| primary == *member))
     }
 }
@@ -143,17 +131,20 @@ mod tests {
             vec![Value::Int(150)],
         ];
         let map = SlotMap::read(&rows, "a");
-        let owners = [0, 99, 100, 199, 200, 16383].map(|slot| map.owner(slot).map(|owner| (&*owner.host, owner.port)));
+        let owners =
+            [0, 99, 100, 199, 200, 16383].map(|slot| map.owner(slot).map(|owner| (owner.host(), owner.port())));
         assert_eq!(owners, [Some(("a", 1)), Some(("a", 1)), None, None, Some(("a", 2)), Some(("a", 2))]);
         assert_eq!((map.members.len(), map.primaries().count()), (3, 2));
     }
 
     #[test]
     fn a_redirect_may_leave_out_the_host_or_name_an_ipv6_one() {
-        let from = Address::new("a", 1, "");
-        for (target, host) in [(":7", "a"), ("b:7", "b"), ("::1:7", "::1"), ("[::1]:7", "::1")] {
-            assert_eq!(from.redirect(target), Some(Address::new(host, 7, "")));
+        let from = NodeAddress::new("a", 1);
+        for (target, host) in
+            [(":7", "a"), ("0.0.0.0:7", "a"), (":::7", "a"), ("b:7", "b"), ("::1:7", "::1"), ("[::1]:7", "::1")]
+        {
+            assert_eq!(redirect_target(&from, target), Some(NodeAddress::new(host, 7)));
         }
-        assert_eq!(from.redirect("b"), None);
+        assert_eq!(redirect_target(&from, "b"), None);
     }
 }

@@ -23,6 +23,7 @@ mod purging;
 mod redis_cluster;
 mod redis_cluster_changes;
 mod redis_cluster_members;
+mod redis_credentials;
 mod redis_records;
 mod redis_server;
 mod redis_settings;

@@ -6,10 +6,11 @@ use std::pin::pin;
 use futures_util::future::{join_all, try_join_all};
 use redis::Client;
 use resilience::store::{KeyStore, RedisStore, Swap, Version, Write};
-use resilience_tests::ms;
 use resilience_tests::own_redis::RedisCluster;
+use resilience_tests::{ms, secs};
 use tokio::time::timeout;
 
+use crate::pressure::traffic::{Call, Traffic};
 use crate::redis_cluster::{a_shard_of_each, in_shard, listed, rewrite};
 use crate::support::{HOUR, eventually, has, id, put, refusal};
 
@@ -58,6 +59,17 @@ async fn a_node_that_is_stalled_or_dead_holds_up_only_its_own_slots() {
     cluster.nodes[other].kill();
     let nodes = [other, lost].map(|node| Client::open(cluster.nodes[node].url()).unwrap());
     assert!(has(&RedisStore::from_cluster(nodes).await.unwrap(), in_shard(shards[lost], 0)).await);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn with_one_of_three_primaries_dead_two_thirds_of_the_calls_are_served() {
+    let cluster = RedisCluster::without_replicas("").await;
+    let traffic = Traffic::on(RedisStore::connect(&cluster.url()).await.unwrap());
+    cluster.nodes[1].kill();
+    traffic.steady(150, secs(4)).await;
+    let served = traffic.ended().await.into_iter().filter(Call::succeeded).count();
+    assert!((370..430).contains(&served), "{served} of 600");
 }
 
 #[tokio::test]

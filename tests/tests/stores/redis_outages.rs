@@ -177,3 +177,14 @@ fn a_dial_that_ends_with_its_runtime_is_made_again() {
     runtime().block_on(async { assert!(store.get(id(1)).now_or_never().is_none()) });
     lasting.block_on(put(&store, 1, HOUR)).unwrap();
 }
+
+#[test]
+#[ignore = "needs scripts/with-servers"]
+fn two_live_runtimes_use_one_store_in_turn() {
+    let runtimes = [(); 2].map(|()| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+    let server = runtimes[0].block_on(Server::start(""));
+    let store = runtimes[0].block_on(RedisStore::connect(&server.url)).unwrap();
+    for (number, runtime) in (0..10).zip(runtimes.iter().cycle()) {
+        runtime.block_on(put(&store, number, HOUR)).unwrap();
+    }
+}

@@ -31,3 +31,5 @@ pub use crate::backend::key_store::{
 };
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::backend::sql::SqlxDatabase as Dialect;
+#[cfg(feature = "redis")]
+pub use crate::redis_link::RedisConnector;

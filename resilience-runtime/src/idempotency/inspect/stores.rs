@@ -14,7 +14,7 @@ use crate::idempotency::sandbox::{self, Sandbox};
 use crate::util::key::Key;
 
 impl Tables {
-    /// The installed ones come first, because their admission control knows of the calls.
+    /// The installed ones come first, because their schedulers know of the calls.
     fn stores(&self) -> Vec<Store> {
         let mut stores = Vec::<Store>::new();
         let open = if self.includes_open { open_tables() } else { Vec::new() };

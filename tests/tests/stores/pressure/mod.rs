@@ -5,4 +5,4 @@ mod model;
 mod own_store;
 mod postgres;
 mod servers;
-mod traffic;
+pub(crate) mod traffic;

@@ -37,12 +37,14 @@ const PERSISTENCE: [Setting; 3] = [
     },
 ];
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct ServerChecks {
     /// Set once the store has read which layout its records have.
     pub(super) layout: OnceLock<Layout>,
     pub(super) accepts_eviction: bool,
     pub(super) accepts_weak_persistence: bool,
+    /// An eviction policy that was found while the store was opening. Its opener logs that, once for all nodes.
+    pub(super) evicted_at_open: OnceLock<String>,
 }
 
 impl Checks for ServerChecks {
@@ -50,8 +52,14 @@ impl Checks for ServerChecks {
         Box::pin(async move {
             self.check_settings(server).await?;
             self.check_layout(server).await?;
-            if self.accepts_eviction {
-                warn_of_eviction(server).await;
+            if self.accepts_eviction
+                && let Ok(Some(policy)) = EVICTION.read(server).await
+                && policy != EVICTION.safe
+            {
+                match self.layout.get() {
+                    Some(_) => warn_of_eviction(&policy),
+                    None => drop(self.evicted_at_open.set(policy)),
+                }
             }
             Ok(())
         })
@@ -94,12 +102,8 @@ impl ServerChecks {
 }
 
 /// Whoever accepted every loss only to get past a hidden `CONFIG` may not know that the server evicts.
-async fn warn_of_eviction(connection: &mut impl ConnectionLike) {
-    if let Ok(Some(setting)) = EVICTION.read(connection).await
-        && setting != EVICTION.safe
-    {
-        tracing::warn!(target: "resilience", event = "redis_evicts", setting, "this Redis server can evict records");
-    }
+pub(super) fn warn_of_eviction(setting: &str) {
+    tracing::warn!(target: "resilience", event = "redis_evicts", setting, "this Redis server can evict records");
 }
 
 impl Setting {

@@ -141,7 +141,7 @@ impl Layout {
         call
     }
 
-    fn record(&self, id: RecordId) -> String {
+    pub(super) fn record(&self, id: RecordId) -> String {
         self.key(self.shard(id), "record:") + &hex::encode(id.0)
     }
 

@@ -4,17 +4,17 @@ mod checks;
 mod layout;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use redis::aio::ConnectionManager;
 use redis::{Client, FromRedisValue, RedisError, ScriptInvocation};
 
-use self::checks::ServerChecks;
+use self::checks::{ServerChecks, warn_of_eviction};
 use self::layout::{CLEAN_BATCH, Layout, Row, Shard};
 use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
-use crate::redis_link::{Endpoint, Link, LinkError, LinkOptions};
+use crate::redis_link::{Endpoint, Link, LinkError, LinkOptions, RedisConnector};
 
 /// The most records that one script reads, since the server does nothing else meanwhile.
 const PAGE: usize = 128;
@@ -85,13 +85,14 @@ impl RedisStore {
     }
 
     /// As [`connect`](Self::connect), with the address, credentials and TLS of the application's client.
+    /// A [`RedisConnector`] adds credentials that rotate, and names for a cluster's addresses.
     ///
     /// # Errors
     /// As [`connect`](Self::connect).
     ///
     /// # Cancellation
     /// Safe to drop.
-    pub async fn from_client(client: Client) -> Result<Self, StoreError> {
+    pub async fn from_client(client: impl Into<RedisConnector>) -> Result<Self, StoreError> {
         Self::builder().with_client(client).await
     }
 
@@ -212,8 +213,8 @@ impl RedisStoreBuilder {
     ///
     /// # Cancellation
     /// Safe to drop.
-    pub async fn with_client(self, client: Client) -> Result<RedisStore, StoreError> {
-        self.open(client.into()).await
+    pub async fn with_client(self, client: impl Into<RedisConnector>) -> Result<RedisStore, StoreError> {
+        self.open(Endpoint::new(client)).await
     }
 
     /// [`RedisStore::from_cluster`] with these options.
@@ -224,7 +225,7 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_cluster(self, nodes: impl IntoIterator<Item = Client>) -> Result<RedisStore, StoreError> {
-        self.open(Endpoint::Cluster(nodes.into_iter().collect())).await
+        self.with_client(RedisConnector::cluster(nodes)).await
     }
 
     /// [`RedisStore::from_manager`] with these options.
@@ -235,14 +236,15 @@ impl RedisStoreBuilder {
     /// # Cancellation
     /// Safe to drop.
     pub async fn with_manager(self, manager: ConnectionManager) -> Result<RedisStore, StoreError> {
-        self.open(manager.into()).await
+        self.open(Endpoint::Manager(manager)).await
     }
 
     async fn open(self, endpoint: Endpoint) -> Result<RedisStore, StoreError> {
         let Self { prefix, accepts_eviction, accepts_weak_persistence } = self;
-        let checks = Arc::new(ServerChecks { layout: OnceLock::new(), accepts_eviction, accepts_weak_persistence });
+        let checks = Arc::new(ServerChecks { accepts_eviction, accepts_weak_persistence, ..ServerChecks::default() });
         let options = LinkOptions { answer_wait: ANSWER_WAIT, dial_wait: DIAL_WAIT, checks: Some(checks.clone()) };
         let link = Link::open(endpoint, options).await.map_err(store_error)?;
+        checks.evicted_at_open.get().inspect(|policy| warn_of_eviction(policy));
 
         let stamp = Layout::preferred(Arc::clone(&prefix), link.is_cluster()).stamp();
         let stamp: String = link.send(&stamp, &mut false).await.map_err(StoreError::unwritten)?;
@@ -286,6 +288,10 @@ impl KeyStore for RedisStore {
             after = ids.last().copied();
         }
         Ok(entries)
+    }
+
+    fn node_of(&self, id: RecordId) -> u16 {
+        self.link.node_of(|| self.layout.record(id))
     }
 }
 
