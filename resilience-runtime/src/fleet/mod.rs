@@ -54,8 +54,6 @@ pub use self::redis::RedisFleet;
 pub(crate) use self::roster::{Place, Proposal};
 pub use self::status::{FleetStatus, MemberStatus};
 pub(crate) use self::task::{Next, Shared};
-#[cfg(feature = "redis")]
-pub use crate::redis_link::RedisConnector;
 
 /// The most calls that wait for the fleet's answer about one policy, or one of its `per` values.
 pub(crate) const MAX_ASKING: usize = 100_000;

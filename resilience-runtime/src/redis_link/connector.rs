@@ -15,7 +15,7 @@ use super::failure::DialError;
 ///
 /// ```
 /// use redis::cluster::NodeAddress;
-/// use resilience::fleet::RedisConnector;
+/// use resilience::store::RedisConnector;
 ///
 /// # fn main() -> redis::RedisResult<()> {
 /// let names = [(NodeAddress::new("10.0.0.5", 6379), NodeAddress::new("one.cache.example", 6379))];

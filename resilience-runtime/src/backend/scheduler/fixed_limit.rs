@@ -22,8 +22,11 @@ pub(super) struct FixedLimit {
     max_rows: usize,
     /// How many writes the store takes in the target time.
     rows: usize,
+    /// How long the latest batch of one write took. Zero until there has been one.
     lone_write: Duration,
-    is_first_turn: bool,
+    /// The size and time of a slow batch that came before any lone write. Only a lone write can tell whether the
+    /// store is far or its rows are slow, so one goes next.
+    unexplained: Option<(usize, Duration)>,
     /// A moving average of how long a turn takes.
     turn: Duration,
     /// The longest that callers have lately stayed before they left, and when that is forgotten.
@@ -35,17 +38,16 @@ impl FixedLimit {
     pub(super) fn new(limits: BatchLimits) -> Self {
         let (turns, rows, zero) = (limits.in_flight.max(1), limits.writes.max(1), Duration::ZERO);
         let timeout = (zero, Timestamp::MIN);
-        Self { turns, max_rows: rows, rows, lone_write: zero, is_first_turn: true, turn: zero, timeout }
+        Self { turns, max_rows: rows, rows, lone_write: zero, unexplained: None, turn: zero, timeout }
     }
 
     pub(super) fn has_room(&self, in_flight: usize) -> bool {
         in_flight < self.turns as usize
     }
 
-    /// The most requests in the next turn. The first write goes alone, or a far store would be taken for one whose rows
-    /// are slow.
-    pub(super) fn next_rows(&mut self) -> usize {
-        if std::mem::take(&mut self.is_first_turn) { 1 } else { self.rows }
+    /// The most requests in the next turn.
+    pub(super) fn rows(&self) -> usize {
+        if self.unexplained.is_some() { 1 } else { self.rows }
     }
 
     /// How long a turn should take at most.
@@ -64,7 +66,11 @@ impl FixedLimit {
         self.turn = (self.turn * 7 + took) / 8;
         if rows == 1 {
             self.lone_write = took;
+        } else if self.lone_write.is_zero() && took > MIN_TARGET {
+            self.unexplained = Some((rows, took));
+            return;
         }
+        let (rows, took) = self.unexplained.take_if(|_| rows == 1).unwrap_or((rows, took));
         let fitting = usize::try_from(rows as u128 * self.target().as_micros() / took.as_micros().max(1));
         let fitting = fitting.unwrap_or(usize::MAX).clamp(1, self.max_rows);
         self.rows = if took > self.target() { fitting } else { self.rows.max(fitting) };

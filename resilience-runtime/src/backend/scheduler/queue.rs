@@ -258,7 +258,7 @@ impl<T> Queue<T> {
     /// Removes the requests that go in this turn: those of its rank, and then of the healthy ranks while there is room.
     /// A request for which `fits` is true is taken.
     pub(super) fn take(&mut self, turn: &Turn, now: Timestamp, mut fits: impl FnMut(&T) -> bool) -> Vec<T> {
-        let rows = if let Limit::Fixed(limit) = &mut self.limit { limit.next_rows() } else { 1 };
+        let rows = if let Limit::Fixed(limit) = &self.limit { limit.rows() } else { 1 };
         let mut taken = Vec::new();
         for rank in once(turn.rank).chain(RANKS.into_iter().filter(|rank| *rank != turn.rank)) {
             let lane = &mut self.lanes[rank as usize];

@@ -37,14 +37,10 @@ struct Bench {
 }
 
 impl Bench {
-    /// Its first write, which goes alone, is over.
-    async fn new(in_flight: u32, model: Model) -> Self {
+    fn new(in_flight: u32, model: Model) -> Self {
         let batches = Arc::default();
         let batcher = Batcher::new(Writer(model, Arc::clone(&batches)), BatchLimits { writes: 64, in_flight }, None);
-        let mut bench = Self { batcher, batches, writes: JoinSet::new() };
-        bench.push([255]);
-        bench.ended().await;
-        bench
+        Self { batcher, batches, writes: JoinSet::new() }
     }
 
     fn push(&mut self, keys: impl IntoIterator<Item = u8>) {
@@ -75,14 +71,14 @@ impl Bench {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_is_sorted_and_a_second_write_of_a_key_waits_for_the_first() {
-    let (mut bench, start) = (Bench::new(2, |_| (10, None)).await, Instant::now());
+    let (mut bench, start) = (Bench::new(2, |_| (10, None)), Instant::now());
     bench.push([3, 1, 3, 2]);
     assert_eq!((bench.ended().await.0, start.elapsed()), (vec![vec![1, 2, 3], vec![3]], ms(20)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn rows_bytes_and_the_batches_in_flight_are_capped() {
-    let (mut bench, start) = (Bench::new(2, |_| (10, None)).await, Instant::now());
+    let (mut bench, start) = (Bench::new(2, |_| (10, None)), Instant::now());
     bench.push(0..130);
     let rows: Vec<_> = bench.ended().await.0.iter().map(Vec::len).collect();
     assert_eq!((rows, start.elapsed()), (vec![64, 64, 2], ms(20)));
@@ -95,7 +91,7 @@ async fn rows_bytes_and_the_batches_in_flight_are_capped() {
 
 #[tokio::test(start_paused = true)]
 async fn owners_go_first_and_claims_fill_their_batch() {
-    let mut bench = Bench::new(1, |_| (10, None)).await;
+    let mut bench = Bench::new(1, |_| (10, None));
     bench.push([0]);
     sleep(ms(1)).await;
     (1..=64).for_each(|key| bench.push_one(Rank::Claim, key, 1, ms(100)));
@@ -105,7 +101,7 @@ async fn owners_go_first_and_claims_fill_their_batch() {
 
 #[tokio::test(start_paused = true)]
 async fn halving_finds_a_rejected_write_in_few_batches() {
-    let mut bench = Bench::new(1, |keys| (1, keys.contains(&37).then_some(Fault::Rejected))).await;
+    let mut bench = Bench::new(1, |keys| (1, keys.contains(&37).then_some(Fault::Rejected)));
     bench.push(0..64);
     let (batches, failed) = bench.ended().await;
     assert_eq!((batches.len(), failed), (13, vec![37]));
@@ -113,7 +109,7 @@ async fn halving_finds_a_rejected_write_in_few_batches() {
 
 #[tokio::test(start_paused = true)]
 async fn locked_writes_take_equal_turns_let_new_ones_pass_and_run_out_of_time() {
-    let mut bench = Bench::new(1, |keys| (20, keys.iter().any(|key| *key < 100).then_some(Fault::Locked))).await;
+    let mut bench = Bench::new(1, |keys| (20, keys.iter().any(|key| *key < 100).then_some(Fault::Locked)));
     let start = Instant::now();
     bench.push(0..96);
     sleep(ms(1000)).await;
@@ -130,15 +126,16 @@ async fn locked_writes_take_equal_turns_let_new_ones_pass_and_run_out_of_time() 
 async fn batches_shrink_for_slow_rows_and_not_for_a_slow_round_trip() {
     let models: [(Model, _); 2] = [(|keys| (10 * keys.len() as u64, None), 10), (|_| (300, None), 64)];
     for (model, expected) in models {
-        let mut bench = Bench::new(1, model).await;
+        let mut bench = Bench::new(1, model);
         bench.push(0..200);
-        assert_eq!(bench.ended().await.0[2].len(), expected);
+        let rows: Vec<_> = bench.ended().await.0.iter().map(Vec::len).collect();
+        assert_eq!(rows[..4], [64, 1, expected, expected]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_newest_go_first_once_callers_leave_before_their_turn() {
-    let mut bench = Bench::new(1, |_| (100, None)).await;
+    let mut bench = Bench::new(1, |_| (100, None));
     bench.push(0..199);
     bench.push_one(Rank::Direct, 199, 1, ms(190));
     let (batches, failed) = bench.ended().await;
@@ -147,7 +144,7 @@ async fn the_newest_go_first_once_callers_leave_before_their_turn() {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_write_that_left_the_queue_counts_as_sent() {
-    let bench = Bench::new(1, |_| (100, None)).await;
+    let bench = Bench::new(1, |_| (100, None));
     for (key, is_sent) in [(1, true), (2, false)] {
         let write = Write { version: Version::fresh(), value: b"", keep: ms(1), listed: false };
         let (request, mut sent) = (SwapRequest { id: RecordId([key; 32]), expected: None, write }, None);

@@ -29,7 +29,7 @@ pub(super) async fn swap_batch(probe: &Probe, most: usize) -> Checked {
             let is_expected = expected == found.map(|made| made.write.version);
             match (swap, found) {
                 (Swap::Written { at }, _) if is_expected => {
-                    probe.still_has(Made { id, write, at }, "after a batch").await?
+                    probe.still_has(Made { id, write, at }, "after a batch").await?;
                 }
                 (Swap::Conflict(entry), Some(made)) if !is_expected => {
                     probe.same("a conflict in a batch", entry.as_ref(), made)?;
