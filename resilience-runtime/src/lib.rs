@@ -35,7 +35,8 @@
 //! | `serde` | `Serialize` for snapshots |
 //! | `sqlite` | `store::SqliteStore`, and transactions and the `outbox` on SQLite, which is compiled in |
 //! | `postgres` | `store::PostgresStore`, and transactions and the `outbox` on PostgreSQL |
-//! | `redis` | `store::RedisStore`, and `fleet::RedisFleet` for policies with `shared` |
+//! | `redis` | `store::RedisStore`; also `fleet` |
+//! | `fleet` | `fleet::RedisFleet`, for policies with `shared` |
 //! | `config` | settings from a TOML file or the environment, and reloading |
 //! | `metrics` | counters, gauges and a histogram, through the `metrics` facade |
 //! | `http` | classes for statuses and responses, and the `http` module, which reads `Retry-After` |
@@ -61,7 +62,8 @@ mod macro_support;
 pub mod outbox;
 mod pipeline;
 mod policy;
-#[cfg(feature = "redis")]
+#[cfg(feature = "fleet")]
+#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "a fleet needs only a part of what the store does"))]
 mod redis_link;
 mod registry;
 mod settings;
@@ -72,12 +74,12 @@ mod util;
 
 #[cfg(feature = "metrics")]
 pub use metrics;
-#[cfg(feature = "idempotent")]
+#[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use resilience_macros::Key;
 pub use resilience_macros::{
     Classify, bulkhead, circuit_breaker, fallback, hedge, idempotent, rate_limit, retry, timeout,
 };
-#[cfg(feature = "idempotent")]
+#[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use uuid::Uuid;
 
 #[cfg(feature = "idempotent")]
@@ -111,6 +113,8 @@ pub use crate::registry::config::Settings;
 pub use crate::registry::{Entered, InRegistry, Registry, RegistryBuilder};
 pub use crate::table::PolicyKind;
 pub use crate::telemetry::{BreakerState, Counts, ErrorText, Event, Events, PolicyEvent};
+#[cfg(all(feature = "fleet", not(feature = "idempotent")))]
+pub use crate::util::key::Key;
 
 macro_rules! export {
     ($($(#[$cfg:meta])* $Kind:ident = $place:literal, $name:ident, $($module:ident)::+, $Options:ident $(, $Status:ident)?;)*) => {

@@ -98,11 +98,7 @@ impl Expansion<'_> {
             ("with_last_good", "`last_good` needs the `last_good` feature of `resilience`: turn it on", it.span)
         });
         let key = self.attributes.0.iter().find_map(|it| it.shared().and(it.common.per.as_ref())).map(|it| {
-            (
-                "with_idempotent",
-                "a shared `per` value is a `Key`, which needs the `idempotent` feature: turn it on",
-                it.span,
-            )
+            ("with_keys", "a shared `per` value is a `Key`, which needs the `fleet` feature: turn it on", it.span)
         });
         idempotent.into_iter().chain(last_good).chain(key)
     }

@@ -120,7 +120,7 @@ impl Account {
 }
 
 /// In Redis an account is little-endian doubles: eight numbers, and then its log. Released versions read the same keys.
-#[cfg(feature = "redis")]
+#[cfg(feature = "fleet")]
 impl Account {
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let Usage { quota: Quota { calls, period, burst }, owed, owed_at, ref log } = self.usage;

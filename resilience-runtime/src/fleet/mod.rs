@@ -29,7 +29,7 @@ mod leases;
 mod member;
 mod memory;
 mod recent;
-#[cfg(feature = "redis")]
+#[cfg(feature = "fleet")]
 mod redis;
 mod roster;
 mod status;
@@ -49,11 +49,13 @@ pub(crate) use self::leases::{Claim, Holding, LEASE, Lease};
 pub(crate) use self::member::{Member, Membership};
 pub use self::memory::MemoryFleet;
 pub(crate) use self::recent::Recent;
-#[cfg(feature = "redis")]
+#[cfg(feature = "fleet")]
 pub use self::redis::RedisFleet;
 pub(crate) use self::roster::{Place, Proposal};
 pub use self::status::{FleetStatus, MemberStatus};
 pub(crate) use self::task::{Next, Shared};
+#[cfg(feature = "fleet")]
+pub use crate::redis_link::RedisConnector;
 
 /// The most calls that wait for the fleet's answer about one policy, or one of its `per` values.
 pub(crate) const MAX_ASKING: usize = 100_000;

@@ -45,7 +45,7 @@ impl<T: Hash + ?Sized> PerValue for T {
 }
 
 /// `Key`.
-#[cfg(feature = "idempotent")]
+#[cfg(any(feature = "idempotent", feature = "fleet"))]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` must be a `resilience::Key`, because all processes must know a shared `per` value by one name",
     label = "must be a string, an integer, a UUID, or a newtype or tuple of those",
@@ -56,7 +56,7 @@ pub trait SharedValue {
     fn per_key(&self) -> Digest;
 }
 
-#[cfg(feature = "idempotent")]
+#[cfg(any(feature = "idempotent", feature = "fleet"))]
 #[diagnostic::do_not_recommend]
 impl<T: crate::util::key::Key + ?Sized> SharedValue for T {
     fn per_key(&self) -> Digest {

@@ -18,7 +18,7 @@ pub use inventory;
 pub use resilience_macros::__resilience_policies;
 pub use typeid::of as type_id;
 
-#[cfg(feature = "idempotent")]
+#[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use self::bounds::SharedValue;
 pub use self::bounds::{CarriesPolicyError, Cost, Hint, PerValue};
 pub use self::features::*;

@@ -53,7 +53,7 @@ macro_rules! per_methods {
         ///
         /// # Errors
         /// `Overloaded`, if `per_limit` other values are in use.
-        #[cfg(feature = "idempotent")]
+        #[cfg(any(feature = "idempotent", feature = "fleet"))]
         pub fn per_key(&self, value: &(impl $crate::util::key::Key + ?Sized)) -> Result<Self, Error> {
             self.instance_for(Digest::of_key(value))
         }

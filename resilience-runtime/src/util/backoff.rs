@@ -13,7 +13,7 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     /// The doubled pause after so many failures in a row, counted from 1.
-    #[cfg(feature = "idempotent")]
+    #[cfg(any(feature = "idempotent", feature = "fleet"))]
     pub(crate) fn after(self, failures: u32) -> Duration {
         self.growing_by(2.0, failures)
     }
@@ -22,7 +22,7 @@ impl Backoff {
         scale(self.first, multiplier.powf(failures.saturating_sub(1).into())).min(self.longest)
     }
 
-    #[cfg(feature = "idempotent")]
+    #[cfg(any(feature = "idempotent", feature = "fleet"))]
     pub(crate) fn jittered(self, failures: u32) -> Duration {
         jitter(self.after(failures), 0.5)
     }

@@ -18,7 +18,7 @@ impl Digest {
     }
 
     /// A fleet's keys have this in their names, so it must never change.
-    #[cfg(feature = "idempotent")]
+    #[cfg(any(feature = "idempotent", feature = "fleet"))]
     pub(crate) fn of_key(value: &(impl super::key::Key + ?Sized)) -> Self {
         use sha2::Digest as _;
         let (mut parts, mut hasher) = (Vec::new(), sha2::Sha256::new());

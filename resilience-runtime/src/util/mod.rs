@@ -8,7 +8,7 @@ pub(crate) mod backoff;
 pub(crate) mod canonical;
 pub(crate) mod clock;
 pub(crate) mod digest;
-#[cfg(feature = "idempotent")]
+#[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub(crate) mod key;
 pub(crate) mod low_water;
 pub(crate) mod spelling;

@@ -230,9 +230,9 @@ impl Middleware for PolicyMiddleware {
 fn host_digest(url: &Url) -> Digest {
     // `port` is `None` for the scheme's own.
     let host = (url.scheme(), url.host_str().unwrap_or_default(), url.port().map_or(-1, i32::from));
-    #[cfg(feature = "idempotent")]
+    #[cfg(any(feature = "idempotent", feature = "fleet"))]
     return Digest::of_key(&host);
-    #[cfg(not(feature = "idempotent"))]
+    #[cfg(not(any(feature = "idempotent", feature = "fleet")))]
     Digest::of(&host)
 }
 

@@ -39,7 +39,7 @@ macro_rules! setters {
         }
 
         /// As [`per`](Self::per), for policies that are `shared`.
-        #[cfg(feature = "idempotent")]
+        #[cfg(any(feature = "idempotent", feature = "fleet"))]
         pub fn per_key<V: crate::util::key::Key>(self, per: impl Fn(&Parts) -> V + Send + Sync + 'static) -> Self {
             Self(self.0.per_key(per))
         }

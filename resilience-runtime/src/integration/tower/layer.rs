@@ -164,7 +164,7 @@ impl<Errors, Values, A, Requests> PolicyLayer<Errors, Values, A, Requests> {
     }
 
     /// As [`per`](Self::per), for policies that are `shared`.
-    #[cfg(feature = "idempotent")]
+    #[cfg(any(feature = "idempotent", feature = "fleet"))]
     pub fn per_key<R, V: crate::util::key::Key>(
         self,
         per: impl Fn(&R) -> V + Send + Sync + 'static,
