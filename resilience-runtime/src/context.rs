@@ -98,11 +98,7 @@ thread_local! {
     static ENFORCED: Cell<bool> = const { Cell::new(false) };
     static PRIORITY: Cell<Priority> = const { Cell::new(Priority::Normal) };
     static HEDGING: Cell<Hedging> = const { Cell::new(Hedging::Nothing) };
-    static REPEATS: Cell<u32> = const { Cell::new(0) };
-    #[cfg(any(feature = "idempotent", feature = "reqwest"))]
-    static POSSIBLE_EFFECTS: Cell<i32> = const { Cell::new(0) };
-    #[cfg(any(feature = "idempotent", feature = "reqwest"))]
-    static NO_EFFECTS: Cell<u32> = const { Cell::new(0) };
+    static EFFECTS: Cell<Effects> = const { Cell::new(Effects { repeats: 0, possible: 0, denials: 0 }) };
     static EXPIRIES: Cell<Expiries> = const { Cell::new(Expiries { any: 0, of_clients: 0 }) };
 }
 
@@ -141,36 +137,44 @@ impl Expiries {
     }
 }
 
-/// Notes that a call starts its body again or falls back, although the body may have had its effect. Its last error will
-/// not tell.
+/// Counts what calls on this thread have done that their errors do not tell. What changes during a poll happened inside it.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "idempotent"), allow(dead_code, reason = "only a step reads them"))]
+struct Effects {
+    /// Calls that started their body again or fell back, although the body may have had its effect.
+    repeats: i64,
+    /// Requests that may have had an effect.
+    possible: i64,
+    /// Requests that ended with `no_effect`, which says nothing of the requests around them.
+    denials: i64,
+}
+
 pub(crate) fn note_repeat() {
-    REPEATS.set(REPEATS.get().wrapping_add(1));
+    EFFECTS.with(|effects| effects.update(|so_far| Effects { repeats: so_far.repeats + 1, ..so_far }));
 }
 
 /// Adds 1 for a request that may have an effect from now on, and -1 once it is known to have had none.
 #[cfg(feature = "reqwest")]
-pub(crate) fn count_possible_effect(change: i32) {
-    POSSIBLE_EFFECTS.set(POSSIBLE_EFFECTS.get().wrapping_add(change));
+pub(crate) fn count_possible_effect(change: i64) {
+    EFFECTS.with(|effects| effects.update(|so_far| Effects { possible: so_far.possible + change, ..so_far }));
 }
 
-/// Notes that a request ends with `no_effect`, which says nothing of the requests around it.
 #[cfg(feature = "reqwest")]
 pub(crate) fn note_no_effect() {
-    NO_EFFECTS.set(NO_EFFECTS.get().wrapping_add(1));
+    EFFECTS.with(|effects| effects.update(|so_far| Effects { denials: so_far.denials + 1, ..so_far }));
 }
 
-/// The output of `work`, and whether its error may hide an effect: a call inside it made such a repeat, or one of its
-/// requests ended with `no_effect` although another may have had one.
+/// The output of `work`, and whether its error may hide an effect: a call inside it made a repeat, or one of its requests
+/// ended with `no_effect` although another may have had one.
 #[cfg(feature = "idempotent")]
 pub(crate) async fn watching_repeats<F: Future>(mut work: Pin<&mut F>) -> (F::Output, bool) {
-    let (mut repeated, mut possible_effects, mut has_no_effect) = (false, 0, false);
+    let mut inside = Effects::default();
     std::future::poll_fn(|cx| {
-        let before = (REPEATS.get(), POSSIBLE_EFFECTS.get(), NO_EFFECTS.get());
-        let progress = work.as_mut().poll(cx);
-        repeated |= REPEATS.get() != before.0;
-        possible_effects += POSSIBLE_EFFECTS.get().wrapping_sub(before.1);
-        has_no_effect |= NO_EFFECTS.get() != before.2;
-        progress.map(|output| (output, repeated || (has_no_effect && possible_effects > 0)))
+        let (before, progress, after) = (EFFECTS.get(), work.as_mut().poll(cx), EFFECTS.get());
+        inside.repeats += after.repeats - before.repeats;
+        inside.possible += after.possible - before.possible;
+        inside.denials += after.denials - before.denials;
+        progress.map(|output| (output, inside.repeats > 0 || inside.denials > 0 && inside.possible > 0))
     })
     .await
 }

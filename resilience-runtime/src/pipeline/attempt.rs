@@ -230,6 +230,12 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
             let now = self.now.get();
             self.policies.function().body_ended(how, now.since(self.began_at), now);
         }
+        self.end_untimed(failed);
+    }
+
+    /// As [`end`](Self::end), with no report of how long the body took.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn end_untimed(&mut self, failed: Option<bool>) {
         if self.span.is_open() {
             self.close_span(failed);
         }

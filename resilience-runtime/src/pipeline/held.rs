@@ -11,6 +11,7 @@ use super::policies::{Policies, PolicySet};
 use crate::error::Class;
 use crate::policy::Completion;
 use crate::policy::timeout::Timeout;
+use crate::telemetry::{Ended, Reporter};
 use crate::util::clock::{LazyNow, Timestamp};
 
 /// Dropping it gives the permits back. That counts as the latest part of the answer did, and as nothing if none came.
@@ -19,6 +20,8 @@ pub struct Held {
     permits: Permits,
     began_at: Timestamp,
     answered_at: Timestamp,
+    /// Whether the histogram has yet to hear of the attempt. Only the answer's end tells its outcome.
+    is_timed: bool,
     /// Of the latest part of the answer.
     latest: Option<Class>,
 }
@@ -48,7 +51,8 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     /// Ends an attempt whose body has returned, and keeps its permits. Classifying it afterwards counts nothing.
     pub(crate) fn hold(&mut self) -> Box<Held> {
         let (permits, has_answered) = (std::mem::take(&mut *self.permits), self.body_began());
-        self.end(Some(false));
+        self.now.forget();
+        self.end_untimed(Some(false));
         if has_answered {
             if let Some(bulkhead) = self.policies.bulkhead() {
                 bulkhead.adapt_to_stream(self.policies.function(), self.began_at, &mut self.now);
@@ -56,7 +60,8 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
             permits.hold(&*self.policies, &mut self.now);
         }
         let (began_at, answered_at) = (self.began_at, self.now.get());
-        Box::new(Held { policies: self.policies.to_policies(), permits, began_at, answered_at, latest: None })
+        let is_timed = Reporter::TIMES_BODIES && has_answered && !self.policies.waits_for_detached();
+        Box::new(Held { policies: self.policies.to_policies(), permits, began_at, answered_at, is_timed, latest: None })
     }
 }
 
@@ -106,6 +111,10 @@ impl Drop for Held {
         let (began_at, answered_at, now) = (self.began_at, self.answered_at, &mut LazyNow::new());
         let mut completion =
             Completion { failed, class, began_at, answered_at, ..Completion::unused(&self.policies.function, now) };
+        if self.is_timed {
+            let how = if class.failed() == Some(false) { Ended::Success } else { Ended::Failure };
+            self.policies.function.body_ended(how, completion.latency(), completion.now.get());
+        }
         self.permits.release::<{ u16::MAX }>(&self.policies, &mut completion);
     }
 }

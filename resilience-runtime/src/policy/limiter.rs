@@ -83,10 +83,13 @@ pub(crate) struct Demand<'a> {
 
 impl Demand<'_> {
     /// For a rate limit or a fleet. The body keeps at least half of the time that is left. `None` if it may not wait.
+    // Inlined, or a success would have to put its `Demand` in memory for the sake of the cold paths that ask.
+    #[inline]
     pub(super) fn longest_wait(&mut self) -> Option<Duration> {
         self.may_wait.then(|| self.deadline.since(self.now.get()) / 2)
     }
 
+    #[inline]
     pub(super) fn waits_until(&mut self) -> Option<Timestamp> {
         self.longest_wait().map(|wait| self.now.get() + wait)
     }

@@ -39,6 +39,9 @@ pub(crate) trait Policy: Clone + Send + Sync + 'static {
     /// Puts `settings` in force. State and calls in flight stay.
     fn apply(&self, settings: SettingsOf<Self>);
 
+    /// Follows `apply` for the `per` instances, which can take a while. So the registry calls this outside its lock.
+    fn apply_to_values(&self) {}
+
     /// Offers the store that a registry has for this instance.
     fn attach(&self, _store: &dyn Any) {}
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 use std::time::Duration;
 
 use hashbrown::HashTable;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{Error, ErrorKind};
 use crate::telemetry::Reporter;
@@ -100,15 +100,28 @@ impl<I: Instance> PerValue<I> {
         found.ok_or_else(|| reporter.refuse(ErrorKind::Overloaded, &"`per_limit` values are in use, and none is idle"))
     }
 
-    /// Tells how many there are. It holds none of them, which would keep them from being evicted.
-    ///
-    /// Calls go on meanwhile. An eviction moves the last slot forward, so going backwards misses no value that stays.
+    /// Looks at each instance under the table's lock, and tells how many there are. It holds none of them, which would keep
+    /// them from being evicted.
     pub(crate) fn visit(&self, mut look: impl FnMut(&Arc<I>)) -> usize {
+        self.in_chunks(|slots| slots.iter().for_each(|slot| look(&slot.instance)), drop)
+    }
+
+    /// Acts on each instance outside the table's lock, perhaps twice. It holds only a few at a time.
+    pub(crate) fn for_each(&self, mut act: impl FnMut(Arc<I>)) {
+        let take = |slots: &[Slot<I>]| slots.iter().map(|slot| Arc::clone(&slot.instance)).collect::<Vec<_>>();
+        self.in_chunks(take, |instances| instances.into_iter().for_each(&mut act));
+    }
+
+    /// Calls go on meanwhile. An eviction moves the last slot forward, so going backwards misses no value that stays.
+    fn in_chunks<T>(&self, mut locked: impl FnMut(&[Slot<I>]) -> T, mut unlocked: impl FnMut(T)) -> usize {
         let count = self.0.lock().as_ref().map_or(0, |table| table.slots.len());
         for first in (0..count).step_by(SEARCH).rev() {
             let table = self.0.lock();
-            let slots = table.as_ref().and_then(|table| table.slots.get(first..)).unwrap_or_default();
-            slots.iter().take(SEARCH).for_each(|slot| look(&slot.instance));
+            let rest = table.as_ref().and_then(|table| table.slots.get(first..)).unwrap_or_default();
+            let found = locked(&rest[..rest.len().min(SEARCH)]);
+            // A call that waits goes before the next chunk.
+            MutexGuard::unlock_fair(table);
+            unlocked(found);
         }
         count
     }
@@ -116,13 +129,6 @@ impl<I: Instance> PerValue<I> {
     /// Calls that hold an instance keep it.
     pub(crate) fn clear(&self) {
         let _outside_the_lock = self.0.lock().take();
-    }
-
-    /// One may be there twice.
-    pub(crate) fn instances(&self) -> Vec<Arc<I>> {
-        let mut instances = Vec::new();
-        self.visit(|instance| instances.push(Arc::clone(instance)));
-        instances
     }
 }
 

@@ -29,12 +29,22 @@ macro_rules! any_policy {
                 }
             }
 
-            /// Puts `layer` in force, and offers the stores.
-            pub(super) fn apply(&self, layer: &Layer, stores: &StoreOffer) {
-                match self {$($(#[$cfg])* Self::$Kind(policy) => {
-                    policy.apply($Options::from_layer(layer).settings());
-                    policy.attach(stores);
-                })*}
+            pub(super) fn apply(&self, layer: &Layer) {
+                match self {
+                    $($(#[$cfg])* Self::$Kind(policy) => policy.apply($Options::from_layer(layer).settings()),)*
+                }
+            }
+
+            pub(super) fn apply_to_values(&self) {
+                match self {
+                    $($(#[$cfg])* Self::$Kind(policy) => policy.apply_to_values(),)*
+                }
+            }
+
+            pub(super) fn attach(&self, stores: &StoreOffer) {
+                match self {
+                    $($(#[$cfg])* Self::$Kind(policy) => policy.attach(stores),)*
+                }
             }
 
             pub(super) fn share(&self, member: &Arc<Member>) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::any_policy::AnyPolicy;
 use super::setup::Plan;
 use super::{GLOBAL, Registry, validate};
 use crate::error::ConfigError;
@@ -78,7 +79,7 @@ impl RegistryBuilder {
             problems.push("`install()` was called before: for a test, use `build()` and `enter()`".to_owned());
         }
         ConfigError::check(problems)?;
-        instances.set_up(setup);
+        instances.set_up(setup).iter().for_each(AnyPolicy::apply_to_values);
         instances.make_all_named();
         Ok(GLOBAL.clone())
     }

@@ -36,7 +36,8 @@ impl Registry {
         if !self.is_global() && !EVER_ENTERED.load(Relaxed) {
             EVER_ENTERED.store(true, Relaxed);
         }
-        Entered { outer: ENTERED.replace(Some(self.clone())), stays_on_thread: PhantomData }
+        let outer = ENTERED.try_with(|entered| entered.replace(Some(self.clone()))).ok().flatten();
+        Entered { outer, stays_on_thread: PhantomData }
     }
 
     /// Makes the calls in `future` use this registry, on whichever thread polls it. Tasks that it

@@ -39,6 +39,8 @@ pub(super) struct Instances {
 struct NamedInstance {
     policy: AnyPolicy,
     merged: MergedDeclarations,
+    /// All layers together, as they are in force.
+    applied: Layer,
     store: StoreChoice,
     is_shared: bool,
 }
@@ -48,17 +50,19 @@ impl Instances {
         Self { is_global: true, ..Self::default() }
     }
 
-    /// Reaches the instances that exist already, too.
-    pub(super) fn set_up(&mut self, setup: Setup) {
+    /// Reaches the instances that exist already, too. Those that it gives have new settings for their `per` values.
+    pub(super) fn set_up(&mut self, setup: Setup) -> Vec<AnyPolicy> {
         if let (Some(fleet), None) = (&setup.plan.fleet, &self.member) {
             self.member = Some(Member::join(fleet, &self.subscribers));
         }
+        let mut changed = Vec::new();
         for named in self.named.values_mut() {
-            named.refresh(&setup, self.is_global);
+            changed.extend(named.refresh(&setup, self.is_global).then(|| named.policy.clone()));
             named.share(&setup, &mut self.member, &self.subscribers);
         }
         self.setup = Arc::new(setup);
         (self.is_set_up, self.generation) = (true, Arc::default());
+        changed
     }
 
     /// What `setup` would make wrong with the instances that exist.
@@ -99,7 +103,9 @@ impl Instances {
     }
 
     pub(super) fn policies_of(&mut self, site: &'static CallSite) -> Policies {
-        let mut policies = Policies::new(Reporter::new(site.function(), None, &self.subscribers));
+        let function = Reporter::new(site.function(), None, &self.subscribers);
+        function.start_counters();
+        let mut policies = Policies::new(function);
         for declaration in site.declarations {
             let declared = declaration.options.layer();
             let Some(name) = declaration.name else {
@@ -146,7 +152,7 @@ impl Instances {
         name: &'static str,
         mention: Option<Mention>,
     ) -> (AnyPolicy, Option<String>, Option<String>) {
-        let mut changed = false;
+        let is_new = !self.named.contains_key(&(kind, name));
         let named = self.named.entry((kind, name)).or_insert_with(|| {
             // Where the program's functions disagree, as sibling tests may, only those that are
             // called in this registry count.
@@ -154,13 +160,15 @@ impl Instances {
             let merged = if conflicts.is_empty() { all } else { MergedDeclarations::empty(kind) };
             let first = mention.or(mentions(kind, name).first().copied());
             let store = first.map_or(StoreChoice::Default, |(_, declaration)| declaration.store);
-            changed = true;
             let reporter = Reporter::new(name, Some(kind), &self.subscribers);
-            NamedInstance { policy: AnyPolicy::new(reporter, &merged.layer), merged, store, is_shared: false }
+            let (policy, applied) = (AnyPolicy::new(reporter, &merged.layer), merged.layer.clone());
+            NamedInstance { policy, merged, applied, store, is_shared: false }
         });
         let conflict = mention.and_then(|mention| named.merged.join(name, mention).err());
-        if changed || mention.is_some() {
-            named.refresh(&self.setup, self.is_global);
+        if is_new || mention.is_some() {
+            if named.refresh(&self.setup, self.is_global) {
+                named.policy.apply_to_values();
+            }
             named.share(&self.setup, &mut self.member, &self.subscribers);
         }
         let problems = named.problems(&self.setup);
@@ -174,14 +182,18 @@ impl NamedInstance {
         combine(declared, setup.assignments(declared.kind(), self.policy.reporter().name()))
     }
 
-    fn refresh(&self, setup: &Setup, is_global: bool) {
+    /// Offers the stores, puts the settings in force, and tells whether those have changed.
+    fn refresh(&mut self, setup: &Setup, is_global: bool) -> bool {
         let all = (self.store == StoreChoice::Unneeded).then(|| setup.plan.stores.values().cloned().collect());
         let stores = StoreOffer { chosen: setup.plan.store(self.store).cloned(), all, is_global };
-        self.policy.apply(&self.layer(setup), &stores);
+        let layer = self.layer(setup);
+        self.policy.apply(&layer);
+        self.policy.attach(&stores);
+        std::mem::replace(&mut self.applied, layer).values != self.applied.values
     }
 
     fn share(&mut self, setup: &Setup, member: &mut Option<Arc<Member>>, subscribers: &Subscribers) {
-        if !self.is_shared && self.layer(setup).is_on("shared") && self.problems(setup).is_empty() {
+        if !self.is_shared && self.applied.is_on("shared") && self.problems(setup).is_empty() {
             self.policy.share(member.get_or_insert_with(|| Member::join(&MemoryFleet::new().into(), subscribers)));
             self.is_shared = true;
         }

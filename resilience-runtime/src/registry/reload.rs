@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::any_policy::AnyPolicy;
 use super::config::{Input, Settings};
 use super::{Registry, RegistryBuilder, validate};
 use crate::error::ConfigError;
@@ -79,8 +80,9 @@ impl Registry {
             format!("{file}: is empty, and may be half written: to drop all its settings, leave a comment in it")
         }));
         ConfigError::check(problems)?;
-        instances.set_up(setup);
+        let changed = instances.set_up(setup);
         drop(instances);
+        changed.iter().for_each(AnyPolicy::apply_to_values);
         tracing::info!(target: "resilience", event = "reloaded", "the settings were reloaded");
         Ok(())
     }

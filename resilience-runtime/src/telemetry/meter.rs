@@ -1,71 +1,75 @@
 //! Metrics through the `metrics` facade. Labels are policy names and fixed words, so their sets are bounded.
-//!
-//! Each report goes to the recorder that is current, so one that is installed late, or for one test, is used.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use metrics::{Gauge, Histogram, Key, Label, Level, Metadata, Recorder, Unit, with_recorder};
+use metrics::{Gauge, Histogram, IntoF64, Key, Label};
 use parking_lot::RwLock;
 
-use super::series::{Series, is_missing};
-use super::{BreakerState, Ended, Event, cause_of};
+use super::series::Kind::{self, Counter, Level, UpDown};
+use super::series::{Cached, Metric, Series};
+use super::{BreakerState, Ended, Event, Reporter, cause_of};
+use crate::error::ErrorKind::{
+    CircuitOpen, Config, InProgress, InvalidKey, KeyReused, OutcomeUnknown, Overloaded, RateLimited, Store, Timeout,
+};
 use crate::table::PolicyKind;
 use crate::util::clock::{LazyNow, Timestamp};
 
-static METADATA: Metadata<'static> = Metadata::new("resilience", Level::INFO, None);
-
-/// A metric's name and help.
-type Metric = (&'static str, &'static str);
-
-const REFUSALS: Metric = ("resilience_refusals_total", "Calls that a policy refused.");
-const TIMEOUTS: Metric = ("resilience_timeouts_total", "Attempts that a limit or a deadline cut off.");
-const RETRIES: Metric = ("resilience_retries_total", "Attempts after the first.");
-const GAVE_UP: Metric = ("resilience_retries_abandoned_total", "Calls whose retries ended in failure.");
-const FALLBACKS: Metric = ("resilience_fallbacks_total", "Degraded answers.");
-const TRANSITIONS: Metric = ("resilience_circuit_breaker_transitions_total", "Changes of a breaker's state.");
-const PAUSES: Metric = ("resilience_rate_limit_pauses_total", "Pauses that throttled answers began.");
-const LIMIT_CHANGES: Metric = ("resilience_bulkhead_limit_changes_total", "Changes of an adaptive limit.");
-const HEDGES: Metric = ("resilience_hedges_total", "Extra copies of slow attempts.");
-const HEDGES_WON: Metric = ("resilience_hedges_won_total", "Extra copies that answered first.");
-const UNDONE: Metric = ("resilience_sagas_undone_total", "Sagas that decided to undo their steps.");
-const FAILED_UNDOS: Metric = ("resilience_failed_undos_total", "Undos that failed.");
-const FORGOTTEN: Metric = ("resilience_forgotten_records_total", "Finished records that were removed on request.");
-const REPLAYS: Metric = ("resilience_replays_total", "Recorded outcomes that were replayed.");
-const UNKNOWN: Metric = ("resilience_unknown_outcomes_total", "Attempts that ended with an unknown outcome.");
-const RESOLVED: Metric = ("resilience_resolved_outcomes_total", "Unknown outcomes that were resolved by hand.");
-const RECOVERIES: Metric = ("resilience_recoveries_total", "Abandoned operations that a worker took up.");
-const UNRECOVERED: Metric = ("resilience_recoveries_abandoned_total", "Operations that recovery left to a person.");
-const TROUBLES: Metric = ("resilience_record_troubles_total", "Records that could not be written as they should.");
-const BREAKERS: Metric = ("resilience_circuit_breakers", "Breaker instances in each state.");
-const OCCUPANCY: Metric = ("resilience_bulkhead_calls", "Calls that run in a bulkhead, or wait for it.");
-const LIMITS: Metric = ("resilience_bulkhead_limit", "The adaptive limits of a bulkhead's instances, added up.");
-const UNFINISHED: Metric = ("resilience_unfinished_operations", "Operations in the store that have no outcome yet.");
-const OLDEST: Metric = ("resilience_oldest_unfinished_operation_seconds", "The age of the oldest such operation.");
-const COUNTED: Metric = ("resilience_unfinished_operations_counted", "1 if the latest count saw them all, or else 0.");
+const REFUSALS: Metric = (Counter, "resilience_refusals_total", "Calls that a policy refused.");
+const TIMEOUTS: Metric = (Counter, "resilience_timeouts_total", "Attempts that a limit or a deadline cut off.");
+const RETRIES: Metric = (Counter, "resilience_retries_total", "Attempts after the first.");
+const GAVE_UP: Metric = (Counter, "resilience_retries_abandoned_total", "Calls whose retries ended in failure.");
+const FALLBACKS: Metric = (Counter, "resilience_fallbacks_total", "Degraded answers.");
+const TRANSITIONS: Metric = (Counter, "resilience_circuit_breaker_transitions_total", "Changes of a breaker's state.");
+const PAUSES: Metric = (Counter, "resilience_rate_limit_pauses_total", "Pauses that throttled answers began.");
+const LIMIT_CHANGES: Metric = (Counter, "resilience_bulkhead_limit_changes_total", "Changes of an adaptive limit.");
+const HEDGES: Metric = (Counter, "resilience_hedges_total", "Extra copies of slow attempts.");
+const HEDGES_WON: Metric = (Counter, "resilience_hedges_won_total", "Extra copies that answered first.");
+const UNDONE: Metric = (Counter, "resilience_sagas_undone_total", "Sagas that decided to undo their steps.");
+const FAILED_UNDOS: Metric = (Counter, "resilience_failed_undos_total", "Undos that failed.");
+const FORGOTTEN: Metric =
+    (Counter, "resilience_forgotten_records_total", "Finished records that were removed on request.");
+const REPLAYS: Metric = (Counter, "resilience_replays_total", "Recorded outcomes that were replayed.");
+const UNKNOWN: Metric = (Counter, "resilience_unknown_outcomes_total", "Attempts that ended with an unknown outcome.");
+const RESOLVED: Metric =
+    (Counter, "resilience_resolved_outcomes_total", "Unknown outcomes that were resolved by hand.");
+const RECOVERIES: Metric = (Counter, "resilience_recoveries_total", "Abandoned operations that a worker took up.");
+const UNRECOVERED: Metric =
+    (Counter, "resilience_recoveries_abandoned_total", "Operations that recovery left to a person.");
+const TROUBLES: Metric =
+    (Counter, "resilience_record_troubles_total", "Records that could not be written as they should.");
+const BREAKERS: Metric = (Level, "resilience_circuit_breakers", "Breaker instances in each state.");
+const OCCUPANCY: Metric = (UpDown, "resilience_bulkhead_calls", "Calls that run in a bulkhead, or wait for it.");
+const LIMITS: Metric = (Level, "resilience_bulkhead_limit", "The adaptive limits of a bulkhead's instances, added up.");
+#[cfg(feature = "idempotent")]
+const UNFINISHED: Metric =
+    (Level, "resilience_unfinished_operations", "Operations in the store that have no outcome yet.");
+#[cfg(feature = "idempotent")]
+const OLDEST: Metric =
+    (Level, "resilience_oldest_unfinished_operation_seconds", "The age of the oldest such operation.");
+#[cfg(feature = "idempotent")]
+const COUNTED: Metric =
+    (Level, "resilience_unfinished_operations_counted", "1 if the latest count saw them all, or else 0.");
 const FLEET_LOSSES: Metric =
-    ("resilience_fleet_losses_total", "Times that this process had to go on without its fleet.");
-const MEMBERS: Metric = ("resilience_fleet_members", "The processes in the fleet, as this one last saw it.");
-const CONNECTED: Metric = ("resilience_fleet_connected", "1 if all shared policies go by the fleet, or else 0.");
-const BODIES: Metric = ("resilience_attempt_duration_seconds", "How long bodies ran, by how they ended.");
+    (Counter, "resilience_fleet_losses_total", "Times that this process had to go on without its fleet.");
+const MEMBERS: Metric = (Level, "resilience_fleet_members", "The processes in the fleet, as this one last saw it.");
+const CONNECTED: Metric = (Level, "resilience_fleet_connected", "1 if all shared policies go by the fleet, or else 0.");
+const BODIES: Metric =
+    (Kind::Histogram, "resilience_attempt_duration_seconds", "How long bodies ran, by how they ended.");
 
 const STATES: [BreakerState; 3] = [BreakerState::Closed, BreakerState::Open, BreakerState::HalfOpen];
 
+/// A label beside the policy's name.
 type Extra = Option<(&'static str, &'static str)>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Meter {
-    name: &'static str,
-    kind: Option<PolicyKind>,
-    bodies: [OnceLock<Box<Series<Histogram>>>; 3],
-    occupancy: [OnceLock<Box<Series<Gauge>>>; 2],
-    others: RwLock<BTreeMap<(&'static str, Extra), Key>>,
-    /// The instances in each of `STATES`.
-    breakers: Arc<[AtomicI64; 3]>,
-    /// The sum of the instances' adaptive limits.
-    limits: Arc<AtomicI64>,
+    series: RwLock<BTreeMap<(&'static str, Extra), Arc<Series>>>,
+    bodies: [OnceLock<Box<Cached<Histogram>>>; 3],
+    occupancy: [OnceLock<Box<Cached<Gauge>>>; 2],
 }
 
 /// Holds the gauge that it raised, so that it lowers the same one.
@@ -79,17 +83,45 @@ impl Drop for Occupancy {
     }
 }
 
-impl Meter {
-    pub(super) fn new(name: &'static str, kind: Option<PolicyKind>) -> Self {
-        let (bodies, occupancy, others, breakers, limits) = Default::default();
-        Self { name, kind, bodies, occupancy, others, breakers, limits }
-    }
-
-    pub(super) fn sibling(&self) -> Self {
-        Self {
-            breakers: Arc::clone(&self.breakers),
-            limits: Arc::clone(&self.limits),
-            ..Self::new(self.name, self.kind)
+impl Reporter {
+    /// Shows this policy's counters at zero. A counter that appears at 1 has no increase that an alert could see.
+    pub(crate) fn start_counters(&self) {
+        let start = |metric, label, values: &[&'static str]| {
+            for value in values {
+                self.series(metric, Some((label, value))).count(0);
+            }
+        };
+        let keyed = [InProgress, KeyReused, InvalidKey, OutcomeUnknown, Store, Config];
+        let all = [Timeout, CircuitOpen, Overloaded, RateLimited].into_iter().chain(keyed);
+        let causes: Vec<_> = all.map(Some).chain([None]).map(cause_of).collect();
+        // Any limiter's `per` table can be full.
+        let (refusals, unlabelled): (&[_], &[_]) = match self.kind() {
+            None => (&[Config], &[TIMEOUTS]),
+            Some(PolicyKind::Timeout) => (&[], &[TIMEOUTS]),
+            Some(PolicyKind::Hedge) => (&[], &[HEDGES, HEDGES_WON]),
+            Some(PolicyKind::RateLimit) => (&[RateLimited, Overloaded, Config], &[PAUSES]),
+            Some(PolicyKind::Fallback) => return start(FALLBACKS, "cause", &causes),
+            Some(PolicyKind::Retry) => {
+                start(RETRIES, "cause", &causes);
+                (&[], &[GAVE_UP])
+            }
+            Some(PolicyKind::CircuitBreaker) => {
+                start(TRANSITIONS, "to", &STATES.map(BreakerState::as_str));
+                (&[CircuitOpen, Overloaded, Config], &[])
+            }
+            Some(PolicyKind::Bulkhead) => {
+                start(LIMIT_CHANGES, "direction", &["up", "down"]);
+                (&[Overloaded, Config], &[])
+            }
+            #[cfg(feature = "idempotent")]
+            Some(PolicyKind::Idempotent) => (
+                &keyed,
+                &[REPLAYS, UNKNOWN, RESOLVED, RECOVERIES, UNRECOVERED, UNDONE, FAILED_UNDOS, FORGOTTEN, TROUBLES],
+            ),
+        };
+        start(REFUSALS, "kind", &refusals.iter().map(|kind| kind.as_str()).collect::<Vec<_>>());
+        for &metric in unlabelled {
+            self.series(metric, None).count(0);
         }
     }
 
@@ -120,119 +152,119 @@ impl Meter {
             Event::RecoveryGaveUp { .. } => (UNRECOVERED, None),
             Event::RecordTrouble { .. } => (TROUBLES, None),
         };
-        let key = self.other_key(metric, extra);
-        with_recorder(|recorder| recorder.register_counter(&key, &METADATA)).increment(1);
+        self.series(metric, extra).count(1);
     }
 
-    pub(super) fn breaker_moved(&self, from: Option<BreakerState>, to: Option<BreakerState>) {
-        if from.and(to).is_some() {
-            // Again, because `install` makes the breakers, and that may have been before there was a recorder.
-            with_recorder(|recorder| describe(recorder, BREAKERS));
-        }
-        for (state, instances) in STATES.into_iter().zip(&*self.breakers) {
+    /// `None` is an instance that is made or dropped.
+    pub(crate) fn breaker_moved(&self, from: Option<BreakerState>, to: Option<BreakerState>) {
+        for state in STATES {
             let change = i64::from(to == Some(state)) - i64::from(from == Some(state));
-            add_to_sum(&self.gauge(BREAKERS, Some(("state", state.as_str()))), instances, change);
+            self.series(BREAKERS, Some(("state", state.as_str()))).add_to_level(change);
         }
     }
 
-    pub(super) fn limit_moved(&self, from: usize, to: usize) {
+    /// Adds an adaptive limit to the gauge of all instances' limits. Zero is an instance that is made or dropped.
+    pub(crate) fn limit_moved(&self, from: usize, to: usize) {
         let [from, to] = [from, to].map(|limit| i64::try_from(limit).unwrap_or_default());
-        add_to_sum(&self.gauge(LIMITS, None), &self.limits, to - from);
+        self.series(LIMITS, None).add_to_level(to - from);
     }
 
-    pub(super) fn show_fleet(&self, members: u64, is_connected: bool) {
-        self.gauge(MEMBERS, None).set(u32::try_from(members).unwrap_or(u32::MAX));
-        self.gauge(CONNECTED, None).set(u8::from(is_connected));
+    pub(crate) fn show_fleet(&self, members: u64, is_connected: bool) {
+        self.series(MEMBERS, None).set_level(members);
+        self.series(CONNECTED, None).set_level(is_connected);
+        self.series(FLEET_LOSSES, None).count(0);
     }
 
+    /// Shows how many of a function's operations are unfinished in `state`, and the age of the oldest.
     #[cfg(feature = "idempotent")]
-    pub(super) fn show_unfinished(&self, state: &'static str, count: usize, oldest: Duration) {
-        self.gauge(UNFINISHED, Some(("state", state))).set(u32::try_from(count).unwrap_or(u32::MAX));
-        self.gauge(OLDEST, Some(("state", state))).set(oldest);
+    pub(crate) fn show_unfinished(&self, state: &'static str, count: usize, oldest: Duration) {
+        self.series(UNFINISHED, Some(("state", state))).set_level(count);
+        self.series(OLDEST, Some(("state", state))).set_level(oldest.as_secs());
     }
 
+    /// Shows whether the latest count of unfinished operations saw them all.
     #[cfg(feature = "idempotent")]
-    pub(super) fn show_counted(&self, is_whole: bool) {
-        self.gauge(COUNTED, None).set(u8::from(is_whole));
+    pub(crate) fn show_counted(&self, is_whole: bool) {
+        self.series(COUNTED, None).set_level(is_whole);
     }
 
-    fn gauge(&self, metric: Metric, extra: Extra) -> Gauge {
-        let key = self.other_key(metric, extra);
-        with_recorder(|recorder| recorder.register_gauge(&key, &METADATA))
-    }
-
+    /// Counts a call as running in this bulkhead, or as waiting for it, until the result is dropped.
     #[inline]
-    pub(super) fn occupy(&self, running: bool, now: &mut LazyNow) -> Occupancy {
-        let series = self.occupancy[usize::from(running)].get_or_init(|| {
-            let key = self.key(OCCUPANCY, Some(("state", if running { "running" } else { "waiting" })));
-            Box::new(Series::new(key, |to| describe(to, OCCUPANCY), |to, key| to.register_gauge(key, &METADATA)))
+    pub(crate) fn occupy(&self, running: bool, now: &mut LazyNow) -> Occupancy {
+        let cached = self.meter().occupancy[usize::from(running)].get_or_init(|| {
+            let state = if running { "running" } else { "waiting" };
+            Cached::new(self.series(OCCUPANCY, Some(("state", state))), Series::gauge)
         });
-        let gauge = series.with(now.get(), Arc::clone);
+        let gauge = cached.with(now.get(), Arc::clone);
         gauge.increment(1);
         Occupancy(gauge)
     }
 
     #[inline]
-    pub(super) fn body_ended(&self, how: Ended, took: Duration, now: Timestamp) {
-        let series = self.bodies[how as usize].get_or_init(|| {
-            let key = self.key(BODIES, Some(("outcome", ["success", "failure", "cut_off"][how as usize])));
-            Box::new(Series::new(key, |to| describe(to, BODIES), |to, key| to.register_histogram(key, &METADATA)))
-        });
-        match how {
-            // It is being dropped, perhaps with a runtime that is in a thread-local.
-            Ended::CutOff => series.fresh().record(took),
-            Ended::Success | Ended::Failure => series.with(now, |histogram| histogram.record(took)),
+    pub(crate) fn body_ended(&self, how: Ended, took: Duration, now: Timestamp) {
+        // The Prometheus recorder's histograms panic once their own thread-local has been dropped.
+        if THREAD_IS_ENDING.get() {
+            return;
         }
-    }
-
-    fn other_key(&self, metric: Metric, extra: Extra) -> Key {
-        let known = self.others.read().get(&(metric.0, extra)).cloned();
-        known.unwrap_or_else(|| {
-            // Outside the lock, because it calls the recorder.
-            let key = self.key(metric, extra);
-            self.others.write().entry((metric.0, extra)).or_insert(key).clone()
-        })
-    }
-
-    fn key(&self, metric: Metric, extra: Extra) -> Key {
-        with_recorder(|recorder| describe(recorder, metric));
-        // Not for the gauges that `install` makes, as the recorder and the log may both come after that.
-        if ![BREAKERS, LIMITS, MEMBERS, CONNECTED].contains(&metric) && with_recorder(is_missing) {
+        let cached = self.meter().bodies[how as usize].get_or_init(|| {
+            let outcome = ["success", "failure", "cut_off"][how as usize];
+            Cached::new(self.series(BODIES, Some(("outcome", outcome))), Series::histogram)
+        });
+        let was_read = Cell::new(false);
+        cached.with(now, |histogram| histogram.record(Sample { took, was_read: &was_read }));
+        // After the recorder's first use, because locals are dropped last to first.
+        let _ = END_OF_THREAD.try_with(|_| ());
+        if !was_read.get() {
             warn_of_missing_recorder();
         }
-        let subject = (if metric == BODIES { "function" } else { "policy" }, self.name);
-        // A breaker and a bulkhead of one name can both refuse as `overloaded`.
-        let kind = (metric == REFUSALS).then(|| ("policy_kind", self.kind.map_or("function", PolicyKind::as_str)));
-        let labels = [Some(subject), kind, extra].into_iter().flatten();
-        // Shared, so that a clone allocates nothing.
-        Key::from_shared_labels(metric.0, labels.map(|(name, value)| Label::from_static_parts(name, value)).collect())
+    }
+
+    fn series(&self, metric: Metric, extra: Extra) -> Arc<Series> {
+        let (all, place) = (&self.meter().series, (metric.1, extra));
+        let new = || {
+            let subject = (if metric == BODIES { "function" } else { "policy" }, self.name());
+            // A breaker and a bulkhead of one name can both refuse as `overloaded`.
+            let kind = ("policy_kind", self.kind().map_or("function", PolicyKind::as_str));
+            let labels = [Some(subject), (metric == REFUSALS).then_some(kind), extra].into_iter().flatten();
+            let labels = labels.map(|(name, value)| Label::from_static_parts(name, value));
+            // Shared, so that a clone allocates nothing.
+            Series::new(metric, Key::from_shared_labels(metric.1, labels.collect()))
+        };
+        let known = all.read().get(&place).cloned();
+        known.unwrap_or_else(|| Arc::clone(all.write().entry(place).or_insert_with(new)))
     }
 }
 
-fn add_to_sum(gauge: &Gauge, sum: &AtomicI64, change: i64) {
-    sum.fetch_add(change, SeqCst);
-    // Until it holds, because another thread's older value can land after ours.
-    let mut shown = None;
-    while let Some(value) = Some(sum.load(SeqCst)).filter(|value| shown != Some(*value)) {
-        gauge.set(u32::try_from(value).unwrap_or_default());
-        shown = Some(value);
+thread_local! {
+    static THREAD_IS_ENDING: Cell<bool> = const { Cell::new(false) };
+    static END_OF_THREAD: EndOfThread = const { EndOfThread };
+}
+
+struct EndOfThread;
+
+impl Drop for EndOfThread {
+    fn drop(&mut self) {
+        THREAD_IS_ENDING.set(true);
     }
 }
 
-fn describe(recorder: &dyn Recorder, metric: Metric) {
-    let (name, help) = (metric.0.into(), metric.1.into());
-    match metric {
-        BODIES => recorder.describe_histogram(name, Some(Unit::Seconds), help),
-        BREAKERS | OCCUPANCY | LIMITS | UNFINISHED | OLDEST | COUNTED | MEMBERS | CONNECTED => {
-            recorder.describe_gauge(name, None, help);
-        }
-        _ => recorder.describe_counter(name, None, help),
+/// A body's time, which notes whether a recorder has read it. The facade has no other way to tell that there is none.
+struct Sample<'a> {
+    took: Duration,
+    was_read: &'a Cell<bool>,
+}
+
+impl IntoF64 for Sample<'_> {
+    fn into_f64(self) -> f64 {
+        self.was_read.set(true);
+        self.took.as_secs_f64()
     }
 }
 
+#[cold]
 fn warn_of_missing_recorder() {
     static WARNED: AtomicBool = AtomicBool::new(false);
-    if !WARNED.swap(true, SeqCst) {
+    if !WARNED.load(Relaxed) && !WARNED.swap(true, Relaxed) {
         tracing::warn!(
             target: "resilience::metrics",
             event = "no_recorder",

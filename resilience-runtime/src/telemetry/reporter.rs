@@ -1,45 +1,64 @@
 //! The one way by which a policy reports an event.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::counts::{Counts, LiveCounts};
 use super::error_text::ErrorText;
-use super::meter::{Meter, Occupancy};
+#[cfg(feature = "metrics")]
+use super::meter::Meter;
 use super::subscribe::{PolicyEvent, Subscribers};
-use super::{BreakerState, Ended, Event, cause_of};
+use super::{Event, cause_of};
 use crate::error::{Error, ErrorKind, Reason};
 use crate::table::PolicyKind;
-use crate::util::clock::{LazyNow, Timestamp};
 
 /// A policy's name, and where its events go: its counts, `tracing`, metrics and subscribers.
 #[derive(Clone, Debug)]
 pub(crate) struct Reporter(Arc<Sinks>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Sinks {
     name: &'static str,
     /// `None` where it speaks for a function.
     kind: Option<PolicyKind>,
-    counts: LiveCounts,
-    meter: Meter,
+    counts: Arc<LiveCounts>,
+    #[cfg(feature = "metrics")]
+    meter: Arc<Meter>,
     subscribers: Subscribers,
 }
 
 impl Reporter {
     pub(crate) fn new(name: &'static str, kind: Option<PolicyKind>, subscribers: &Subscribers) -> Self {
-        let (counts, meter) = (LiveCounts::default(), Meter::new(name, kind));
-        Self(Arc::new(Sinks { name, kind, counts, meter, subscribers: subscribers.clone() }))
+        let reporter = Self(Arc::new(Sinks {
+            name,
+            kind,
+            counts: Arc::default(),
+            #[cfg(feature = "metrics")]
+            meter: Arc::default(),
+            subscribers: subscribers.clone(),
+        }));
+        if kind.is_some() {
+            reporter.start_counters();
+        }
+        reporter
     }
 
     /// For another instance of the same name. It has its own counts, and adds to the same gauges.
     pub(crate) fn sibling(&self) -> Self {
-        let (counts, meter) = (LiveCounts::default(), self.0.meter.sibling());
-        Self(Arc::new(Sinks { counts, meter, subscribers: self.0.subscribers.clone(), ..*self.0 }))
+        Self(Arc::new(Sinks { counts: Arc::default(), ..Sinks::clone(&self.0) }))
     }
 
     pub(crate) fn name(&self) -> &'static str {
         self.0.name
+    }
+
+    pub(super) fn kind(&self) -> Option<PolicyKind> {
+        self.0.kind
+    }
+
+    #[cfg(feature = "metrics")]
+    #[inline]
+    pub(super) fn meter(&self) -> &Meter {
+        &self.0.meter
     }
 
     pub(crate) fn counts(&self) -> Counts {
@@ -63,52 +82,15 @@ impl Reporter {
     /// `error` is the user's own text, and only for those who asked for it.
     pub(crate) fn emit_with(&self, event: Event, error: Option<&str>) {
         let error = error.map(ErrorText::cut);
-        let Sinks { name, kind, counts, meter, subscribers } = &*self.0;
+        let Sinks { name, counts, subscribers, .. } = &*self.0;
         counts.add(event);
-        meter.count(event);
+        self.count(event);
         log(name, event, error);
-        subscribers.send(|| PolicyEvent { policy: name, kind: *kind, event, error: error.map(ErrorText::new) });
-    }
-
-    /// `None` is an instance that is made or dropped.
-    pub(crate) fn breaker_moved(&self, from: Option<BreakerState>, to: Option<BreakerState>) {
-        self.0.meter.breaker_moved(from, to);
-    }
-
-    /// Adds an adaptive limit to the gauge of all instances' limits. Zero is an instance that is made or dropped.
-    pub(crate) fn limit_moved(&self, from: usize, to: usize) {
-        self.0.meter.limit_moved(from, to);
-    }
-
-    pub(crate) fn show_fleet(&self, members: u64, is_connected: bool) {
-        self.0.meter.show_fleet(members, is_connected);
-    }
-
-    /// Shows how many of a function's operations are unfinished in `state`, and the age of the oldest.
-    #[cfg(feature = "idempotent")]
-    pub(crate) fn show_unfinished(&self, state: &'static str, count: usize, oldest: Duration) {
-        self.0.meter.show_unfinished(state, count, oldest);
-    }
-
-    /// Shows whether the latest count of unfinished operations saw them all.
-    #[cfg(feature = "idempotent")]
-    pub(crate) fn show_counted(&self, is_whole: bool) {
-        self.0.meter.show_counted(is_whole);
-    }
-
-    /// Counts a call as running in this bulkhead, or as waiting for it, until the result is dropped.
-    #[inline]
-    pub(crate) fn occupy(&self, running: bool, now: &mut LazyNow) -> Occupancy {
-        self.0.meter.occupy(running, now)
+        subscribers.send(|| PolicyEvent { policy: name, kind: self.kind(), event, error: error.map(ErrorText::new) });
     }
 
     /// Whether anything wants to hear of [`body_ended`](Self::body_ended).
     pub(crate) const TIMES_BODIES: bool = cfg!(feature = "metrics");
-
-    #[inline]
-    pub(crate) fn body_ended(&self, how: Ended, took: Duration, now: Timestamp) {
-        self.0.meter.body_ended(how, took, now);
-    }
 }
 
 fn log(policy: &str, event: Event, error: Option<&str>) {

@@ -1,86 +1,121 @@
-//! A series that every call reports to. Registering costs more than a call does, so its handle is kept for a moment.
+//! One time series, and the thread that keeps every live one from looking idle to its exporter.
 //!
-//! Values go to the recorder at once, so a scrape is never behind, and nothing runs in the background.
+//! Values go to the current recorder at once, so a scrape is never behind, and a recorder that is installed late, or for
+//! one test, is used.
 
-use std::cell::{Cell, RefCell};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicUsize};
+use std::sync::{Arc, Once, Weak};
+use std::thread;
 use std::time::Duration;
 
-use metrics::{Key, Recorder, with_recorder};
-use thread_local::ThreadLocal;
+use metrics::{Gauge, Histogram, Key, Level, Metadata, Recorder, Unit, with_recorder};
+use parking_lot::Mutex;
 
 use crate::util::clock::{Timestamp, nanos};
+use crate::util::stripe::Striped;
 
-/// A recorder may drop a series that has been idle, and its old handles then lead nowhere.
+/// How often each counter and gauge is touched.
+const REFRESH: Duration = Duration::from_secs(1);
+/// How long a handle is kept. A recorder may drop an idle histogram, whose old handles then lead nowhere.
 const KEEP: Duration = Duration::from_millis(100);
 
+static METADATA: Metadata<'static> = Metadata::new("resilience", Level::INFO, None);
+static LIVE: Mutex<Vec<Weak<Series>>> = Mutex::new(Vec::new());
+/// The address of the recorder that the refreshing thread sees. That thread has no local one, so this one never moves.
+static GLOBAL_RECORDER: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Counter,
+    /// A gauge whose value we keep.
+    Level,
+    /// A gauge that calls raise and lower in the recorder.
+    UpDown,
+    Histogram,
+}
+
+/// A metric's kind, name and help.
+pub(super) type Metric = (Kind, &'static str, &'static str);
+
 #[derive(Debug)]
-pub(super) struct Series<H: Send + Sync> {
+pub(super) struct Series {
+    metric: Metric,
     key: Key,
-    describe: fn(&dyn Recorder),
-    register: fn(&dyn Recorder, &Key) -> H,
-    kept: ThreadLocal<RefCell<Option<Kept<H>>>>,
+    /// The address of the recorder that was last given the help.
+    described_to: AtomicUsize,
+    level: AtomicI64,
 }
 
-#[derive(Debug)]
-struct Kept<H> {
-    /// In an `Arc` of this thread's own, so that threads which clone it share no count.
-    handle: Arc<H>,
-    recorder: usize,
-    /// `NEVER` for a local recorder, as another can take its address at any time.
-    since: Timestamp,
-}
-
-impl<H: Send + Sync> Series<H> {
-    pub(super) fn new(key: Key, describe: fn(&dyn Recorder), register: fn(&dyn Recorder, &Key) -> H) -> Self {
-        Self { key, describe, register, kept: ThreadLocal::new() }
+impl Series {
+    pub(super) fn new(metric: Metric, key: Key) -> Arc<Self> {
+        static START: Once = Once::new();
+        // Where no thread can start, nothing is refreshed, and no handle is kept.
+        START.call_once(|| drop(thread::Builder::new().name("resilience-metrics".into()).spawn(keep_refreshing)));
+        let series = Arc::new(Self { metric, key, described_to: 0.into(), level: 0.into() });
+        LIVE.lock().push(Arc::downgrade(&series));
+        series
     }
 
-    /// Gives `report` the current recorder's handle.
-    #[inline]
-    pub(super) fn with<R>(&self, now: Timestamp, report: impl FnOnce(&Arc<H>) -> R) -> R {
-        // It is borrowed already if the recorder itself makes a call.
-        let (mut own, mut spare) = (self.kept.get_or_default().try_borrow_mut().ok(), None);
-        let slot = own.as_deref_mut().unwrap_or(&mut spare);
-        let recorder = with_recorder(address);
-        match slot {
-            Some(kept) if kept.recorder == recorder && is_recent(kept.since, now) => report(&kept.handle),
-            _ => report(with_recorder(|recorder| self.renew(slot, recorder, now))),
+    pub(super) fn count(&self, events: u64) {
+        self.register(|recorder, key| recorder.register_counter(key, &METADATA)).increment(events);
+    }
+
+    pub(super) fn gauge(&self) -> Gauge {
+        self.register(|recorder, key| recorder.register_gauge(key, &METADATA))
+    }
+
+    pub(super) fn histogram(&self) -> Histogram {
+        self.register(|recorder, key| recorder.register_histogram(key, &METADATA))
+    }
+
+    pub(super) fn set_level(&self, level: impl TryInto<i64>) {
+        self.level.store(level.try_into().unwrap_or(i64::MAX), SeqCst);
+        self.add_to_level(0);
+    }
+
+    pub(super) fn add_to_level(&self, change: i64) {
+        self.level.fetch_add(change, SeqCst);
+        // Until it holds, because another thread's older value can land after ours.
+        let (gauge, mut shown) = (self.gauge(), None);
+        while let Some(level) = Some(self.level.load(SeqCst)).filter(|level| shown != Some(*level)) {
+            gauge.set(u32::try_from(level.max(0)).unwrap_or(u32::MAX));
+            shown = Some(level);
         }
     }
 
-    /// The current recorder's handle, for a thread that may be ending: `kept` panics while its locals are dropped.
-    #[cold]
-    pub(super) fn fresh(&self) -> H {
+    fn register<H>(&self, register: impl FnOnce(&dyn Recorder, &Key) -> H) -> H {
         with_recorder(|recorder| {
-            (self.describe)(recorder);
-            (self.register)(recorder, &self.key)
+            if self.described_to.swap(address(recorder), Relaxed) != address(recorder) {
+                let (name, help) = (self.metric.1.into(), self.metric.2.into());
+                match self.metric.0 {
+                    Kind::Counter => recorder.describe_counter(name, None, help),
+                    Kind::Level | Kind::UpDown => recorder.describe_gauge(name, None, help),
+                    Kind::Histogram => recorder.describe_histogram(name, Some(Unit::Seconds), help),
+                }
+            }
+            register(recorder, &self.key)
         })
     }
-
-    #[cold]
-    fn renew<'a>(&self, slot: &'a mut Option<Kept<H>>, recorder: &dyn Recorder, now: Timestamp) -> &'a Arc<H> {
-        if slot.as_ref().is_none_or(|kept| kept.recorder != address(recorder)) {
-            (self.describe)(recorder);
-        }
-        let fresh = (self.register)(recorder, &self.key);
-        let mut earlier = slot.take().map(|kept| kept.handle);
-        let handle = match earlier.as_mut().and_then(Arc::get_mut) {
-            Some(unused) => {
-                *unused = fresh;
-                earlier.expect("it was just written")
-            }
-            None => Arc::new(fresh),
-        };
-        let since = if is_missing(recorder) || is_global(recorder, now) { now } else { Timestamp::NEVER };
-        &slot.insert(Kept { handle, recorder: address(recorder), since }).handle
-    }
 }
 
-/// Either way, as another runtime's paused clock can be behind.
-#[inline]
-fn is_recent(then: Timestamp, now: Timestamp) -> bool {
-    now.0.abs_diff(then.0) < nanos(KEEP)
+fn keep_refreshing() {
+    loop {
+        let recorder = with_recorder(address);
+        GLOBAL_RECORDER.store(recorder, Relaxed);
+        thread::sleep(REFRESH);
+        let mut live = Vec::new();
+        LIVE.lock().retain(|series| series.upgrade().map(|series| live.push(series)).is_some());
+        for series in live {
+            match series.metric.0 {
+                Kind::Counter => series.count(0),
+                // A recorder that came late has yet to hear the value.
+                Kind::Level if series.described_to.load(Relaxed) != with_recorder(address) => series.add_to_level(0),
+                Kind::Level | Kind::UpDown => series.gauge().increment(0),
+                Kind::Histogram => {}
+            }
+        }
+    }
 }
 
 #[inline]
@@ -88,23 +123,53 @@ fn address(recorder: &dyn Recorder) -> usize {
     std::ptr::from_ref(recorder).addr()
 }
 
-/// The facade does not tell. Its stand-in is a static of no size, and an installed recorder of no size
-/// is in a box, whose address is its alignment.
-pub(super) fn is_missing(recorder: &dyn Recorder) -> bool {
-    size_of_val(recorder) == 0 && address(recorder) != align_of_val(recorder)
+/// A series that every call reports to. Registering costs more than a call does, so its handle is kept for a moment.
+#[derive(Debug)]
+pub(super) struct Cached<H> {
+    series: Arc<Series>,
+    register: fn(&Series) -> H,
+    kept: Striped<Mutex<Option<Kept<H>>>>,
 }
 
-/// The facade does not tell this either, but a new thread has no local recorder. One is asked once for each recorder,
-/// and after a pause, as local ones may take turns at every call.
-fn is_global(recorder: &dyn Recorder, now: Timestamp) -> bool {
-    static GLOBAL: OnceLock<usize> = OnceLock::new();
-    thread_local!(static ASKED: Cell<(usize, Timestamp)> = const { Cell::new((0, Timestamp::MIN)) });
-    let (asked_about, asked_at) = ASKED.get();
-    if GLOBAL.get().is_none() && asked_about != address(recorder) && !is_recent(asked_at, now) {
-        ASKED.set((address(recorder), now));
-        let look = || with_recorder(|global| (!is_missing(global)).then(|| GLOBAL.set(address(global))));
-        // Where no thread can start, nothing is kept.
-        let _ = std::thread::Builder::new().spawn(look).map(std::thread::JoinHandle::join);
+#[derive(Debug)]
+struct Kept<H> {
+    /// In an `Arc` of this stripe's own, so that threads which clone it share no count.
+    handle: Arc<H>,
+    /// Zero for a local recorder, as another can take its address at any time.
+    recorder: usize,
+    since: Timestamp,
+}
+
+impl<H> Cached<H> {
+    pub(super) fn new(series: Arc<Series>, register: fn(&Series) -> H) -> Box<Self> {
+        Box::new(Self { series, register, kept: Striped::default() })
     }
-    GLOBAL.get() == Some(&address(recorder))
+
+    /// Gives `report` the current recorder's handle.
+    #[inline]
+    pub(super) fn with<R>(&self, now: Timestamp, report: impl FnOnce(&Arc<H>) -> R) -> R {
+        // It is locked already if another thread has this stripe, or the recorder itself makes a call.
+        let (mut own, mut spare, recorder) = (self.kept.mine().try_lock(), None, with_recorder(address));
+        match own.as_deref_mut().unwrap_or(&mut spare) {
+            // Either way in time, as another runtime's paused clock can be behind.
+            Some(kept) if kept.recorder == recorder && now.0.abs_diff(kept.since.0) < nanos(KEEP) => {
+                report(&kept.handle)
+            }
+            slot => report(self.renew(slot, recorder, now)),
+        }
+    }
+
+    #[cold]
+    fn renew<'a>(&self, slot: &'a mut Option<Kept<H>>, recorder: usize, since: Timestamp) -> &'a Arc<H> {
+        let (fresh, mut earlier) = ((self.register)(&self.series), slot.take().map(|kept| kept.handle));
+        let handle = match earlier.as_mut().and_then(Arc::get_mut) {
+            Some(unused) => {
+                *unused = fresh;
+                earlier.expect("it was just written")
+            }
+            None => Arc::new(fresh),
+        };
+        let recorder = if recorder == GLOBAL_RECORDER.load(Relaxed) { recorder } else { 0 };
+        &slot.insert(Kept { handle, recorder, since }).handle
+    }
 }

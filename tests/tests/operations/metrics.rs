@@ -2,14 +2,14 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::panic::AssertUnwindSafe;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use metrics::set_default_local_recorder;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
-use resilience::{Registry, circuit_breaker, fallback};
+use resilience::{Error, Registry, circuit_breaker, fallback, timeout};
 use resilience_tests::{isolated, secs};
 use tokio::time::sleep;
 
-use crate::support::{Answer, FAIL, charge, in_flight, lookup, pay, pooled, trip_payments, visit};
+use crate::support::{Answer, FAIL, charge, in_flight, lookup, paced, pay, pooled, trip_payments, visit};
 
 struct Exporter(PrometheusRecorder);
 
@@ -80,7 +80,7 @@ async fn every_metric_is_named_by_convention_and_has_help_and_a_row_in_the_manua
     a_bit_of_everything().await;
     let page = exporter.page();
     let metrics: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')).collect();
-    assert_eq!(metrics.len(), 11, "{page}");
+    assert_eq!(metrics.len(), 19, "{page}");
     for (name, kind) in metrics {
         assert!(name.starts_with("resilience_") && name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_'), "{name}");
         assert_eq!((name.ends_with("_total"), name.ends_with("_seconds")), (kind == "counter", kind == "histogram"));
@@ -173,4 +173,59 @@ async fn a_detached_body_is_timed_once() {
     let _entered = (set_default_local_recorder(&exporter.0), isolated());
     detached(1).await.unwrap_err();
     assert_eq!(exporter.read("attempt_duration_seconds_count", &[]), "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_counts_as_it_ends_and_with_the_time_that_it_took_to_open() {
+    #[timeout(idle = "1s")]
+    async fn watch(stalls: bool) -> Result<impl Stream<Item = Result<u8, Error>>, Error> {
+        sleep(secs(2)).await;
+        Ok(stream::iter([Ok(1)]).chain(stream::pending()).take(if stalls { 2 } else { 1 }))
+    }
+    let exporter = Exporter::new();
+    let _entered = (set_default_local_recorder(&exporter.0), isolated());
+    for stalls in [true, true, false] {
+        watch(stalls).await.unwrap().count().await;
+    }
+    let read = |name| ["failure", "success"].map(|outcome| exporter.read(name, &[outcome]));
+    assert_eq!(read("attempt_duration_seconds_count"), ["2", "1"]);
+    assert_eq!(read("attempt_duration_seconds_sum"), ["4", "2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_with_per_counts_only_its_values() {
+    let exporter = Exporter::new();
+    let _entered = (set_default_local_recorder(&exporter.0), isolated());
+    visit("a", Ok(())).await.unwrap();
+    assert_eq!(exporter.breakers(), ["1", "0", "0"]);
+    Registry::current().circuit_breaker("eu-hosts").unwrap().force_open();
+    assert_eq!(exporter.breakers(), ["0", "1", "0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_counter_is_there_at_zero_before_its_first_event() {
+    let exporter = Exporter::new();
+    let _entered = (set_default_local_recorder(&exporter.0), isolated());
+    let counters = || -> BTreeSet<String> {
+        let page = exporter.page();
+        let lines = page.lines().filter(|line| line.contains("_total{"));
+        lines.map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect()
+    };
+    let registry = Registry::current();
+    registry.fallback("degraded").unwrap();
+    let _ = [pay(Ok(())).await, lookup(1).await, pooled(async {}).await, paced().await, charge("c", Ok(())).await];
+    resilience::Hedge::new("eta", |h| h).unwrap();
+    assert!(exporter.page().lines().filter(|line| line.contains("_total{")).all(|line| line.ends_with(" 0")));
+
+    registry.circuit_breaker("payments").unwrap().reset();
+    let before = counters();
+    let rows = include_str!("../../../docs/operations/monitoring.md").lines().filter(|row| row.contains("| counter |"));
+    for name in rows.map(|row| row.split('`').nth(1).unwrap()).filter(|name| !name.contains("fleet")) {
+        assert!(before.iter().any(|series| series.starts_with(name)), "{name}");
+    }
+    a_bit_of_everything().await;
+    let after = counters();
+    // That function has not been called before.
+    let new: Vec<_> = after.difference(&before).filter(|series| !series.contains("::degraded")).collect();
+    assert!(new.is_empty(), "{new:?}");
 }

@@ -4,15 +4,17 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::future::pending;
 use std::io::{Read, Seek};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
+use futures_util::FutureExt;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, PrometheusRecorder};
+use metrics_util::MetricKindMask;
 use resilience::Registry;
 use resilience::metrics::{
-    Counter, Gauge, Histogram, Key, KeyName, Metadata, NoopRecorder, Recorder, SharedString, Unit,
-    set_default_local_recorder, set_global_recorder,
+    Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit, set_default_local_recorder,
+    set_global_recorder,
 };
-use resilience_tests::{isolated, secs};
+use resilience_tests::{isolated, ms, secs};
 use tokio::time::sleep;
 
 use crate::own_process::{is_own_process, run_in_own_process};
@@ -63,7 +65,7 @@ async fn a_recorder_with_no_state_is_not_taken_for_missing() {
     if !is_own_process() {
         return run_in_own_process(&[]);
     }
-    set_global_recorder(NoopRecorder).unwrap();
+    set_global_recorder(Forgetful).unwrap();
     assert_eq!(warnings(traffic()).await, [""; 0]);
 }
 
@@ -109,8 +111,11 @@ async fn a_global_recorder_that_comes_late_sees_every_later_call_at_once_and_a_l
     assert_eq!(running_and_done(&global), [Some(0), Some(3)]);
 }
 
-/// Forgets its series on request, as an exporter with an idle timeout does.
-struct Forgetful(&'static Mutex<PrometheusRecorder>);
+/// Has no state of its own, and forgets its series when `SERIES` is replaced.
+struct Forgetful;
+
+static SERIES: LazyLock<Mutex<PrometheusRecorder>> =
+    LazyLock::new(|| Mutex::new(PrometheusBuilder::new().build_recorder()));
 
 impl Recorder for Forgetful {
     fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
@@ -118,15 +123,15 @@ impl Recorder for Forgetful {
     fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
 
     fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
-        self.0.lock().unwrap().register_counter(key, metadata)
+        SERIES.lock().unwrap().register_counter(key, metadata)
     }
 
     fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
-        self.0.lock().unwrap().register_gauge(key, metadata)
+        SERIES.lock().unwrap().register_gauge(key, metadata)
     }
 
     fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {
-        self.0.lock().unwrap().register_histogram(key, metadata)
+        SERIES.lock().unwrap().register_histogram(key, metadata)
     }
 }
 
@@ -135,12 +140,11 @@ async fn series_that_the_recorder_dropped_while_idle_come_back_with_the_next_cal
     if !is_own_process() {
         return run_in_own_process(&[]);
     }
-    let series = &*Box::leak(Box::new(Mutex::new(PrometheusBuilder::new().build_recorder())));
-    set_global_recorder(Forgetful(series)).unwrap();
+    set_global_recorder(Forgetful).unwrap();
     pooled(async {}).await.unwrap();
     sleep(secs(1)).await;
-    *series.lock().unwrap() = PrometheusBuilder::new().build_recorder();
-    let prometheus = series.lock().unwrap().handle();
+    *SERIES.lock().unwrap() = PrometheusBuilder::new().build_recorder();
+    let prometheus = SERIES.lock().unwrap().handle();
     assert_eq!(pooled(async { running_and_done(&prometheus) }).await.unwrap(), [Some(1), None]);
     assert_eq!(running_and_done(&prometheus), [Some(0), Some(1)]);
 }
@@ -176,4 +180,44 @@ async fn local_recorders_that_take_turns_get_their_own_calls_and_start_no_thread
     }
     assert_eq!(next_thread() - before, 2);
     assert_eq!(recorders.map(|recorder| running_and_done(&recorder.handle())), [[Some(0), Some(20)]; 2]);
+}
+
+#[test]
+fn a_call_can_be_made_while_its_threads_locals_are_dropped() {
+    struct CallsOnDrop;
+    impl Drop for CallsOnDrop {
+        fn drop(&mut self) {
+            pooled(async {}).now_or_never().unwrap().unwrap();
+        }
+    }
+    thread_local!(static LAST: CallsOnDrop = const { CallsOnDrop });
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    let global = PrometheusBuilder::new().install_recorder().unwrap();
+    // The first local that is used is the last to be dropped.
+    std::thread::spawn(|| LAST.with(|_| drop(CallsOnDrop))).join().unwrap();
+    assert_eq!(running_and_done(&global), [Some(0), Some(1)], "the histogram leaves out the second call");
+}
+
+#[test]
+fn gauges_and_counters_outlast_an_idle_timeout_and_reach_a_recorder_that_comes_late() {
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    let registry = Registry::builder().build().unwrap();
+    registry.circuit_breaker("payments").unwrap().force_open();
+    let global = PrometheusBuilder::new().idle_timeout(MetricKindMask::ALL, Some(secs(2))).install_recorder().unwrap();
+    resilience::metrics::gauge!("idle").set(1);
+    let shown = |page: &str| [read(page, "circuit_breakers", "\"open"), read(page, "refusals_total", "circuit_open")];
+    let is_back = (0..100).any(|_| {
+        std::thread::sleep(ms(100));
+        shown(&global.render()) == [Some(1), Some(0)]
+    });
+    assert!(is_back, "{}", global.render());
+    for _ in 0..25 {
+        std::thread::sleep(ms(100));
+        assert_eq!(shown(&global.render()), [Some(1), Some(0)]);
+    }
+    assert!(!global.render().contains("\nidle "));
 }

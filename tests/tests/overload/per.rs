@@ -1,10 +1,10 @@
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use resilience::ErrorKind::{CircuitOpen, Overloaded, RateLimited};
 use resilience::options::{Rate, RateLimitOptions};
-use resilience::{Bulkhead, CircuitBreaker, RateLimit, bulkhead, circuit_breaker, rate_limit};
+use resilience::{Bulkhead, CircuitBreaker, RateLimit, Registry, bulkhead, circuit_breaker, rate_limit};
 use resilience_tests::{AppError, Log, isolated, ms, secs};
 use tokio::runtime::Runtime;
 use tokio::time::{advance, sleep};
@@ -237,6 +237,56 @@ fn a_bulkheads_value_takes_at_most_256_bytes() {
     for (queue, adaptive) in [(0, false), (100, true)] {
         let bulkhead = Bulkhead::new("many", |b| b.queue(queue).adaptive(adaptive)).unwrap();
         assert_at_most_256_bytes_a_value(|value| at_once(bulkhead.per(&value).unwrap().call(async {})).is_ok());
+    }
+}
+
+/// A breaker, a rate limit and a bulkhead on default settings, and a call of each for one value.
+fn limiters() -> (Registry, impl Fn(u32) -> bool) {
+    let rate = Rate::new(60, secs(3600));
+    let builder = Registry::builder().circuit_breaker("many", |b| b).bulkhead("many", |b| b);
+    let registry = builder.rate_limit("many", |r| r.rate(rate)).build().unwrap();
+    let (breaker, bulkhead) = (registry.circuit_breaker("many").unwrap(), registry.bulkhead("many").unwrap());
+    let limit = registry.rate_limit("many").unwrap();
+    (registry, move |value| {
+        at_once(breaker.per(&value).unwrap().call(async { Answer::Ok(()) })).is_ok()
+            && at_once(bulkhead.per(&value).unwrap().call(async {})).is_ok()
+            && at_once(limit.per(&value).unwrap().call(async {})).is_ok()
+    })
+}
+
+fn reload(registry: &Registry) {
+    let settings = "circuit_breaker.many.probes = 4\nbulkhead.many.limit = 30\nrate_limit.many.rate = '70/h'";
+    registry.reload_with(toml::from_str(settings).unwrap()).unwrap();
+}
+
+#[test]
+fn a_reload_makes_no_value_larger() {
+    let (runtime, (registry, visit)) = (paused(), limiters());
+    growth(&runtime, 0..2000, QUICK, visit);
+    let _clock = runtime.enter();
+    let bytes = allocation_counter::measure(|| reload(&registry)).bytes_current;
+    assert!(bytes < 20_000, "{bytes}");
+}
+
+#[test]
+#[ignore = "takes half a minute and 700 MB"]
+fn a_million_values_take_256_bytes_each_and_calls_go_on_during_a_snapshot_and_a_reload() {
+    let (runtime, (registry, visit)) = (paused(), limiters());
+    let bytes = growth(&runtime, 0..1_000_000, ms(1), &visit);
+    assert!(bytes <= 3 * 256 * 1_000_000, "{bytes}");
+
+    let walks: [fn(&Registry); 2] = [|registry| drop(registry.snapshot()), reload];
+    for walk in walks {
+        std::thread::scope(|scope| {
+            let (began, mut longest) = (Instant::now(), Duration::ZERO);
+            let walking = scope.spawn(|| walk(&registry));
+            for value in (0..1_000_000).cycle().take_while(|_| !walking.is_finished()) {
+                let start = Instant::now();
+                assert!(registry.bulkhead("many").is_ok() && visit(value));
+                longest = longest.max(start.elapsed());
+            }
+            assert!(longest < began.elapsed() / 5, "{longest:?} of {:?}", began.elapsed());
+        });
     }
 }
 

@@ -19,13 +19,14 @@ mod permits;
 mod queue;
 mod shared;
 mod status;
-mod timing;
 mod waiter;
 
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use self::adaptive::Adaptive;
+use self::estimate::SAMPLES;
 use self::functions::Sample;
 pub(crate) use self::holding::Holding;
 use self::loans::{LoanId, Permit};
@@ -35,7 +36,6 @@ use self::permits::Permits;
 use self::queue::{Arrival, DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
 use self::shared::SharedPermits;
 pub use self::status::BulkheadStatus;
-use self::timing::Timing;
 use self::waiter::{Answer, PermitGuard, Waiter};
 use crate::context::Priority;
 use crate::error::{Error, ErrorKind, Reason};
@@ -78,9 +78,11 @@ struct Semaphore {
     adaptive: Adaptive,
     named: Arc<Named<BulkheadSettings>>,
     /// What every call needs of the settings. No model needs to see these.
-    limit: std::sync::atomic::AtomicUsize,
-    optional_limit: std::sync::atomic::AtomicUsize,
-    timing: Timing,
+    limit: AtomicUsize,
+    optional_limit: AtomicUsize,
+    is_adaptive: AtomicBool,
+    /// The bodies that the queue's estimate still wants timed. A calm fixed bulkhead reads no clock.
+    samples_wanted: AtomicU8,
     shared: OnceLock<Box<SharedPermits>>,
 }
 
@@ -178,7 +180,7 @@ impl Bulkhead {
     /// After `enter_if_free` has failed: a place in the queue, or `None` with a permit after all.
     #[cold]
     fn enter_queue(&self, arrival: Arrival, now: &mut LazyNow) -> Result<Option<Box<Waiter>>, Error> {
-        let Semaphore { named, permits, timing, queue, .. } = &*self.0;
+        let Semaphore { named, permits, queue, .. } = &*self.0;
         let (settings, priority) = (self.0.settings(), arrival.priority);
         // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
         if permits.taken() >= self.room_for(priority) {
@@ -187,7 +189,7 @@ impl Bulkhead {
                 return Err(self.overloaded(FULL, None));
             }
         }
-        timing.renew_estimate();
+        self.0.renew_estimate();
         let now = now.get();
 
         let mut queue = queue.lock();
@@ -232,15 +234,16 @@ impl Bulkhead {
     }
 
     fn time_body(&self, completion: &mut Completion<'_>) {
-        if self.0.timing.is_adaptive() && completion.answered_at == Timestamp::NEVER {
+        if self.0.is_adaptive() && completion.answered_at == Timestamp::NEVER {
             self.adapt(completion);
         }
         let (ended_at, cut_off) = (completion.now.get(), completion.cut_off);
-        if cut_off && ended_at < completion.deadline || !self.0.timing.take_for_estimate() {
+        let is_wanted = || self.0.samples_wanted.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        if cut_off && ended_at < completion.deadline || !is_wanted() {
             return;
         }
         if self.0.named.settings().queue == 0 {
-            return self.0.timing.stop_estimate();
+            return self.0.samples_wanted.store(0, Relaxed);
         }
         // One that was cut off needed more than it got. Doubling finds out how much in a few rounds.
         let times = [completion.latency(), ended_at.since(completion.began_at)];
@@ -258,7 +261,7 @@ impl Bulkhead {
             drop(queue);
             let _ = match next {
                 Some(Dequeued::Granted(waiter)) => {
-                    self.0.timing.renew_estimate();
+                    self.0.renew_estimate();
                     self.0.note_full();
                     waiter.send(Ok(PermitGuard { bulkhead: Some(self.clone()), borrowed_from: None }))
                 }
@@ -273,13 +276,25 @@ impl Bulkhead {
         if priority == Priority::Optional { self.0.optional_limit.load(Relaxed) } else { self.0.limit.load(Relaxed) }
     }
 
-    /// As `limit_for`, with the streams that an adaptive limit leaves out.
+    /// As `limit_for`, with the streams that an adaptive limit leaves out, and what it leaves critical calls after a cut.
     fn room_for(&self, priority: Priority) -> usize {
-        if !self.0.timing.is_adaptive() {
+        if !self.0.is_adaptive() {
             return self.limit_for(priority);
         }
         let BulkheadSettings { limit, reserve, .. } = self.0.settings();
-        if priority == Priority::Optional { optional_limit(limit, reserve) } else { limit }
+        match priority {
+            Priority::Optional => optional_limit(limit, reserve),
+            Priority::Normal => limit,
+            Priority::Critical => limit.max(self.0.adaptive.critical_limit.load(Relaxed) as usize),
+        }
+    }
+
+    /// Only a `per` value `is_lazy`.
+    fn follow_settings(&self, is_lazy: bool) {
+        self.0.configure(&self.0.named.settings(), is_lazy);
+        if self.0.permits.is_contended() {
+            self.serve_queue();
+        }
     }
 
     fn overloaded(&self, reason: Reason, retry_after: Option<Duration>) -> Error {
@@ -306,7 +321,8 @@ impl Semaphore {
             limit: 0.into(),
             optional_limit: 0.into(),
             permits: Permits::default(),
-            timing: Timing::new(),
+            is_adaptive: false.into(),
+            samples_wanted: 0.into(),
             queue: LazyLock::new(|| Box::new(Mutex::new(Queue::new()))),
             values: PerValue::new(),
             adaptive: Adaptive::default(),
@@ -314,6 +330,12 @@ impl Semaphore {
         };
         semaphore.configure(&semaphore.named.settings(), true);
         semaphore
+    }
+
+    /// At the start, and whenever a call finds no permit or a waiter gets one.
+    #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
+    fn renew_estimate(&self) {
+        self.samples_wanted.store(SAMPLES as u8, Relaxed);
     }
 
     fn waiting(&self) -> usize {
@@ -381,12 +403,12 @@ impl Limiter for Bulkhead {
 
     #[inline]
     fn wants_latency(&self) -> bool {
-        self.0.timing.is_wanted()
+        self.0.is_adaptive() || self.0.samples_wanted.load(Relaxed) > 0
     }
 
     fn hold(&self, _: &Permit, _: &mut LazyNow) {
         self.0.adaptive.streams.fetch_add(1, Relaxed);
-        if self.0.timing.is_adaptive() && self.0.permits.is_contended() {
+        if self.0.is_adaptive() && self.0.permits.is_contended() {
             self.serve_queue();
         }
     }
@@ -418,7 +440,7 @@ impl Policy for Bulkhead {
         // Only `per` values, which can be many, do without a queue, an estimate and a controller until they need them.
         semaphore.configure(&settings, false);
         LazyLock::force(&semaphore.queue);
-        semaphore.timing.renew_estimate();
+        semaphore.renew_estimate();
         Self(Arc::new(semaphore))
     }
 
@@ -431,11 +453,12 @@ impl Policy for Bulkhead {
         if let Some(shared) = self.0.shared.get() {
             return shared.membership.propose([settings.limit as u64, 0, 0]);
         }
-        for semaphore in self.0.values.instances().into_iter().chain([Arc::clone(&self.0)]) {
-            semaphore.configure(&settings, !Arc::ptr_eq(&semaphore, &self.0));
-            if semaphore.permits.is_contended() {
-                Self(semaphore).serve_queue();
-            }
+        self.follow_settings(false);
+    }
+
+    fn apply_to_values(&self) {
+        if self.0.shared.get().is_none() {
+            self.0.values.for_each(|value| Self(value).follow_settings(true));
         }
     }
 

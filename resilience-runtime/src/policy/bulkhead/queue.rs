@@ -39,6 +39,7 @@ pub(super) struct Arrival {
 }
 
 impl Arrival {
+    #[inline]
     pub(super) fn of(demand: &Demand<'_>, lender: Option<LoanId>) -> Self {
         Self { function: demand.function.name(), priority: demand.priority, deadline: demand.deadline, lender }
     }

@@ -65,10 +65,10 @@ impl Breaker {
     pub(super) fn force_values(&self, state: Option<Forced>) {
         // First, so that an instance that is made meanwhile gets it.
         *self.forced.lock() = state;
-        for value in self.values.instances() {
+        self.values.for_each(|value| {
             value.obey(self);
             *value.forced.lock() = None;
-        }
+        });
     }
 
     /// Reads the order under the machine's lock, so that of two orders at once, one holds everywhere.

@@ -51,6 +51,9 @@ pub(super) struct Breaker {
     /// A `per` value has none while `summary` holds all that it has seen.
     machine: OnceLock<Box<Mutex<Machine>>>,
     pub(super) values: PerValue<Self>,
+    pub(super) has_values: std::sync::atomic::AtomicBool,
+    /// The state in which the gauge counts it.
+    counted_as: parking_lot::Mutex<Option<BreakerState>>,
     /// What was forced on this breaker itself, and so on each of its `values`, present or future.
     pub(super) forced: Mutex<Option<Forced>>,
     pub(super) shared: OnceLock<Box<SharedState>>,
@@ -68,6 +71,8 @@ impl Breaker {
             tally_saturation: AtomicU32::new(0),
             machine: OnceLock::new(),
             values: PerValue::new(),
+            has_values: false.into(),
+            counted_as: Some(machine.state()).into(),
             forced: Mutex::new(None),
             shared: OnceLock::new(),
         };
@@ -150,13 +155,27 @@ impl Breaker {
         let result = change(&mut machine);
         states[3] = machine.state();
         self.publish(&mut machine);
+        // A breaker that only makes `per` values is none of the breakers that the gauge counts.
+        let is_parent = self.has_values.load(Relaxed) && (states[3] == BreakerState::Closed || machine.is_forced());
+        let counted_as = (!is_parent).then_some(states[3]);
+        let was_counted_as = std::mem::replace(&mut *self.counted_as.lock(), counted_as);
         drop(machine);
 
+        if counted_as != was_counted_as {
+            self.named.reporter.breaker_moved(was_counted_as, counted_as);
+        }
         for (&from, &to) in states.iter().zip(&states[1..]).filter(|(from, to)| from != to) {
-            self.named.reporter.breaker_moved(Some(from), Some(to));
             self.named.reporter.emit(Event::StateChanged { from, to });
         }
         result
+    }
+
+    /// Sends its next result to the machine, which then follows the settings. So a reload gives no value a machine.
+    pub(super) fn note_new_settings(&self) {
+        // An update that is under way may have read the old settings.
+        let _no_update = self.machine.get().map(|machine| machine.lock());
+        self.slow_call.store(self.named.settings().slow_call.map_or(0, nanos), Relaxed);
+        self.summary.fetch_and(!TALLYING, AcqRel);
     }
 
     fn publish(&self, machine: &mut Machine) {
@@ -200,7 +219,6 @@ impl Instance for Breaker {
 
 impl Drop for Breaker {
     fn drop(&mut self) {
-        let state = self.machine.get_mut().map_or(BreakerState::Closed, |machine| machine.get_mut().state());
-        self.named.reporter.breaker_moved(Some(state), None);
+        self.named.reporter.breaker_moved(*self.counted_as.get_mut(), None);
     }
 }

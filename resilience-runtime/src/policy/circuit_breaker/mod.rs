@@ -13,6 +13,7 @@ mod status;
 mod window;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use self::instance::Breaker;
@@ -106,6 +107,10 @@ impl Limiter for CircuitBreaker {
     fn instance_for(&self, value: Digest) -> Result<Self, Error> {
         let named = &self.0.named;
         let shared = shared_value(self.0.shared.get(), value, &named.reporter)?;
+        if !self.0.has_values.load(Relaxed) {
+            self.0.has_values.store(true, Relaxed);
+            self.0.update(Timestamp::now(), |_| ());
+        }
         let create = || {
             let breaker = Breaker::new(Arc::clone(named), *self.0.forced.lock());
             shared.map(|shared| breaker.shared.set(shared.for_value(value)));
@@ -165,10 +170,11 @@ impl Policy for CircuitBreaker {
 
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
-        let now = Timestamp::now();
-        for breaker in self.0.values.instances().iter().chain([&self.0]) {
-            breaker.update(now, |_| ());
-        }
+        self.0.update(Timestamp::now(), |_| ());
+    }
+
+    fn apply_to_values(&self) {
+        self.0.values.visit(|value| value.note_new_settings());
     }
 
     fn share(&self, member: &Arc<Member>) {

@@ -6,6 +6,7 @@ use std::cell::RefCell;
 pub(super) type ProbeId = (usize, u64);
 
 thread_local! {
+    /// Gone for a call that another thread-local's destructor makes.
     static PROBES: RefCell<Vec<ProbeId>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -14,17 +15,17 @@ pub(crate) struct Probing(());
 
 impl Probing {
     pub(super) fn enter(probe: ProbeId) -> Self {
-        PROBES.with_borrow_mut(|probes| probes.push(probe));
+        let _ = PROBES.try_with(|probes| probes.borrow_mut().push(probe));
         Self(())
     }
 
     pub(super) fn is_inside(probe: ProbeId) -> bool {
-        PROBES.with_borrow(|probes| probes.contains(&probe))
+        PROBES.try_with(|probes| probes.borrow().contains(&probe)).unwrap_or(false)
     }
 }
 
 impl Drop for Probing {
     fn drop(&mut self) {
-        PROBES.with_borrow_mut(Vec::pop);
+        let _ = PROBES.try_with(|probes| probes.borrow_mut().pop());
     }
 }

@@ -188,7 +188,11 @@ impl Policy for RateLimit {
     fn apply(&self, settings: SettingsOf<Self>) {
         self.bucket.common.named.set(settings);
         self.bucket.common.membership.get().inspect(|membership| membership.propose(proposal(&settings)));
-        self.bucket.values.instances().iter().chain([&self.bucket]).for_each(Bucket::update);
+        Bucket::update(&self.bucket);
+    }
+
+    fn apply_to_values(&self) {
+        self.bucket.values.for_each(|bucket| Bucket::update(&bucket));
     }
 
     fn share(&self, member: &Arc<Member>) {

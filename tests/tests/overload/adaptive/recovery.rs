@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use futures_util::{Stream, stream};
+use futures_util::{FutureExt, Stream, stream};
 use resilience::{Error, ErrorKind, bulkhead, circuit_breaker, timeout, with_deadline};
 use resilience_tests::{isolated, ms, secs};
 use tokio::time::{Instant, sleep};
@@ -67,6 +67,28 @@ async fn it_rises_again_from_below_the_permits_that_streams_hold() {
     }
     let served = offer(ms(10), secs(10), |_| async { fetch(false).await.is_ok() }).await;
     assert!(served > 0.9, "{served} {:?}", status());
+}
+
+/// The checkout example's two scenes. Three workers could serve at most 60 of the first 96 calls.
+#[tokio::test(start_paused = true)]
+async fn it_follows_a_provider_that_loses_seven_of_ten_workers_and_gets_them_back() {
+    #[timeout("800ms")]
+    #[bulkhead(adaptive, limit = 10, reserve = 0.3, queue = 50, max_wait = "400ms", priority = optional)]
+    async fn recommend(server: Server) -> Result<(), Error> {
+        server.serve(ms(400)).await;
+        Ok(())
+    }
+    let (_registry, server) = (isolated(), Server::new(10));
+    let browse = |seconds| {
+        let server = server.clone();
+        offer(ms(83), secs(seconds), move |_| recommend(server.clone()).map(|answer| answer.is_ok()))
+    };
+    browse(8).await;
+    server.0.forget_permits(7);
+    let with_few = browse(8).await;
+    server.0.add_permits(7);
+    let afterwards = browse(5).await;
+    assert!(with_few > 0.4 && afterwards > 0.8, "{with_few}, then {afterwards}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,9 +83,7 @@ async fn each_value_finds_its_own_limit_and_the_status_shows_the_highest() {
     let registry = Registry::builder().bulkhead("hosts", |b| b.adaptive(true)).build().unwrap();
     let (_entered, hosts) = (registry.enter(), registry.bulkhead("hosts").unwrap());
     let [small, large] = ["small", "large"].map(|host| hosts.per(host).unwrap());
-    let server = Server::new(4);
-    load(&small, &server).await;
-    load(&small, &server).await;
+    load(&small, &Server::new(4)).await;
     assert_eq!(status().limit, 1000, "the other is still at its ceiling");
     load(&large, &Server::new(50)).await;
     assert!(small.limit() < 10 && large.limit() >= 40, "{}, {}", small.limit(), large.limit());
@@ -107,8 +105,6 @@ async fn critical_calls_succeed_beside_an_overload_of_optional_ones() {
             async { call.await.is_ok() }
         })
     };
-    // A cold start lets in a backlog, and no call passes until that has drained.
-    stream(Priority::Optional, 1).await;
     let (critical, optional) = tokio::join!(stream(Priority::Critical, 10), stream(Priority::Optional, 1));
     assert!(critical > 0.9999 && optional > 0.2 * 0.8, "{critical}, {optional}");
     assert!(status().limit < 75, "{:?}", status());

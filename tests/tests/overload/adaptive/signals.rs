@@ -43,9 +43,22 @@ async fn served(server: Server) -> bool {
 async fn latency_brings_the_limit_to_a_little_over_the_workers() {
     for workers in [5, 50] {
         let (_registry, server) = (isolated(), Server::new(workers));
-        offer(ms(1), secs(30), |_| served(server.clone())).await;
+        offer(ms(1), secs(15), |_| served(server.clone())).await;
         assert!((workers..workers * 2).contains(&status().limit), "{workers}: {:?}", status());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sudden_rush_is_cut_within_six_body_times() {
+    let (_registry, server) = (isolated(), Server::new(20));
+    offer(ms(10), secs(5), |_| served(server.clone())).await;
+    assert_eq!(status().limit, 1000);
+    let watch = async {
+        sleep(BODY * 6).await;
+        status().limit
+    };
+    let (_, limit) = tokio::join!(offer(ms(1), secs(1), |_| served(server.clone())), watch);
+    assert!(limit < 40, "{limit}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -193,6 +206,15 @@ async fn streams_that_never_end_count_towards_the_ceiling() {
         open.push(stream);
     }
     assert_eq!(open.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_do_permits_that_never_come_back() {
+    let (bulkhead, mut held) = (Bulkhead::new("sockets", |b| b.adaptive(true)).unwrap(), Vec::new());
+    while let Ok(permit) = bulkhead.acquire().await {
+        held.push(permit);
+    }
+    assert_eq!(held.len(), 1000);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -3,31 +3,17 @@
 //! It gathers the calls that end into rounds, and after each round `law` sets the limit. When no call is answered any
 //! more there are no rounds. The limit then drops to its least, so that a backlog can drain, until the next answer.
 
-#![allow(
-    clippy::cast_precision_loss,
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "a limit is from 1 to a million"
-)]
-
 use std::time::Duration;
 
+use super::evidence::{Throttling, Trend};
 use super::law::Law;
-use super::round::{RESOLUTION, Reading, Round};
-use super::throttling::Throttling;
+use super::round::{BLEND, RESOLUTION, Reading, Round};
 use crate::util::clock::Timestamp;
 
-/// A round has at least this many answers, and more if their latency varies.
-const FEWEST_ANSWERS: f64 = 8.0;
-/// The first round needs at most this many answers, and fewer once so many calls are in flight for each.
-const FIRST_ANSWERS: f64 = 100.0;
-const PILE: f64 = 10.0;
+/// A round has at least this many calls. As many timeouts in a row, with no answer in their time, start a drain.
+const FEWEST_CALLS: f64 = 8.0;
 /// After this many latencies a round ends, however unclear its reading.
 const LONGEST_ROUND: f64 = 8.0;
-/// This many timeouts in a row can start a drain.
-const COLLAPSE: u32 = 6;
-/// A queue shows in answers that take this share of a timeout's time, and come at this share of their usual rate.
-const NEARLY_ALL: f64 = 0.7;
 /// With no baseline, a call that ends unanswered within so many seconds says nothing of load.
 const QUICK_FAILURE: f64 = 0.1;
 /// Between rounds of very quick bodies, so that most of those skip the controller's lock.
@@ -54,41 +40,34 @@ pub(super) struct Sample {
     pub(super) running: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Controller {
     law: Law,
     round: Round,
+    trend: Trend,
     throttling: Throttling,
-    /// A round begins when the first call that began after this ends. Until then, calls show the limit before.
-    changed_at: Timestamp,
-    paused_until: Timestamp,
-    was_full: bool,
+    /// When the limit last changed much. Calls that began earlier show the limit before.
+    changed_at: Option<Timestamp>,
+    /// After such a change, a round begins when the first later call ends.
+    round_began_at: Option<Timestamp>,
+    /// A call that ends before this is of no use.
+    pub(super) paused_until: Option<Timestamp>,
+    /// Whether a call has found no permit in this round.
+    pub(super) was_full: bool,
     is_draining: bool,
-    /// The latest answer: when it came, and how long it took. And the timeouts since then.
-    answered_at: Timestamp,
-    latency: f64,
-    timeouts: u32,
-    /// The latest round since the last drain, and a moving mean of such rounds' workers.
-    latest: Reading,
-    usual_workers: f64,
+    /// When the latest answer came, and the timeouts since then.
+    answered_at: Option<Timestamp>,
+    timeouts: f64,
+    /// The workers that the latest round showed, and whether a drain has come since.
+    workers: f64,
+    has_drained: bool,
+    /// After a cut, this falls from the calls in flight to the limit, by one for every two answers.
+    backlog: f64,
 }
 
 impl Controller {
     pub(super) fn new(min: usize, max: usize) -> Self {
-        let mut controller = Self {
-            law: Law::default(),
-            round: Round::default(),
-            throttling: Throttling::default(),
-            changed_at: Timestamp::MIN,
-            paused_until: Timestamp::MIN,
-            was_full: false,
-            is_draining: false,
-            answered_at: Timestamp::MIN,
-            latency: 0.0,
-            timeouts: 0,
-            latest: Reading::default(),
-            usual_workers: 0.0,
-        };
+        let mut controller = Self::default();
         controller.set_bounds(min, max);
         controller
     }
@@ -97,9 +76,10 @@ impl Controller {
         (if self.is_draining { self.law.min } else { self.law.limit }).round() as usize
     }
 
-    /// A call that ends before this is of no use.
-    pub(super) fn paused_until(&self) -> Timestamp {
-        self.paused_until
+    /// Critical calls need not wait for a backlog to drain: they may have half of the permits that its answers give back.
+    /// TCP's proportional rate reduction does the same.
+    pub(super) fn critical_limit(&self) -> u32 {
+        self.backlog as u32
     }
 
     /// A limit that is at its ceiling moves with that.
@@ -115,16 +95,7 @@ impl Controller {
 
     /// Whether a timeout after `latency`, among `running` calls, is likely to come from a queue that a lower limit removes.
     pub(super) fn explains_timeout(&self, latency: Duration, running: usize) -> bool {
-        running > self.law.min as usize && (self.is_lowered() || self.was_nearly_late(latency.as_secs_f64()))
-    }
-
-    fn was_nearly_late(&self, timeout: f64) -> bool {
-        self.latency > timeout * NEARLY_ALL
-    }
-
-    /// A call has found no permit.
-    pub(super) fn note_full(&mut self) {
-        self.was_full = true;
+        running > self.law.min as usize && (self.is_lowered() || self.trend.was_nearly_late(latency.as_secs_f64()))
     }
 
     pub(super) fn add(&mut self, Sample { function, began_at, ending, running }: Sample, now: Timestamp) {
@@ -134,88 +105,110 @@ impl Controller {
             Ending::Unanswered => latency >= self.round.baseline(function).map_or(QUICK_FAILURE, |usual| usual * 2.0),
             Ending::Answered | Ending::Throttled => true,
         };
-        if ending == Ending::Answered {
-            (self.answered_at, self.latency, self.timeouts) = (now, latency, 0);
+        self.backlog -= if ending == Ending::Answered { 0.5 } else { 1.0 };
+        if self.backlog.min(running) > self.law.limit.round() {
+            self.changed_at = Some(now);
+        } else {
+            self.backlog = 0.0;
         }
-        if !is_telling || began_at < self.changed_at && self.round.running == 0.0 {
-            return;
-        }
+        let is_late = self.trend.was_nearly_late(latency);
         match ending {
-            Ending::Answered if self.is_draining => {
-                self.is_draining = false;
-                self.begin_round(true, now);
-            }
-            _ if self.is_draining => {}
+            _ if !is_telling => return,
+            Ending::Throttled => return self.throttling.throttled.add(running),
             Ending::Answered => {
+                (self.answered_at, self.timeouts) = (Some(now), 0.0);
                 self.throttling.answered.add(running);
-                self.round.add_answer(function, latency, running, now);
-                self.end_round_if_due(now);
-            }
-            Ending::Throttled => self.throttling.throttled.add(running),
-            Ending::TimedOut | Ending::Unanswered => {
-                self.round.add_timeout(latency, running);
-                self.timeouts = self.timeouts.saturating_add(1);
-                let is_queue = self.was_nearly_late(latency);
-                if self.timeouts >= COLLAPSE && (is_queue || self.answered_at < began_at) {
-                    self.drain(is_queue, now);
+                self.trend.add(began_at, latency, running);
+                // A lowered limit bounds any queue, and the law takes it from there.
+                if self.is_lowered() {
+                    self.trend.rises = 0;
                 }
+            }
+            Ending::TimedOut | Ending::Unanswered => self.timeouts += 1.0,
+        }
+        // The last answers before a hang are slow ones, and may have started a probe.
+        if self.timeouts >= FEWEST_CALLS && !is_late && !self.has_drained {
+            self.law.cancel_probe();
+        }
+        let is_new = Some(began_at) >= self.changed_at;
+        if self.is_draining {
+            if is_new && ending == Ending::Answered {
+                (self.is_draining, self.changed_at) = (false, Some(now));
+            }
+        } else if self.timeouts >= FEWEST_CALLS && self.answered_at < Some(began_at) {
+            self.drain(is_late, running, now);
+        } else if let Some(round_began_at) = self.round_began_at.or(is_new.then_some(now)) {
+            (self.round_began_at, self.round.running) = (Some(round_began_at), self.round.running.max(running));
+            if ending == Ending::Answered {
+                self.round.add_answer(function, latency);
+            } else if is_late {
+                self.round.late += 1.0;
+            }
+            if self.round.answers.count + self.round.late >= FEWEST_CALLS {
+                self.end_round_if_due(
+                    self.round.read(now.since(round_began_at).as_secs_f64() + RESOLUTION),
+                    running,
+                    now,
+                );
             }
         }
     }
 
-    fn end_round_if_due(&mut self, now: Timestamp) {
-        // Under a lowered limit, every permit is used once. The first answers after a change are the quickest.
-        let turnover = if self.is_lowered() { self.round.running } else { 0.0 };
-        if self.round.answers.count < turnover.max(FEWEST_ANSWERS * (1.0 + self.round.usual_variation / 2.0)) {
+    fn end_round_if_due(&mut self, reading: Reading, running: f64, now: Timestamp) {
+        let (before, is_overload) = (self.law.limit, !self.law.is_probing() && self.law.is_overload(reading));
+        let is_urgent = self.trend.shows_queue() || self.round.late > 0.0 && is_overload;
+        if !is_urgent && !self.is_long_enough(reading) {
             return;
         }
-        let (reading, before) = (self.round.read(), self.law.limit);
-        // The first round is the baseline, so it must end before a queue has had long to grow.
-        let answers = self.round.answers.count;
-        let is_piling_up = self.was_full || reading.running > PILE * answers;
-        let ends_first = !self.round.has_baseline() && (is_piling_up || answers >= FIRST_ANSWERS);
-        let is_clear = ends_first || self.law.is_clear(reading);
-        if reading.length < if is_clear { 1.0 } else { LONGEST_ROUND } {
-            return;
+        if is_urgent || self.was_full && is_overload {
+            // A round that is cut short, or loses calls, shows too few workers.
+            self.law.cut(reading.workers.max(self.workers).min(reading.most_workers));
+        } else {
+            self.law.decide(&mut self.round, reading, self.was_full);
         }
-        // Calls that hang fill the ceiling too, while the last few answers, which are slow ones, still come in. Fewer
-        // workers answer at their full rate, so each permit is used again within the round.
-        let is_overloaded = self.is_lowered()
-            || reading.workers >= self.usual_workers * NEARLY_ALL
-            || answers >= reading.running * NEARLY_ALL;
-        self.law.decide(&mut self.round, reading, self.was_full && is_overloaded);
         if let Some(cap) = self.throttling.take_cap() {
             self.law.throttle(cap);
         }
-        (self.latest, self.usual_workers) =
-            (reading, self.usual_workers + (reading.workers - self.usual_workers) / 4.0);
-        if self.round.answers.mean() < 2.0 * RESOLUTION {
-            self.paused_until = now + PAUSE;
+        if !self.is_lowered() && !self.was_full && self.trend.rises == 0 {
+            self.round.adopt(BLEND / 2.0);
         }
+        (self.workers, self.has_drained) = (reading.workers, false);
+        self.paused_until = (self.round.answers.mean() < 2.0 * RESOLUTION).then(|| now + PAUSE);
         let change = self.law.limit / before;
+        self.backlog = if change < 0.9 { running } else { 0.0 };
         self.begin_round(change < 0.9 || change > 1.1 && self.was_full, now);
     }
 
-    /// After a hang, the limit goes back to where it was. After a queue, it goes to the dependency's workers.
-    fn drain(&mut self, is_queue: bool, now: Timestamp) {
-        let workers = if self.round.answers.count >= 3.0 { self.round.read().workers } else { 0.0 };
-        let workers = workers.max(self.latest.workers);
-        // The last answers before a hang are slow ones too, but they are few.
-        let is_queue = is_queue && workers > if self.is_lowered() { 0.0 } else { self.usual_workers * NEARLY_ALL };
-        // Calls that are answered at the least limit, and time out as soon as it is raised, leave no doubt.
-        let is_relapse = self.latest.running == 0.0 && self.changed_at != Timestamp::MIN;
-        if is_queue || is_relapse {
-            self.law.collapse(if workers > 0.0 { workers } else { self.round.running / 4.0 });
+    fn is_long_enough(&self, reading: Reading) -> bool {
+        if !self.is_lowered() && !self.was_full {
+            // Rounds that grew with the latency would let a queue run ahead of them.
+            return self.round.answers.count > 0.0 && reading.length * reading.load.max(1.0) >= 1.0;
         }
-        (self.is_draining, self.latest, self.usual_workers) = (true, Reading::default(), 0.0);
+        // Every permit is used once, because the first answers after a change are the quickest.
+        let turnover = if self.is_lowered() { self.round.running.min(self.law.limit) } else { 0.0 };
+        let answers = self.round.answers.count;
+        answers > 0.0
+            && answers.max(self.round.late) >= turnover
+            && reading.length >= if self.law.is_clear(reading) { 1.0 } else { LONGEST_ROUND }
+    }
+
+    /// After a hang, the limit goes back to where it was. After a queue, it goes to the dependency's workers.
+    fn drain(&mut self, is_queue: bool, running: f64, now: Timestamp) {
+        if self.has_drained {
+            // Calls that are answered at the least limit, and time out as soon as it is raised, leave no doubt.
+            self.law.cut(running.min(self.law.limit) / 4.0);
+        } else if is_queue && !self.law.is_probing() {
+            self.law.cut(self.workers);
+        }
+        (self.is_draining, self.has_drained, self.backlog) = (true, true, 0.0);
         self.begin_round(true, now);
     }
 
     fn begin_round(&mut self, has_changed: bool, now: Timestamp) {
         self.round.clear();
-        self.was_full = false;
+        (self.was_full, self.round_began_at) = (false, (!has_changed).then_some(now));
         if has_changed {
-            self.changed_at = now;
+            self.changed_at = Some(now);
         }
     }
 }

@@ -6,13 +6,20 @@
 //! The controller sees a stream until it opens. From then on the stream counts only towards the ceiling, since nothing
 //! that it does tells of a queue.
 
+#![allow(
+    clippy::cast_precision_loss,
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "a limit is from 1 to a million"
+)]
+
 mod controller;
+mod evidence;
 mod law;
 mod round;
-mod throttling;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -29,8 +36,10 @@ use crate::util::clock::{LazyNow, Timestamp};
 pub(super) struct Adaptive {
     /// `None` while the limit is fixed, and for a `per` value until two of its calls overlap.
     state: Mutex<Option<Box<State>>>,
-    /// The controller's `paused_until`.
+    /// A call that ends before this is of no use to the controller.
     paused_until: AtomicU64,
+    /// The controller's `critical_limit`.
+    pub(super) critical_limit: AtomicU32,
     /// Whether a call has found no permit since the controller last heard.
     was_full: AtomicBool,
     /// The permits that open streams hold.
@@ -69,7 +78,8 @@ impl Semaphore {
     pub(super) fn configure(&self, settings: &BulkheadSettings, is_lazy: bool) {
         let &BulkheadSettings { adaptive, min_limit, limit, reserve, .. } = settings;
         let mut state = self.adaptive.state.lock();
-        self.timing.set_adaptive(adaptive);
+        self.is_adaptive.store(adaptive, Relaxed);
+        self.adaptive.critical_limit.store(0, Relaxed);
         let new = || (!is_lazy).then(|| State::new(settings, &self.named.reporter));
         *state = if adaptive { state.take().or_else(new) } else { None };
         let Some(state) = state.as_mut() else { return self.set_limit(limit, reserve) };
@@ -86,11 +96,16 @@ impl Semaphore {
     pub(super) fn settings(&self) -> BulkheadSettings {
         let (settings, limit) = (self.named.settings(), self.limit.load(Relaxed).max(1));
         let with_streams = || (limit + self.adaptive.streams.load(Relaxed)).min(settings.limit);
-        BulkheadSettings { limit: if self.timing.is_adaptive() { with_streams() } else { limit }, ..settings }
+        BulkheadSettings { limit: if self.is_adaptive() { with_streams() } else { limit }, ..settings }
+    }
+
+    #[inline]
+    pub(super) fn is_adaptive(&self) -> bool {
+        self.is_adaptive.load(Relaxed)
     }
 
     pub(super) fn note_full(&self) {
-        if self.timing.is_adaptive() && !self.adaptive.was_full.load(Relaxed) {
+        if self.is_adaptive() && !self.adaptive.was_full.load(Relaxed) {
             self.adaptive.was_full.store(true, Relaxed);
         }
     }
@@ -115,7 +130,7 @@ impl Bulkhead {
 
     /// Takes a body that has opened a stream, before that counts among the open ones.
     pub(crate) fn adapt_to_stream(&self, function: &Reporter, began_at: Timestamp, now: &mut LazyNow) {
-        if self.0.timing.is_adaptive() && began_at != Timestamp::NEVER {
+        if self.0.is_adaptive() && began_at != Timestamp::NEVER {
             self.add_sample(function, began_at, Ending::Answered, now.get());
         }
     }
@@ -127,25 +142,25 @@ impl Bulkhead {
     }
 
     fn add_sample(&self, function: &Reporter, began_at: Timestamp, ending: Ending, now: Timestamp) {
-        let Semaphore { adaptive: Adaptive { state, paused_until, was_full, .. }, named, timing, .. } = &*self.0;
+        let Semaphore { adaptive: Adaptive { state, paused_until, critical_limit, was_full, .. }, named, .. } =
+            &*self.0;
         if now.0 < paused_until.load(Relaxed) {
             return;
         }
         let (Some(mut guard), running) = (state.try_lock(), self.0.awaiting_answers().max(1)) else { return };
-        if guard.is_none() && running > 1 && timing.is_adaptive() {
+        if guard.is_none() && running > 1 && self.0.is_adaptive() {
             *guard = Some(State::new(&named.settings(), &named.reporter));
         }
         let Some(state) = guard.as_mut() else { return };
-        if was_full.load(Relaxed) && was_full.swap(false, Relaxed) {
-            state.controller.note_full();
-        }
+        state.controller.was_full |= was_full.load(Relaxed) && was_full.swap(false, Relaxed);
         let from = state.controller.limit();
         state.controller.add(Sample { function: function.name(), began_at, ending, running }, now);
         let to = state.controller.limit();
         state.show(to);
-        if state.controller.paused_until() > now {
-            paused_until.store(state.controller.paused_until().0, Relaxed);
+        if let Some(until) = state.controller.paused_until.take() {
+            paused_until.store(until.0, Relaxed);
         }
+        critical_limit.store(state.controller.critical_limit(), Relaxed);
         if to != from {
             self.0.set_limit(to, state.reserve);
             drop(guard);
