@@ -97,6 +97,15 @@ impl Idempotent {
         self.0.store.get().map(Cow::Borrowed).ok_or_else(|| self.refuse(ErrorKind::Config, missing))
     }
 
+    /// A crash sweep must not reach the user's database.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn check_not_swept(&self) -> Result<(), Error> {
+        sandbox::current().map_or(Ok(()), |sandbox| {
+            sandbox.note_transaction();
+            Err(self.refuse(ErrorKind::Config, &"a sweep cannot run a transaction"))
+        })
+    }
+
     /// Runs `work` as a background job, which `flush` waits for.
     pub(super) fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
         let counted = self.0.background.subscribe();

@@ -21,6 +21,10 @@ pub(crate) trait Sandbox: Send + Sync {
 
     /// A call is about to claim or replay an operation.
     fn note_call(&self, operation: OperationInfo);
+
+    /// A call was refused, because it would have begun a transaction in the user's database.
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, reason = "nothing has SQL"))]
+    fn note_transaction(&self);
 }
 
 /// What a sweep cannot read from an operation's record.

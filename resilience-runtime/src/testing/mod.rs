@@ -4,7 +4,7 @@
 //! happen once.
 //!
 //! A [`Fault`] can be injected only into an isolated registry, and only by calling
-//! [`Registry::inject`](crate::Registry::inject): no file, variable or feature turns them on.
+//! [`Registry::inject`](crate::Registry::inject): no file, variable or feature turns one on.
 //!
 //! An injected error is a [`resilience::Error`](crate::Error), and never the function's own error, so `when` is not asked
 //! about it. To test `when`, make the body's dependency fail. The attempt counts as begun, so an idempotent function's

@@ -58,6 +58,7 @@ impl<'a, H> Transaction<'a, H> {
         settings: LeaseSettings,
         step: Option<StepMark>,
     ) -> Result<Begun<'a, H>, Error> {
+        policy.check_not_swept()?;
         policy.check_backlog()?;
         let until = Timestamp::now() + policy.0.named.settings().max_wait;
         let left = || until.since(Timestamp::now());

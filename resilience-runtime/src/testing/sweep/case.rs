@@ -17,7 +17,7 @@ use tokio::task;
 use tokio::time::Instant;
 
 use super::ledger::{Ledger, Origin};
-use super::plan::{Fault, Plan, Point};
+use super::plan::{FaultKind, FaultPlan, Point};
 use super::records::{self, Stored};
 use super::violation::Violation;
 use crate::backend::key_store::Store;
@@ -35,11 +35,11 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 const MOMENT: Duration = Duration::from_millis(1);
 
 pub(super) struct Case {
-    pub(super) plan: Plan,
+    pub(super) plan: FaultPlan,
     pub(super) began: Instant,
     records: MemoryStore,
     /// The task that runs the sweep, and its waker.
-    driver: Option<task::Id>,
+    runner_task: Option<task::Id>,
     pub(super) waker: AtomicWaker,
     pub(super) state: Mutex<State>,
 }
@@ -53,8 +53,8 @@ pub(super) struct State {
     tasks: HashMap<task::Id, usize>,
     pub(super) points: Vec<Point>,
     pub(super) faults_dealt: usize,
-    /// The latest fault, until the driver has done its part of that.
-    pub(super) unhandled: Option<Fault>,
+    /// The latest fault, until the runner has done its part of that.
+    pub(super) unhandled: Option<FaultKind>,
     /// One for each time that a call came to an operation.
     pub(super) calls: Vec<OperationInfo>,
     pub(super) ledger: Ledger,
@@ -65,9 +65,9 @@ pub(super) struct State {
 }
 
 impl Case {
-    pub(super) fn new(plan: Plan) -> Arc<Self> {
-        let (records, driver, waker) = (MemoryStore::new(), task::try_id(), AtomicWaker::new());
-        Arc::new(Self { plan, began: Instant::now(), records, driver, waker, state: Mutex::default() })
+    pub(super) fn new(plan: FaultPlan) -> Arc<Self> {
+        let (records, runner_task, waker) = (MemoryStore::new(), task::try_id(), AtomicWaker::new());
+        Arc::new(Self { plan, began: Instant::now(), records, runner_task, waker, state: Mutex::default() })
     }
 
     /// Adds a line to the story, which ends with the first violation.
@@ -106,7 +106,7 @@ impl Case {
     }
 
     /// Passes a point, and gives its fault. Does not return if the process is dead or crashes before the request.
-    pub(super) fn pass(&self, process: usize, point: Point, request: impl FnOnce() -> String) -> Option<Fault> {
+    pub(super) fn pass(&self, process: usize, point: Point, request: impl FnOnce() -> String) -> Option<FaultKind> {
         self.require_alive(process);
         let number = {
             let points = &mut self.state.lock().points;
@@ -124,7 +124,7 @@ impl Case {
             self.tell(format_args!("FAULT: {}", fault.describe(&request())));
             let mut state = self.state.lock();
             (state.faults_dealt, state.unhandled) = (state.faults_dealt + 1, Some(fault));
-            state.is_alive &= !matches!(fault, Fault::Crash | Fault::Outage);
+            state.is_alive &= !matches!(fault, FaultKind::Crash | FaultKind::Outage);
             self.waker.wake();
         }
         self.require_alive(process);
@@ -132,18 +132,20 @@ impl Case {
     }
 
     /// What `fault` does to its request.
-    pub(super) fn on_the_wire(&self, fault: Option<Fault>, point: Point) -> StoreFault {
+    pub(super) fn on_the_wire(&self, fault: Option<FaultKind>, point: Point) -> StoreFault {
         let (shortest, longest) = self.leases();
         match fault {
-            Some(Fault::Cancel | Fault::Duplicate) => StoreFault::Delay(MOMENT),
-            Some(Fault::CancelAfter) => StoreFault::DelayReply(MOMENT),
-            Some(Fault::LostRequest | Fault::Refusal) => StoreFault::Fail,
-            Some(Fault::LostReply) => StoreFault::LoseReply,
-            Some(Fault::SlowReply) => StoreFault::DelayReply(shortest / 3 * 2),
+            Some(FaultKind::Cancel | FaultKind::Duplicate) => StoreFault::Delay(MOMENT),
+            Some(FaultKind::CancelAfter) => StoreFault::DelayReply(MOMENT),
+            Some(FaultKind::LostRequest | FaultKind::Refusal) => StoreFault::Fail,
+            Some(FaultKind::LostReply) => StoreFault::LoseReply,
+            Some(FaultKind::SlowReply) => StoreFault::DelayReply(shortest / 3 * 2),
             // The protocol allows for a write that is any time late, but relies on an effect landing within a lease.
-            Some(Fault::LateRequest) if point == Point::Write => StoreFault::LandLate(longest / 3 * 4),
-            Some(Fault::LateRequest) => StoreFault::LandLate(shortest / 10 * 9),
-            Some(Fault::Crash | Fault::CrashAfter | Fault::Outage | Fault::OutageAfter) | None => StoreFault::Healthy,
+            Some(FaultKind::LateRequest) if point == Point::Write => StoreFault::LandLate(longest / 3 * 4),
+            Some(FaultKind::LateRequest) => StoreFault::LandLate(shortest / 10 * 9),
+            Some(FaultKind::Crash | FaultKind::CrashAfter | FaultKind::Outage | FaultKind::OutageAfter) | None => {
+                StoreFault::Healthy
+            }
         }
     }
 
@@ -167,7 +169,7 @@ impl Sandbox for Case {
     fn store(self: Arc<Self>) -> Store {
         let process = {
             let state = &mut *self.state.lock();
-            let spawned = task::try_id().filter(|task| Some(*task) != self.driver);
+            let spawned = task::try_id().filter(|task| Some(*task) != self.runner_task);
             spawned.map_or(state.process, |task| *state.tasks.entry(task).or_insert(state.process))
         };
         Store::new(FaultyStore::new(self.records.clone(), move |write| {
@@ -179,5 +181,13 @@ impl Sandbox for Case {
 
     fn note_call(&self, operation: OperationInfo) {
         self.state.lock().calls.push(operation);
+    }
+
+    fn note_transaction(&self) {
+        self.fail(Violation::new(
+            "The call has `transaction` or a `transaction_step`, which a sweep cannot run",
+            "test that on your database, which commits the writes once. To sweep the other steps, put a fake in its \
+             place, with `op.step` and `apply_once`.",
+        ));
     }
 }

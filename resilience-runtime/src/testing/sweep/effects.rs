@@ -8,7 +8,7 @@ use tokio::task::yield_now;
 
 use super::case::Case;
 use super::ledger::{Effect, Origin, twice};
-use super::plan::{Fault, Point};
+use super::plan::{FaultKind, Point};
 use crate::error::{Class, Classify};
 
 /// The providers' side of a [`Sweep`](super::Sweep). A fake calls it in place of each request.
@@ -115,12 +115,12 @@ impl Effects {
             async move { act(&case, &name, &origin) }
         };
         let reply = case.on_the_wire(fault, point).send(arrive).await;
-        if matches!(fault, Some(Fault::CrashAfter | Fault::OutageAfter)) {
+        if matches!(fault, Some(FaultKind::CrashAfter | FaultKind::OutageAfter)) {
             case.stop_process();
         }
         yield_now().await;
         case.require_alive(process);
-        reply.ok_or(EffectError { was_refused: fault == Some(Fault::Refusal) })
+        reply.ok_or(EffectError { was_refused: fault == Some(FaultKind::Refusal) })
     }
 }
 

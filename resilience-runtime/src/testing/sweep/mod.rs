@@ -1,14 +1,14 @@
 //! A crash sweep: a user's call, run once for each fault at each of its points.
 //!
-//! `plan` chooses a case's faults, `driver` plays it, and `case` deals the faults at the requests that `effects` and the
+//! `plan` chooses a case's faults, `runner` plays it, and `case` deals the faults at the requests that `effects` and the
 //! store make. `ledger` and this file judge the end.
 
 mod case;
-mod driver;
 mod effects;
 mod ledger;
 mod plan;
 mod records;
+mod runner;
 mod violation;
 
 use std::fmt::{self, Debug};
@@ -19,10 +19,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::case::Case;
-use self::driver::{Driver, End, Program, panicked, unless};
 pub use self::effects::{EffectError, Effects};
 use self::ledger::Ledger;
-use self::plan::{Plan, Point};
+use self::plan::{FaultPlan, Point};
+use self::runner::{CaseRunner, End, Program, panicked, unless};
 pub use self::violation::Violation;
 use crate::backend::key_store::RecordId;
 use crate::idempotency::sandbox;
@@ -179,12 +179,12 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
     /// Dropping this drops the call. Tasks that the call has spawned may go on, outside the sweep.
     pub async fn run(self) -> Result<Report, Violation> {
         require_paused_clock_and_own_thread()?;
-        let (began, no_faults) = (Instant::now(), Plan::default());
+        let (began, no_faults) = (Instant::now(), FaultPlan::default());
         let base = self.run_case(&no_faults, None).await?;
         let mut report = Report { points: base.points.len(), ..Report::default() };
         if let Some(name) = &self.only {
             let unknown = || Violation::new(format!("There is no case {name:?}"), "copy its name from a violation.");
-            let plan = Plan::parse(name).ok_or_else(unknown)?;
+            let plan = FaultPlan::parse(name).ok_or_else(unknown)?;
             let is_counted = report.count(&plan, &self.run_case(&plan, Some(&base)).await?);
             return is_counted.then_some(report).ok_or_else(unknown);
         }
@@ -195,7 +195,8 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
                 singles.push((plan, passed.points));
             }
         }
-        for plan in Plan::pairs(&singles, self.pairs, self.seed).iter().take_while(|_| began.elapsed() < LONGEST_SWEEP)
+        for plan in
+            FaultPlan::pairs(&singles, self.pairs, self.seed).iter().take_while(|_| began.elapsed() < LONGEST_SWEEP)
         {
             report.count(plan, &self.run_case(plan, Some(&base)).await?);
         }
@@ -203,15 +204,15 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
     }
 
     /// `base` is the run without faults, unless this is that run.
-    async fn run_case(&self, plan: &Plan, base: Option<&Passed>) -> Result<Passed, Violation> {
+    async fn run_case(&self, plan: &FaultPlan, base: Option<&Passed>) -> Result<Passed, Violation> {
         let case = Case::new(plan.clone());
         let _sandbox = sandbox::enter(case.clone());
         // Between two processes, a task that is left over must not reach the program's own registry.
         let _entered = Registry::builder().build().map(|registry| registry.enter());
         let _seeded = SeededJitter::new();
-        let driver = Driver::new(&self.program, &case);
+        let runner = CaseRunner::new(&self.program, &case);
         let playing = async {
-            let end = driver.play().await;
+            let end = runner.play().await;
             case.stop_process();
             let records = case.records().await;
             let periods = (case.began.elapsed() + case.leases().1 * 2).as_millis() / AFTERMATH.as_millis() + 2;
@@ -228,22 +229,22 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
                               `case_timeout`.";
                 Violation::new(format!("The case has not ended after {:?} of real time", self.case_timeout), remedy)
             })??;
-            self.judge(&driver, end, &undone, base)
+            self.judge(&runner, end, &undone, base)
         });
         judged.map_err(|mut violation| {
-            (violation.story, violation.case) = (driver.story(), plan.name());
+            (violation.story, violation.case) = (runner.story(), plan.name());
             violation
         })
     }
 
     fn judge(
         &self,
-        driver: &Driver<'_, 'a, T, E>,
+        runner: &CaseRunner<'_, 'a, T, E>,
         end: End,
         undone: &[RecordId],
         base: Option<&Passed>,
     ) -> Result<Passed, Violation> {
-        let (effects, results) = (driver.effects(), driver.results.borrow());
+        let (effects, results) = (runner.effects(), runner.results.borrow());
         let outcome = results.last().map(|(_, result)| result).filter(|_| end == End::Replayed);
         let succeeded = matches!(outcome, Some(Ok(_)));
         let state = effects.case.state.lock();
@@ -288,7 +289,7 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
 
 impl Report {
     /// False if the case missed a fault's point, as it can if the order of its steps varies.
-    fn count(&mut self, plan: &Plan, passed: &Passed) -> bool {
+    fn count(&mut self, plan: &FaultPlan, passed: &Passed) -> bool {
         let is_whole = passed.faults_dealt == plan.0.len();
         if is_whole {
             *(if plan.0.len() == 1 { &mut self.singles } else { &mut self.pairs }) += 1;

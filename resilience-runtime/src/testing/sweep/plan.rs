@@ -12,7 +12,7 @@ pub(super) enum Point {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fault {
+pub(super) enum FaultKind {
     Crash,
     CrashAfter,
     Cancel,
@@ -28,23 +28,27 @@ pub(super) enum Fault {
     OutageAfter,
 }
 
-/// Each fault with its name in a plan, and its line in a story, where `_` stands for the request.
-const FAULTS: [(Fault, &str, &str); 12] = [
-    (Fault::Crash, "crash", "the process crashes before _"),
-    (Fault::CrashAfter, "crash-after", "the process crashes while _ is on its way"),
-    (Fault::Cancel, "cancel", "the call is dropped before _"),
-    (Fault::CancelAfter, "cancel-after", "the call is dropped while _ is on its way"),
-    (Fault::LostRequest, "lost-request", "_ fails, and never arrives"),
-    (Fault::LostReply, "lost-reply", "_ arrives, but its reply is lost"),
-    (Fault::SlowReply, "slow-reply", "_ arrives, but its reply takes two thirds of a lease"),
-    (Fault::LateRequest, "late-request", "_ fails, and yet arrives later"),
-    (Fault::Duplicate, "duplicate", "a duplicate call comes during _"),
-    (Fault::Refusal, "refusal", "_ is turned down, with `no_effect`"),
-    (Fault::Outage, "outage", "the process crashes before _, and stays down for `undo_after`"),
-    (Fault::OutageAfter, "outage-after", "the process crashes while _ is on its way, and stays down for `undo_after`"),
+/// In the order of `FaultKind`: each with its name in a plan, and its line in a story, where `_` stands for the request.
+const FAULTS: [(FaultKind, &str, &str); 12] = [
+    (FaultKind::Crash, "crash", "the process crashes before _"),
+    (FaultKind::CrashAfter, "crash-after", "the process crashes while _ is on its way"),
+    (FaultKind::Cancel, "cancel", "the call is dropped before _"),
+    (FaultKind::CancelAfter, "cancel-after", "the call is dropped while _ is on its way"),
+    (FaultKind::LostRequest, "lost-request", "_ fails, and never arrives"),
+    (FaultKind::LostReply, "lost-reply", "_ arrives, but its reply is lost"),
+    (FaultKind::SlowReply, "slow-reply", "_ arrives, but its reply takes two thirds of a lease"),
+    (FaultKind::LateRequest, "late-request", "_ fails, and yet arrives later"),
+    (FaultKind::Duplicate, "duplicate", "a duplicate call comes during _"),
+    (FaultKind::Refusal, "refusal", "_ is turned down, with `no_effect`"),
+    (FaultKind::Outage, "outage", "the process crashes before _, and stays down for `undo_after`"),
+    (
+        FaultKind::OutageAfter,
+        "outage-after",
+        "the process crashes while _ is on its way, and stays down for `undo_after`",
+    ),
 ];
 
-impl Fault {
+impl FaultKind {
     fn can_strike(self, point: Point) -> bool {
         match self {
             // To the store and the providers, a crash after a write is a crash before the next point.
@@ -61,21 +65,21 @@ impl Fault {
 
 /// The number of each point that gets a fault, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Plan(pub(super) Vec<(usize, Fault)>);
+pub(super) struct FaultPlan(pub(super) Vec<(usize, FaultKind)>);
 
-impl Plan {
-    pub(super) fn fault_at(&self, number: usize, point: Point) -> Option<Fault> {
+impl FaultPlan {
+    pub(super) fn fault_at(&self, number: usize, point: Point) -> Option<FaultKind> {
         self.0.iter().find(|(at, fault)| *at == number && fault.can_strike(point)).map(|(_, fault)| *fault)
     }
 
     /// Each fault that could follow this plan's last, given the points that its case passed.
-    pub(super) fn next_faults(&self, points: &[Point]) -> Vec<(usize, Fault)> {
+    pub(super) fn next_faults(&self, points: &[Point]) -> Vec<(usize, FaultKind)> {
         let later = (1..).zip(points).skip(self.0.last().map_or(0, |(number, _)| *number));
         let faults = |point| FAULTS.iter().map(|row| row.0).filter(move |fault| fault.can_strike(point));
         later.flat_map(|(number, point)| faults(*point).map(move |fault| (number, fault))).collect()
     }
 
-    pub(super) fn with(&self, fault: (usize, Fault)) -> Self {
+    pub(super) fn with(&self, fault: (usize, FaultKind)) -> Self {
         Self([&self.0[..], &[fault]].concat())
     }
 

@@ -115,3 +115,20 @@ async fn a_second_sweep_on_the_thread_is_refused() {
     first.unwrap();
     assert_says(&second.unwrap_err(), &["Another sweep is running"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn transactions_are_refused_before_they_reach_the_database() {
+    #[idempotent(name = "swept debit", key = "key", scope = (), transaction(tx = pool))]
+    async fn debit(pool: &sqlx::SqlitePool) -> anyhow::Result<()> {
+        sqlx::query("SELECT 1").execute(&mut *tx).await?;
+        Ok(())
+    }
+    #[idempotent(name = "swept save", key = "key", scope = (), skip(pool), operation = op, on_unknown = rerun)]
+    async fn save(pool: &sqlx::SqlitePool) -> anyhow::Result<()> {
+        op.transaction_step("save", pool, |_tx| async { Ok(()) }).await
+    }
+    let (pool, says) = (sqlx::SqlitePool::connect_lazy("sqlite::memory:").unwrap(), ["which a sweep cannot run"]);
+    assert_says(&Sweep::new(|_| debit(&pool)).run().await.unwrap_err(), &says);
+    assert_says(&Sweep::new(|_| save(&pool)).run().await.unwrap_err(), &says);
+    assert_eq!(pool.size(), 0);
+}

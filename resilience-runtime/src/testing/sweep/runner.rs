@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::case::Case;
 use super::effects::Effects;
-use super::plan::Fault;
+use super::plan::FaultKind;
 use super::records::Stored;
 use super::violation::Violation;
 use crate::idempotency::workflow::Recovery;
@@ -37,7 +37,7 @@ pub(super) struct Program<'a, T, E> {
     pub(super) registry: Box<dyn Fn() -> RegistryBuilder + 'a>,
 }
 
-pub(super) struct Driver<'d, 'a, T, E> {
+pub(super) struct CaseRunner<'d, 'a, T, E> {
     program: &'d Program<'a, T, E>,
     case: &'d Arc<Case>,
     calls_made: Cell<usize>,
@@ -53,7 +53,7 @@ pub(super) enum End {
     LeftToPerson,
 }
 
-impl<'d, 'a, T, E> Driver<'d, 'a, T, E> {
+impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
     pub(super) fn new(program: &'d Program<'a, T, E>, case: &'d Arc<Case>) -> Self {
         Self { program, case, calls_made: Cell::new(0), results: RefCell::default() }
     }
@@ -124,7 +124,7 @@ impl<'d, 'a, T, E> Driver<'d, 'a, T, E> {
     /// How long the process stays down, beyond its lease.
     fn outage(&self) -> Duration {
         let state = &mut *self.case.state.lock();
-        let is_down = matches!(state.unhandled.take(), Some(Fault::Outage | Fault::OutageAfter));
+        let is_down = matches!(state.unhandled.take(), Some(FaultKind::Outage | FaultKind::OutageAfter));
         let limits = state.calls.iter().filter_map(|operation| operation.settings.undo_after);
         limits.max().filter(|_| is_down).unwrap_or_default()
     }
@@ -144,8 +144,8 @@ impl<'d, 'a, T, E> Driver<'d, 'a, T, E> {
                 return Poll::Ready(());
             }
             match take_fault() {
-                Some(Fault::Cancel | Fault::CancelAfter) => drop(running.remove(0)),
-                Some(Fault::Duplicate) => running.push(Box::pin(self.call())),
+                Some(FaultKind::Cancel | FaultKind::CancelAfter) => drop(running.remove(0)),
+                Some(FaultKind::Duplicate) => running.push(Box::pin(self.call())),
                 _ => {}
             }
             let polled = AssertUnwindSafe(|| running.retain_mut(|work| work.as_mut().poll(cx).is_pending()));
@@ -197,7 +197,7 @@ impl<'d, 'a, T, E> Driver<'d, 'a, T, E> {
     }
 }
 
-impl<T: Debug, E: Debug> Driver<'_, '_, T, E> {
+impl<T: Debug, E: Debug> CaseRunner<'_, '_, T, E> {
     /// Results are formatted only here, because an error's backtrace is slow to print.
     pub(super) fn story(&self) -> Vec<String> {
         let mut story = self.case.state.lock().story.clone();
