@@ -46,6 +46,14 @@ fn an_adaptive_bulkhead_keeps_both_promises() {
 }
 
 #[test]
+fn an_adaptive_limit_takes_neither_its_own_refusals_nor_a_long_tail_for_a_queue() {
+    for troubles in [[Slowdown, Outage], [SlowBodies, Reload]] {
+        let verdict = Cell { limiter: Limiter::Adaptive, is_shared: false, troubles, scale: Scale::FULL }.run(1);
+        assert!(verdict.holds(), "{troubles:?}: {verdict:?}");
+    }
+}
+
+#[test]
 fn an_adaptive_limit_comes_back_after_a_hang_that_fills_its_ceiling() {
     let is_it = |(cell, _): &(Cell, u64)| cell.limiter == Limiter::Adaptive && cell.troubles == [SlowBodies, Outage];
     let (cell, seed) = Cell::all(Scale::FULL).into_iter().zip(2027 << 32..).find(is_it).unwrap();

@@ -14,6 +14,8 @@ use crate::util::clock::Timestamp;
 const FEWEST_CALLS: f64 = 8.0;
 /// After this many latencies a round ends, however unclear its reading.
 const LONGEST_ROUND: f64 = 8.0;
+/// A queue delays every call. If a recent answer took less than this share of the mean, the rest are only a long tail.
+const TAIL: f64 = 0.75;
 /// With no baseline, a call that ends unanswered within so many seconds says nothing of load.
 const QUICK_FAILURE: f64 = 0.1;
 /// Between rounds of very quick bodies, so that most of those skip the controller's lock.
@@ -133,7 +135,8 @@ impl Controller {
         let is_new = Some(began_at) >= self.changed_at;
         if self.is_draining {
             if is_new && ending == Ending::Answered {
-                (self.is_draining, self.changed_at) = (false, Some(now));
+                self.is_draining = false;
+                self.begin_round(true, now);
             }
         } else if self.timeouts >= FEWEST_CALLS && self.answered_at < Some(began_at) {
             self.drain(is_late, running, now);
@@ -160,9 +163,12 @@ impl Controller {
         if !is_urgent && !self.is_long_enough(reading) {
             return;
         }
-        if is_urgent || self.was_full && is_overload {
+        let is_tail = !self.is_lowered() && self.trend.quickest() < self.round.answers.mean() * TAIL;
+        if is_urgent || self.was_full && is_overload && !is_tail {
             // A round that is cut short, or loses calls, shows too few workers.
             self.law.cut(reading.workers.max(self.workers).min(reading.most_workers));
+        } else if self.was_full && is_tail {
+            self.round.adopt(1.0);
         } else {
             self.law.decide(&mut self.round, reading, self.was_full);
         }

@@ -44,8 +44,8 @@ impl Trend {
         self.newest = Some(began_at);
         self.latencies.rotate_right(1);
         self.latencies[0] = latency;
-        let [least, most] = [f64::min, f64::max].map(|pick| self.latencies.into_iter().fold(latency, pick));
-        if least > self.level * RISE + RESOLUTION && running > self.running * RISE + 1.0 {
+        let most = self.latencies.into_iter().fold(latency, f64::max);
+        if self.quickest() > self.level * RISE + RESOLUTION && running > self.running * RISE + 1.0 {
             self.rises += 1;
         } else if most < self.level / RISE || self.age > self.level * PATIENCE {
             self.rises = 0;
@@ -53,6 +53,10 @@ impl Trend {
             return;
         }
         (self.level, self.running, self.age) = (most, running, 0.0);
+    }
+
+    pub(super) fn quickest(&self) -> f64 {
+        self.latencies.into_iter().fold(f64::INFINITY, f64::min)
     }
 
     pub(super) fn shows_queue(&self) -> bool {
