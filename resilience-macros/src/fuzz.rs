@@ -19,6 +19,7 @@ const OPTIONS: &[(Policy, &str)] = &[
     (Policy::Fallback, r#"last_good = "1m", skip(self), map_err = |e| e"#),
     (Policy::Retry, "attempts = 1 + 2, jitter = 1, when_ok = id, retry_after_ok = f"),
     (Policy::CircuitBreaker, r#"name = "n", window = 10, min_calls = 5, per = id"#),
+    (Policy::Cache, r#"ttl = "1m", stale = "1h", weight = |v| 1, when_ok = f, skip(self)"#),
     (Policy::Hedge, r#"after = "5ms", budget = 0.1, copies = 3"#),
     (Policy::RateLimit, r#"rate = "5/10s", burst = 2"#),
     (Policy::Bulkhead, "limit = 1, queue = 2, priority = critical"),

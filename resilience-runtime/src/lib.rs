@@ -1,5 +1,5 @@
-//! Timeouts, fallbacks, circuit breakers, bulkheads, retries, hedging, rate limits and idempotency keys, as
-//! attributes on async functions.
+//! Timeouts, fallbacks, circuit breakers, bulkheads, retries, hedging, rate limits, caching and idempotency keys,
+//! as attributes on async functions.
 //!
 //! ```
 //! use resilience::{fallback, timeout};
@@ -17,8 +17,8 @@
 //! ```
 //!
 //! The order in which attributes are written never matters. Outermost first, a call passes
-//! [`macro@fallback`], the `total` of [`macro@timeout`], [`macro@retry`], [`macro@hedge`], the attempt's timeout,
-//! [`macro@idempotent`], [`macro@circuit_breaker`], [`macro@rate_limit`] and [`macro@bulkhead`].
+//! [`macro@fallback`], the `total` of [`macro@timeout`], [`macro@cache`], [`macro@retry`], [`macro@hedge`], the
+//! attempt's timeout, [`macro@idempotent`], [`macro@circuit_breaker`], [`macro@rate_limit`] and [`macro@bulkhead`].
 //!
 //! Errors and responses tell the policies what kind of failure they are through [`Classify`](trait@Classify).
 //! [`Registry`] sets options by name and holds the key stores. Each policy is also a plain type,
@@ -31,7 +31,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `idempotent` | on by default: `#[idempotent]`, its plain type and `MemoryStore`; also `serde` |
-//! | `last_good` | on by default: `last_good` of `#[fallback]`; also `serde` |
+//! | `cache` | on by default: `#[cache]` and its plain type; also `serde` |
+//! | `last_good` | on by default: `last_good` of `#[fallback]`; also `cache` |
 //! | `serde` | `Serialize` for snapshots |
 //! | `sqlite` | `store::SqliteStore`, and transactions and the `outbox` on SQLite, which is compiled in |
 //! | `postgres` | `store::PostgresStore`, and transactions and the `outbox` on PostgreSQL |
@@ -77,7 +78,7 @@ pub use metrics;
 #[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use resilience_macros::Key;
 pub use resilience_macros::{
-    Classify, bulkhead, circuit_breaker, fallback, hedge, idempotent, rate_limit, retry, timeout,
+    Classify, bulkhead, cache, circuit_breaker, fallback, hedge, idempotent, rate_limit, retry, timeout,
 };
 #[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use uuid::Uuid;
@@ -104,9 +105,13 @@ pub use crate::integration::reqwest;
 pub use crate::integration::tonic;
 #[cfg(feature = "tower")]
 pub use crate::integration::tower;
+#[cfg(feature = "cache")]
+pub use crate::pipeline::CacheEntry;
 pub use crate::pipeline::{
     BulkheadPermit, ByCause, ByClass, Classifier, Displayed, Inferred, InferredOk, Pipeline, Unclassified, WithClasses,
 };
+#[cfg(feature = "cache")]
+pub use crate::policy::cache::CacheArguments;
 pub use crate::policy::rate_limit::{correct_cost, correct_cost_of};
 #[cfg(feature = "config")]
 pub use crate::registry::config::Settings;

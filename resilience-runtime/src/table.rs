@@ -13,6 +13,8 @@ macro_rules! policies {
         $crate::table::policies! { @$which $then [
             Fallback = 6, fallback, policy::fallback, FallbackOptions;
             Timeout = 4, timeout, policy::timeout, TimeoutOptions;
+            #[cfg(feature = "cache")]
+            Cache = 8, cache, policy::cache, CacheOptions, CacheStatus;
             Retry = 5, retry, policy::retry, RetryOptions;
             Hedge = 7, hedge, policy::hedge, HedgeOptions, HedgeStatus;
             #[cfg(feature = "idempotent")]

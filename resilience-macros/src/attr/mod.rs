@@ -11,7 +11,7 @@ use std::ops::Deref;
 use proc_macro2::{Span, TokenStream};
 use syn::Expr;
 
-pub(crate) use self::policy::{Common, Fallback, Idempotent, Options, Policy, Retry};
+pub(crate) use self::policy::{Cache, Common, Fallback, Idempotent, Options, Policy, Retry};
 pub(crate) use self::setting::{Setting, Unit};
 pub(crate) use self::table::policies;
 pub(crate) use self::value::{ON_UNKNOWN_CHOICES, OnUnknown, PRIORITIES, Syntax, Transaction, Value};

@@ -27,6 +27,17 @@ macro_rules! policies {
                 options: { limit: Setting(Duration), total: Setting(Duration), idle: Setting(Duration) }
             }
 
+            cache => Cache {
+                options_type: CacheOptions, unnamed_first: false, takes_per: false,
+                raises: [overloaded],
+                usage: "write `#[cache(ttl = \"30s\")]`",
+                options: {
+                    ttl: Setting(Duration), stale: Setting(Duration), capacity: Setting(Count),
+                    weight: Hook, when_ok: Hook, skip: Arguments,
+                    max_waiters: Setting(Count), takeover_after: Setting(Duration),
+                }
+            }
+
             retry => Retry {
                 options_type: RetryOptions, unnamed_first: false, takes_per: false,
                 raises: [],

@@ -18,7 +18,7 @@ impl Expansion<'_> {
         let (private, owner) = (self.private(), self.owner());
         let declarations = self.attributes.0.iter().map(|attribute| self.declaration(attribute));
         let count = self.attributes.0.len();
-        let bind = hygienic! {
+        hygienic! {
             let policies = {
                 static __RESILIENCE_SETTINGS: [#private::Declaration; #count] = [#(#declarations),*];
                 static __RESILIENCE_SITE: #private::CallSite =
@@ -26,9 +26,13 @@ impl Expansion<'_> {
                 #private::inventory::submit!(#private::Registered(&__RESILIENCE_SITE));
                 __RESILIENCE_SITE.bind(#owner)
             };
-        };
+        }
+    }
+
+    /// The statements that put this call's own instances and costs into `policies`.
+    pub(super) fn narrowing(&self) -> TokenStream {
         if !self.is_narrowed() {
-            return bind;
+            return TokenStream::new();
         }
         let (limits, is_joint) = (self.rate_limits(), self.has_joint_limits());
         let others = self.attributes.0.iter().filter(|it| !is_joint || it.policy != Policy::RateLimit);
@@ -43,7 +47,7 @@ impl Expansion<'_> {
         });
         let limits = is_joint.then(|| hygienic!(.rate_limits(&[#(#given),*])));
         let whole = self.attributes.idempotent().map(|_| hygienic!(.into_policies()));
-        hygienic!(#bind #digests let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #whole;)
+        hygienic!(#digests let policies = policies.per(&[#((#runtime::PolicyKind::#kinds, #keys)),*]) #limits #whole;)
     }
 
     /// Whether each call has instances or costs of its own.

@@ -15,6 +15,7 @@ use crate::tokens::regroup;
 pub(crate) fn check_eager(attributes: &Attributes, function: &Function) -> Result<()> {
     let needs_body = attributes.retry().is_some()
         || attributes.hedge().is_some()
+        || attributes.cache().is_some()
         || attributes.idempotent().is_some()
         || attributes.fallback().is_some_and(|fallback| fallback.last_good.is_some());
     let message = "this outlives the function's borrowed arguments, so no policy can make it again: let it borrow with \

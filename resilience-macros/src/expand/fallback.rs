@@ -7,7 +7,6 @@ use syn::{Expr, ExprClosure};
 use super::{Expansion, hygienic};
 use crate::attr::Fallback;
 use crate::expr::ungrouped;
-use crate::function::Argument;
 
 impl Expansion<'_> {
     pub(super) fn fallback_on(&self) -> TokenStream {
@@ -21,18 +20,16 @@ impl Expansion<'_> {
         }
     }
 
-    fn last_good(&self, fallback: &Fallback) -> TokenStream {
-        let private = self.private();
-        let function = hygienic!(#private::last_good(#private::type_id_of(&|| ())));
-        let key = self.digest(fallback.skip.as_ref(), &[], &function, |Argument { ident, .. }| {
-            let add_to = self.method(ident.span(), "Remembered::add_to");
-            let view = self.with_trait("ViewWhole", &hygienic!(#private::View(&#ident).view()));
-            let kept = hygienic!(at ident.span() => { let view = #view; #add_to(view, digest) });
-            self.with_trait("NoContent", &hygienic!(#private::Content(&#ident).add_to(#kept)))
-        });
-        let span = self.function.output_span();
-        let kept = self.method(span, "Keepable::kept");
-        hygienic!(at span => shape.last_good(#kept(#key)))
+    /// Where the call finds and leaves its latest success.
+    fn memory(&self, fallback: &Fallback) -> TokenStream {
+        if fallback.last_good.is_none() {
+            hygienic!(())
+        } else if self.attributes.cache().is_some() {
+            hygienic!(&miss)
+        } else {
+            let (key, values) = (self.key_of_arguments(fallback.skip.as_ref()), self.value_sharing());
+            hygienic!(shape.last_good(&#key, #values))
+        }
     }
 
     /// The `class` of `error`. For `last_good`, the fallback's `when` judges each attempt's error, and not only the last.
@@ -51,7 +48,7 @@ impl Expansion<'_> {
     pub(super) fn with_fallback(&self, fallback: &Fallback, call: &TokenStream) -> TokenStream {
         let (on, convert) = (self.fallback_on(), self.convert());
         let when = self.hook_or_class("when", fallback.when.as_deref());
-        let memory = if fallback.last_good.is_some() { self.last_good(fallback) } else { hygienic!(()) };
+        let memory = self.memory(fallback);
         let text = self.error_text();
         let concluded = hygienic!(call.conclude(outcome, #on, #when, &memory, #text));
         let Some(answer) = fallback.answer.as_deref() else {

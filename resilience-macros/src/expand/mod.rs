@@ -1,6 +1,7 @@
 //! Emits the calls into the runtime.
 
 mod body;
+mod cache;
 mod call_site;
 mod class;
 mod deferred;
@@ -80,7 +81,8 @@ impl Expansion<'_> {
         }
         // Clippy asks for a `;` after a block of `()`, unless an attribute made that block.
         let span = self.attributes.0.first().map_or_else(Span::mixed_site, |attribute| attribute.span);
-        let mut expansion = quote_spanned!(span=> { #policies #shape #setup #rest });
+        let (look_up, narrowing) = (self.attributes.cache().map(|cache| self.look_up(cache)), self.narrowing());
+        let mut expansion = quote_spanned!(span=> { #policies #shape #look_up #narrowing #setup #rest });
         for (gate, missing, used_at) in self.features() {
             let (private, gate) = (self.private(), Ident::new(gate, Span::mixed_site()));
             let gated = hygienic!(at used_at => #private::#gate!(#missing, #expansion));
@@ -94,13 +96,16 @@ impl Expansion<'_> {
         let idempotent = self.attributes.idempotent().map(|it| {
             ("with_idempotent", "`#[idempotent]` needs the `idempotent` feature of `resilience`: turn it on", it.span)
         });
+        let cache = self.attributes.cache();
+        let cache =
+            cache.map(|it| ("with_cache", "`#[cache]` needs the `cache` feature of `resilience`: turn it on", it.span));
         let last_good = self.attributes.fallback().and_then(|it| it.last_good.as_ref()).map(|it| {
             ("with_last_good", "`last_good` needs the `last_good` feature of `resilience`: turn it on", it.span)
         });
         let key = self.attributes.0.iter().find_map(|it| it.shared().and(it.common.per.as_ref())).map(|it| {
             ("with_keys", "a shared `per` value is a `Key`, which needs the `fleet` feature: turn it on", it.span)
         });
-        idempotent.into_iter().chain(last_good).chain(key)
+        idempotent.into_iter().chain(cache).chain(last_good).chain(key)
     }
 
     /// The statements that make `call`, and `outcome` from all its attempts.
@@ -116,11 +121,13 @@ impl Expansion<'_> {
         };
         let opening = self.streams.as_ref().map(|_| hygienic!(call.opening(&opened);));
         let span = self.uses_span.then(|| hygienic!(call.keep_current_span();));
+        let attempts = hygienic!(#private::attempts!(call, |attempt| #attempt #retry));
+        let outcome = self.attributes.cache().map_or_else(|| attempts.clone(), |cache| self.loading(cache, &attempts));
         hygienic! {
             let mut call = #private::Call::#new;
             #span
             #opening
-            let outcome = #private::attempts!(call, |attempt| #attempt #retry);
+            let outcome = #outcome;
         }
     }
 

@@ -50,7 +50,7 @@ impl Streams {
         let is_plain =
             name(value).map_or(!matches!(value, Type::Macro(_)), |name| NO_STREAMS.split(' ').any(|it| it == name));
         let kind = match value {
-            _ if attributes.idempotent().is_some() => return None,
+            _ if attributes.idempotent().is_some() || attributes.cache().is_some() => return None,
             Type::ImplTrait(opaque) if item.is_some() && asks_only_for_a_stream(opaque) => {
                 if tried_item(value).is_some() { Kind::OpaqueTry } else { Kind::Opaque }
             }

@@ -1,5 +1,6 @@
 //! The rules that span options, attributes and the signature.
 
+mod cache;
 mod idempotent;
 
 use proc_macro2::Group;
@@ -34,6 +35,9 @@ pub(crate) fn check(attributes: &Attributes, function: &Function, body: &Group) 
         errors.at(repeated.span, "`map_err` serves all of a function's attributes: give it to only one");
     }
     check_fallback_beside_quota(attributes, &mut errors);
+    if let Some(cache) = attributes.cache() {
+        cache::check(cache, attributes, function, &mut errors);
+    }
     if let Some(idempotent) = attributes.idempotent() {
         if let Some(hedge) = attributes.hedge() {
             let message = "`#[idempotent]` lets only one copy run, so `#[hedge]` cannot stand beside it: remove it, or hedge a \
@@ -93,6 +97,11 @@ fn check_required(attribute: &Attribute, errors: &mut Errors) {
         Options::Fallback(fallback) if fallback.answer.is_none() && fallback.last_good.is_none() => {
             "`#[fallback]` needs an answer: write `#[fallback(expr)]`, `#[fallback(|cause| expr)]` or \
              `#[fallback(last_good = \"10m\")]`"
+        }
+        // Another function with this name, or the configuration, may be the one that sets it.
+        Options::Cache(cache) if cache.ttl.is_none() && attribute.common.name.is_none() => {
+            "`#[cache]` needs to know how long a value is fresh: write `ttl = \"30s\"`, or `ttl = \"0s\"` to only join \
+             concurrent calls"
         }
         Options::RateLimit(limit) if limit.rate.is_none() => "`#[rate_limit]` needs a rate: write `rate = \"100/s\"`",
         Options::Idempotent(own) => return idempotent::check_required(own, &attribute.common, errors),
@@ -185,15 +194,9 @@ fn check_arguments(attribute: &Attribute, function: &Function, errors: &mut Erro
     }
     match &attribute.options {
         Options::Fallback(fallback) if fallback.last_good.is_some() => {
-            for argument in function.arguments.iter().filter(|it| it.holds_borrow && !skipped.contains(&it.name())) {
-                let message = format!(
-                    "`last_good` keeps a copy of `{}`, and cannot keep what that borrows: give it a type that owns its \
-                     parts, such as `&[String]`, or name it in `skip(..)` if the result does not depend on it",
-                    argument.name()
-                );
-                errors.at(argument.ident.span(), message);
-            }
+            check_copies("last_good", function, &skipped, errors);
         }
+        Options::Cache(_) => check_copies("#[cache]", function, &skipped, errors),
         Options::Idempotent(idempotent) => {
             if let Some(binding) = idempotent.operation.as_deref().filter(|it| names.contains(&written_name(it))) {
                 errors.at(binding.span(), format!("`{binding}` would hide the argument of that name: choose another"));
@@ -237,6 +240,18 @@ fn check_arguments(attribute: &Attribute, function: &Function, errors: &mut Erro
             );
             errors.on(&given.tokens, message);
         }
+    }
+}
+
+/// `keeper` copies each argument that is not `skipped`.
+fn check_copies(keeper: &str, function: &Function, skipped: &[String], errors: &mut Errors) {
+    for argument in function.arguments.iter().filter(|it| it.holds_borrow && !skipped.contains(&it.name())) {
+        let message = format!(
+            "`{keeper}` keeps a copy of `{}`, and cannot keep what that borrows: give it a type that owns its parts, \
+             such as `&[String]`, or name it in `skip(..)` if the result does not depend on it",
+            argument.name()
+        );
+        errors.at(argument.ident.span(), message);
     }
 }
 

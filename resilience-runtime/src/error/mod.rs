@@ -40,7 +40,7 @@ pub enum ErrorKind {
     Timeout,
     /// The circuit breaker is open.
     CircuitOpen,
-    /// The bulkhead had no room in time, or a `per` table is full.
+    /// The bulkhead had no room in time, a `per` table is full, or too many callers wait for a cached value.
     Overloaded,
     /// The rate limit is used up.
     RateLimited,

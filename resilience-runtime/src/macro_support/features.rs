@@ -26,6 +26,7 @@ macro_rules! gates {
 }
 
 gates! {
+    with_cache: feature = "cache";
     with_idempotent: feature = "idempotent";
     with_keys: any(feature = "idempotent", feature = "fleet");
     with_last_good: feature = "last_good";

@@ -4,9 +4,9 @@
 //! calls their methods directly: a bound on a function would add its source to that message.
 
 mod bounds;
+#[cfg(feature = "cache")]
+mod cache;
 mod features;
-#[cfg(feature = "last_good")]
-mod last_good;
 pub mod lookup;
 mod opening;
 mod reuse;
@@ -21,9 +21,9 @@ pub use typeid::of as type_id;
 #[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use self::bounds::SharedValue;
 pub use self::bounds::{CarriesPolicyError, Cost, Hint, PerValue};
+#[cfg(feature = "cache")]
+pub use self::cache::{Content, Keepable, NoContent, Remembered, UnsharedError, View, ViewWhole};
 pub use self::features::*;
-#[cfg(feature = "last_good")]
-pub use self::last_good::{Content, Keepable, NoContent, Remembered, View, ViewWhole, last_good};
 pub use self::opening::{Opening, call_once};
 pub use self::reuse::{Argument, CloneForAttempt, Reusable};
 pub use self::shape::{Fallible, IsResult, Plain, Returns, ReturnsPlain, no_conversion};
@@ -32,6 +32,8 @@ pub use self::window::WindowArgument;
 pub use crate::__resilience_attempts as attempts;
 pub use crate::error::{CauseType, Class, On, TypeOf, cause_lookup};
 pub use crate::pipeline::{Attempt, Call, Keeper, Race, class_or_outage, no_hook};
+#[cfg(feature = "cache")]
+pub use crate::policy::cache::Lookup;
 pub use crate::registry::{CallSite, Declaration, Registered, StoreChoice};
 pub use crate::{
     __resilience_class_of as class_of, __resilience_class_of_item as class_of_item, __resilience_text_of as text_of,

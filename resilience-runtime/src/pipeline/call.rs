@@ -79,10 +79,10 @@ macro_rules! __resilience_attempts {
 pub struct Call<S, const HAS: u16 = { u16::MAX }> {
     pub(super) policies: S,
     /// When `total` is used up.
-    end: Timestamp,
-    now: LazyNow,
+    pub(super) end: Timestamp,
+    pub(super) now: LazyNow,
     pub(super) attempts: u32,
-    priority: Priority,
+    pub(super) priority: Priority,
     /// Its fallback takes timeouts.
     answers_timeouts: bool,
     /// Whether an attempt's span is current in its body.
@@ -122,7 +122,11 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
     #[inline]
     pub(super) fn holding(policies: S, fallback: On, priority: Option<Priority>) -> Self {
         let mut now = LazyNow::new();
-        if let Some(retry) = if_in::<HAS, _>(PolicyKind::Retry, policies.retry()) {
+        let retry = if_in::<HAS, _>(PolicyKind::Retry, policies.retry());
+        // A cached call is counted only if it comes to load.
+        #[cfg(feature = "cache")]
+        let retry = retry.filter(|_| if_in::<HAS, _>(PolicyKind::Cache, policies.cache()).is_none());
+        if let Some(retry) = retry {
             retry.count_call(&mut now);
         }
         let timeout = if_in::<HAS, _>(PolicyKind::Timeout, policies.timeout());
@@ -315,7 +319,7 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
 
     /// Whether the call met an outage and nothing else. A possible denial stands even if its retry then timed out. The last
     /// error may be permanent if it `is_accepted` by the fallback's `when`.
-    fn is_outage(&self, is_accepted: bool) -> bool {
+    pub(super) fn is_outage(&self, is_accepted: bool) -> bool {
         !self.latest.may_be_denied && (is_accepted || !self.latest.class.is_permanent())
     }
 

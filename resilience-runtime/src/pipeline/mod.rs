@@ -1,11 +1,15 @@
 //! A call's way through its policies. This is the only layer that knows their order:
-//! fallback, total timeout, retry, hedge, attempt timeout, idempotent, breaker, rate limit, bulkhead, body.
+//! fallback, total timeout, cache, retry, hedge, attempt timeout, idempotent, breaker, rate limit, bulkhead, body.
 //!
 //! A [`Call`] is what lasts over all attempts, and each [`Attempt`] owns its permits. The loop between them
 //! is the macro `attempts!`, so that the attributes and [`Pipeline`] share it and no closure or box stands
 //! around a body.
 
 mod attempt;
+#[cfg(feature = "cache")]
+mod cache_entry;
+#[cfg(feature = "cache")]
+mod cached;
 mod call;
 mod classifier;
 mod compose;
@@ -27,6 +31,8 @@ pub use self::attempt::Attempt;
 pub(crate) use self::attempt::Finality;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use self::attempt::Stage;
+#[cfg(feature = "cache")]
+pub use self::cache_entry::CacheEntry;
 pub use self::call::Call;
 pub use self::classifier::{ByCause, ByClass, Classifier, Displayed, Unclassified, class_or_outage, no_hook};
 pub use self::compose::Pipeline;

@@ -260,9 +260,9 @@ impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     }
 }
 
-/// For the work around a body that has a key.
-#[cfg(feature = "idempotent")]
-impl<S: Deref<Target: PolicySet>> Attempt<S> {
+/// For the work around a body that has an idempotency key or a cache.
+#[cfg(any(feature = "cache", feature = "idempotent"))]
+impl<S: Deref<Target: PolicySet>, const HAS: u16> Attempt<S, HAS> {
     /// Runs `work`, which is not the body and passes no breaker or bulkhead.
     pub(crate) async fn bound<F: Future>(&mut self, mut work: Pin<&mut F>) -> Result<F::Output, Error> {
         self.inherit();
@@ -280,7 +280,7 @@ impl<S: Deref<Target: PolicySet>> Attempt<S> {
         .await
     }
 
-    /// As a refusal does, for a keyed call, which can end at once in many ways.
+    /// As a refusal does, for a call that ends at once before it is admitted.
     pub(crate) async fn cooperate(&mut self) {
         self.inherit();
         if self.inherited.is_set() {

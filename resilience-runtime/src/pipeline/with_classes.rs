@@ -33,9 +33,9 @@ use crate::policy::retry::Retry;
 #[derive(Clone, Copy, Debug)]
 #[must_use = "it does nothing until it is called"]
 pub struct WithClasses<'a, P, Errors = Inferred, Values = InferredOk> {
-    policy: &'a P,
-    errors: Errors,
-    values: Values,
+    pub(super) policy: &'a P,
+    pub(super) errors: Errors,
+    pub(super) values: Values,
 }
 
 impl<'a, P> WithClasses<'a, P> {

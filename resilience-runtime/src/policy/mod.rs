@@ -2,6 +2,8 @@
 
 mod asking;
 pub(crate) mod bulkhead;
+#[cfg(feature = "cache")]
+pub(crate) mod cache;
 pub(crate) mod circuit_breaker;
 pub(crate) mod fallback;
 pub(crate) mod hedge;

@@ -59,10 +59,11 @@ impl MergedDeclarations {
 
     /// Options that would do nothing, each with what the attributes lack for it.
     pub(super) fn options_without_code(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let lacks_last_good = self.layer.kind() == PolicyKind::Fallback && !self.layer.sets("last_good");
         let lacks = [
             self.first.filter(|(_, declaration)| !declaration.per).map(|_| ("per_limit", "per")),
-            self.first.filter(|_| !self.layer.sets("last_good")).map(|_| ("last_good", "last_good")),
-            self.first.filter(|_| !self.layer.sets("last_good")).map(|_| ("capacity", "last_good")),
+            self.first.filter(|_| lacks_last_good).map(|_| ("last_good", "last_good")),
+            self.first.filter(|_| lacks_last_good).map(|_| ("capacity", "last_good")),
         ];
         lacks.into_iter().flatten()
     }

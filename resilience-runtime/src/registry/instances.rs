@@ -162,6 +162,10 @@ impl Instances {
             let store = first.map_or(StoreChoice::Default, |(_, declaration)| declaration.store);
             let reporter = Reporter::new(name, Some(kind), &self.subscribers);
             let (policy, applied) = (AnyPolicy::new(reporter, &merged.layer), merged.layer.clone());
+            #[cfg(feature = "cache")]
+            if let AnyPolicy::Cache(cache) = &policy {
+                cache.declare_functions(mentions(kind, name).len());
+            }
             NamedInstance { policy, merged, applied, store, is_shared: false }
         });
         let conflict = mention.and_then(|mention| named.merged.join(name, mention).err());

@@ -41,6 +41,9 @@ const UNRECOVERED: Metric =
     (Counter, "resilience_recoveries_abandoned_total", "Operations that recovery left to a person.");
 const TROUBLES: Metric =
     (Counter, "resilience_record_troubles_total", "Records that could not be written as they should.");
+#[cfg(feature = "cache")]
+const CACHE_CALLS: Metric =
+    (Counter, "resilience_cache_calls_total", "Cached calls, by where their outcome came from.");
 const BREAKERS: Metric = (Level, "resilience_circuit_breakers", "Breaker instances in each state.");
 const OCCUPANCY: Metric = (UpDown, "resilience_bulkhead_calls", "Calls that run in a bulkhead, or wait for it.");
 const LIMITS: Metric = (Level, "resilience_bulkhead_limit", "The adaptive limits of a bulkhead's instances, added up.");
@@ -60,6 +63,9 @@ const CONNECTED: Metric = (Level, "resilience_fleet_connected", "1 if all shared
 const BODIES: Metric =
     (Kind::Histogram, "resilience_attempt_duration_seconds", "How long bodies ran, by how they ended.");
 
+/// By `Served`.
+#[cfg(feature = "cache")]
+const CACHE_RESULTS: [&str; 4] = ["hit", "stale", "joined", "miss"];
 const STATES: [BreakerState; 3] = [BreakerState::Closed, BreakerState::Open, BreakerState::HalfOpen];
 
 /// A label beside the policy's name.
@@ -70,6 +76,8 @@ pub(super) struct Meter {
     series: RwLock<BTreeMap<(&'static str, Extra), Arc<Series>>>,
     bodies: [OnceLock<Box<Cached<Histogram>>>; 3],
     occupancy: [OnceLock<Box<Cached<Gauge>>>; 2],
+    #[cfg(feature = "cache")]
+    cache_calls: [OnceLock<Box<Cached<metrics::Counter>>>; 4],
 }
 
 /// Holds the gauge that it raised, so that it lowers the same one.
@@ -101,6 +109,11 @@ impl Reporter {
             Some(PolicyKind::Hedge) => (&[], &[HEDGES, HEDGES_WON]),
             Some(PolicyKind::RateLimit) => (&[RateLimited, Overloaded, Config], &[PAUSES]),
             Some(PolicyKind::Fallback) => return start(FALLBACKS, "cause", &causes),
+            #[cfg(feature = "cache")]
+            Some(PolicyKind::Cache) => {
+                start(CACHE_CALLS, "result", &CACHE_RESULTS);
+                (&[Overloaded], &[])
+            }
             Some(PolicyKind::Retry) => {
                 start(RETRIES, "cause", &causes);
                 (&[], &[GAVE_UP])
@@ -198,6 +211,15 @@ impl Reporter {
         let gauge = cached.with(now.get(), Arc::clone);
         gauge.increment(1);
         Occupancy(gauge)
+    }
+
+    #[cfg(feature = "cache")]
+    #[inline]
+    pub(crate) fn cache_served(&self, served: super::Served, now: Timestamp) {
+        let cached = self.meter().cache_calls[served as usize].get_or_init(|| {
+            Cached::new(self.series(CACHE_CALLS, Some(("result", CACHE_RESULTS[served as usize]))), Series::counter)
+        });
+        cached.with(now, |counter| counter.increment(1));
     }
 
     #[inline]

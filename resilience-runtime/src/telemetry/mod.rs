@@ -191,6 +191,16 @@ pub(crate) enum Ended {
     CutOff,
 }
 
+/// Where a cached call got its outcome from.
+#[cfg(feature = "cache")]
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Served {
+    Hit,
+    Stale,
+    Joined,
+    Miss,
+}
+
 /// A `cause` as an `on = [..]` list spells it.
 fn cause_of(cause: Option<ErrorKind>) -> &'static str {
     cause.map_or("error", ErrorKind::as_str)

@@ -32,5 +32,9 @@ impl Reporter {
         Occupancy
     }
 
+    #[cfg(feature = "cache")]
+    #[inline]
+    pub(crate) fn cache_served(&self, _: super::Served, _: Timestamp) {}
+
     pub(crate) fn body_ended(&self, _: Ended, _: Duration, _: Timestamp) {}
 }

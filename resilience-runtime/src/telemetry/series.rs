@@ -9,7 +9,7 @@ use std::sync::{Arc, Once, Weak};
 use std::thread;
 use std::time::Duration;
 
-use metrics::{Gauge, Histogram, Key, Level, Metadata, Recorder, Unit, with_recorder};
+use metrics::{Counter, Gauge, Histogram, Key, Level, Metadata, Recorder, Unit, with_recorder};
 use parking_lot::Mutex;
 
 use crate::util::clock::{Timestamp, nanos};
@@ -58,7 +58,11 @@ impl Series {
     }
 
     pub(super) fn count(&self, events: u64) {
-        self.register(|recorder, key| recorder.register_counter(key, &METADATA)).increment(events);
+        self.counter().increment(events);
+    }
+
+    pub(super) fn counter(&self) -> Counter {
+        self.register(|recorder, key| recorder.register_counter(key, &METADATA))
     }
 
     pub(super) fn gauge(&self) -> Gauge {

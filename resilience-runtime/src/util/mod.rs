@@ -3,8 +3,8 @@
 #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, reason = "features use parts of it"))]
 pub(crate) mod background;
 pub(crate) mod backoff;
-#[cfg(any(feature = "idempotent", feature = "last_good"))]
-#[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "`last_good` needs only a digest"))]
+#[cfg(any(feature = "cache", feature = "idempotent"))]
+#[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "a cache needs only one form"))]
 pub(crate) mod canonical;
 pub(crate) mod clock;
 pub(crate) mod digest;

@@ -3,7 +3,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
 use allocation_counter::measure;
-use resilience::{ErrorKind, bulkhead, circuit_breaker, fallback, hedge, retry, timeout};
+use resilience::{ErrorKind, bulkhead, cache, circuit_breaker, fallback, hedge, retry, timeout};
 use resilience_tests::{AppError, kind_of, ms};
 
 type Answer = Result<u32, AppError>;
@@ -61,6 +61,43 @@ async fn a_hedged_call_with_one_copy_allocates_only_one_clone_of_its_arguments()
             assert_eq!(allocations_of(|| assert_eq!(finish(hedged(yields, text.into())).unwrap(), text)), expected);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_hit_allocates_nothing_with_borrowed_or_serializable_arguments() {
+    #[derive(Clone, PartialEq, Hash, serde::Serialize)]
+    struct Search {
+        words: Vec<String>,
+        page: u8,
+    }
+    #[cache(ttl = "1m")]
+    #[fallback(last_good = "1h")]
+    #[retry]
+    #[timeout("1s", total = "5s")]
+    #[bulkhead(per = city)]
+    async fn dishes(city: &str, _search: &Search, _diet: Option<&str>) -> Answer {
+        Ok(1)
+    }
+    let search = Search { words: vec!["soup".into()], page: 1 };
+    let plain = resilience::Cache::new("dishes", |c| c.ttl(ms(60_000))).unwrap();
+    let calls = || {
+        assert_eq!(finish(dishes("Oslo", &search, Some("vegan"))), Ok(1));
+        assert_eq!(finish(plain.call("Oslo", async { Answer::Ok(1) })), Ok(1));
+    };
+    // The misses. Then the first hits make their series of metrics.
+    calls();
+    assert_eq!(allocations_of(calls), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_cache_does_not_grow_under_distinct_keys() {
+    #[cache(ttl = "1m", capacity = 500)]
+    async fn page(key: u32) -> Result<[u32; 32], AppError> {
+        Ok([key; 32])
+    }
+    let kept_by = |keys: std::ops::Range<u32>| measure(|| keys.for_each(|key| drop(finish(page(key))))).bytes_current;
+    let (full, growth) = (kept_by(0..1000), kept_by(1000..10_000));
+    assert!(growth < full / 2, "{growth} bytes on top of {full}");
 }
 
 #[tokio::test(start_paused = true)]

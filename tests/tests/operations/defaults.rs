@@ -28,6 +28,7 @@ fn bare_policies() -> Vec<PolicySnapshot> {
     let builder = Registry::builder()
         .timeout("limit", |t| t.limit(secs(1)))
         .timeout("total", |t| t.total(secs(1)))
+        .cache("bare", |c| c.ttl(secs(1)))
         .rate_limit("bare", |r| r.rate(Rate::per_second(7)));
     let kinds = [
         PolicyKind::Fallback,
@@ -42,6 +43,7 @@ fn bare_policies() -> Vec<PolicySnapshot> {
         registry.timeout("limit").err(),
         registry.timeout("total").err(),
         registry.fallback("bare").err(),
+        registry.cache("bare").err(),
         registry.retry("bare").err(),
         registry.hedge("bare").err(),
         registry.circuit_breaker("bare").err(),
@@ -151,9 +153,13 @@ async fn every_real_option_can_be_set_in_its_attribute() {
     async fn keyed() -> anyhow::Result<()> {
         op.step("only", async { Ok(()) }).await
     }
+    #[resilience::cache(ttl = "1s", stale = "1s", capacity = 1, max_waiters = 1, takeover_after = "1s")]
+    async fn cached() -> anyhow::Result<()> {
+        Ok(())
+    }
     let _registry = resilience_tests::isolated();
-    guarded().await.and(keyed().await).unwrap();
+    guarded().await.and(keyed().await).and(cached().await).unwrap();
     let policies = Registry::current().snapshot().policies;
     let mut unset = policies.iter().flat_map(|policy| &policy.settings).filter(|it| it.source != Source::Attribute);
-    assert_eq!((policies.len(), unset.next()), (8, None));
+    assert_eq!((policies.len(), unset.next()), (9, None));
 }

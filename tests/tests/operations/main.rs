@@ -1,6 +1,7 @@
 //! Configuration, reload, snapshots, steering, events, metrics and the testing aids.
 
 mod aids;
+mod cache;
 mod defaults;
 mod environment;
 mod error_text;

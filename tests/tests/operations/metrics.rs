@@ -215,6 +215,7 @@ async fn every_counter_is_there_at_zero_before_its_first_event() {
     registry.fallback("degraded").unwrap();
     let _ = [pay(Ok(())).await, lookup(1).await, pooled(async {}).await, paced().await, charge("c", Ok(())).await];
     resilience::Hedge::new("eta", |h| h).unwrap();
+    resilience::Cache::new("menus", |c| c.ttl(std::time::Duration::ZERO)).unwrap();
     assert!(exporter.page().lines().filter(|line| line.contains("_total{")).all(|line| line.ends_with(" 0")));
 
     registry.circuit_breaker("payments").unwrap().reset();

@@ -50,7 +50,7 @@ fn a_wrong_option_gives_its_line_and_the_remedy() {
 fn a_wrong_table_gives_its_line_and_the_remedy() {
     for (content, words) in [
         ("[circuit-breaker.payments]", "did you mean `circuit_breaker`?"),
-        ("[cache.payments]", "the choices are `fallback`, `timeout`"),
+        ("[throttle.payments]", "the choices are `fallback`, `timeout`"),
         ("[circuit_breaker.paymnets]", "did you mean `payments`?"),
         ("[circuit_breaker.Payments]", "did you mean `payments`?"),
         ("[bulkhead.elsewhere]", "allow_unused_names()"),

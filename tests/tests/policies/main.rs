@@ -2,6 +2,7 @@
 
 mod arguments;
 mod breaker;
+mod cache;
 mod cancellation;
 mod deadline;
 mod error;

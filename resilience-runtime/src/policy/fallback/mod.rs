@@ -1,17 +1,19 @@
 //! The fallback: reports degraded answers, and keeps the latest successes for `last_good`.
 
-#[cfg(feature = "last_good")]
+#[cfg(feature = "cache")]
 mod last_good;
 mod options;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-#[cfg(feature = "last_good")]
+#[cfg(feature = "cache")]
 pub(crate) use self::last_good::LastGood;
 pub use self::options::FallbackOptions;
 use self::options::FallbackSettings;
 use crate::error::ErrorKind;
+#[cfg(feature = "cache")]
+use crate::policy::cache::{Key, Sharing, Table};
 use crate::policy::{Named, Policy, SettingsOf, constructor};
 use crate::telemetry::{Event, Reporter};
 
@@ -32,8 +34,8 @@ pub struct Fallback(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     named: Named<FallbackSettings>,
-    #[cfg(feature = "last_good")]
-    successes: last_good::Successes,
+    #[cfg(feature = "cache")]
+    successes: Arc<Table>,
     /// Whether `last_good` is set.
     remembers: AtomicBool,
 }
@@ -82,7 +84,7 @@ impl Fallback {
 
     /// The memory of a plain type's call. `input` is neither hashed nor copied unless `last_good` is set.
     #[cfg_attr(
-        not(feature = "last_good"),
+        not(feature = "cache"),
         expect(unused_variables, clippy::unnecessary_lazy_evaluations, reason = "nothing is kept")
     )]
     pub(crate) fn memory_of<T, I>(&self, input: &I) -> impl Memory<T> + use<T, I>
@@ -91,8 +93,8 @@ impl Fallback {
         I: std::hash::Hash + ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized,
     {
         self.0.remembers.load(Relaxed).then(|| {
-            #[cfg(feature = "last_good")]
-            LastGood::new(std::any::TypeId::of::<T>()).hashing(input).keeping(input.to_owned())
+            #[cfg(feature = "cache")]
+            LastGood { key: Key::of_input(std::any::TypeId::of::<T>(), input), values: Sharing::<T>::new() }
         })
     }
 
@@ -106,12 +108,14 @@ impl Policy for Fallback {
     type Options = FallbackOptions;
 
     fn with_settings(reporter: Reporter, settings: SettingsOf<Self>) -> Self {
-        Self(Arc::new(Shared {
-            remembers: settings.last_good.is_some().into(),
+        let fallback = Self(Arc::new(Shared {
+            remembers: AtomicBool::default(),
             named: Named::new(reporter, settings),
-            #[cfg(feature = "last_good")]
-            successes: last_good::Successes::default(),
-        }))
+            #[cfg(feature = "cache")]
+            successes: Table::new(),
+        }));
+        fallback.apply(settings);
+        fallback
     }
 
     fn reporter(&self) -> &Reporter {
@@ -120,6 +124,8 @@ impl Policy for Fallback {
 
     fn apply(&self, settings: SettingsOf<Self>) {
         self.0.named.set(settings);
+        #[cfg(feature = "cache")]
+        self.0.successes.set_limits(settings.capacity, settings.last_good.unwrap_or_default());
         self.0.remembers.store(settings.last_good.is_some(), Relaxed);
     }
 }

@@ -57,6 +57,12 @@ impl Retry {
         self.0.budget.count_call(now);
     }
 
+    /// The most that the pause after attempt number `attempt` can be, before a hint's jitter. `None` after the last one.
+    #[cfg(feature = "cache")]
+    pub(crate) fn longest_pause(&self, attempt: u32, hint: Option<Duration>) -> Option<Duration> {
+        (attempt < self.0.named.settings().attempts).then(|| self.backoff(attempt).max(hint.unwrap_or_default()))
+    }
+
     /// When to start the attempt after number `attempt`, or `None` to give up.
     pub(crate) fn next_attempt(
         &self,

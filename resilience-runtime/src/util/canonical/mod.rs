@@ -17,12 +17,6 @@ pub(crate) fn check_depth(value: &(impl Serialize + ?Sized)) -> Result<(), Unenc
     value.serialize(&mut Canonical::<NOTHING>::default())
 }
 
-/// The same for values that serialize alike. `None` if the value cannot be serialized.
-#[cfg(feature = "last_good")]
-pub(crate) fn whole_digest(value: &(impl Serialize + ?Sized)) -> Option<Hash> {
-    Some(Sha256::digest(Canonical::<{ serializer::EXACT }>::of(value).ok()?.bytes).into())
-}
-
 /// Whether two values serialize alike, but for the order within sequences.
 ///
 /// Order is ignored because a decoded set or heap may iterate in another one. The names of their types

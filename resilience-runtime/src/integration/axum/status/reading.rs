@@ -30,6 +30,8 @@ impl Reading {
             Status::CircuitBreaker(status) => breaker(status),
             Status::Bulkhead(status) => bulkhead(status, is_on(policy, "adaptive")),
             Status::RateLimit(status) => rate_limit(status),
+            #[cfg(feature = "cache")]
+            Status::Cache(status) => cache(status),
             Status::Hedge(status) => hedge(status),
             Status::Idempotent(status) => idempotent(status),
         })
@@ -102,6 +104,14 @@ fn rate_limit(status: &RateLimitStatus) -> Reading {
     let (level, state) = if available == 0 { (Level::Warning, "Used up") } else { (Level::Fine, "Has room") };
     let whose = if values > 0 { format!(" in the busiest of {}", counted(values, "instance")) } else { String::new() };
     Reading::new(level, state, format!("{available} available{whose}"))
+}
+
+#[cfg(feature = "cache")]
+fn cache(status: &crate::status::CacheStatus) -> Reading {
+    let crate::status::CacheStatus { values, loading, waiting, hits, stale_hits, joined, misses } = *status;
+    let (spared, values) = (hits + stale_hits + joined, counted(values, "value"));
+    let detail = format!("{spared} of {} calls spared a load; {loading} loading, {waiting} waiting", spared + misses);
+    Reading::new(Level::Fine, values, detail)
 }
 
 fn hedge(status: &HedgeStatus) -> Reading {

@@ -1,0 +1,119 @@
+//! The callers of one key while it is being loaded: who loads, who waits, and who takes over.
+//!
+//! It is handed the time, and does no locking or I/O. A caller that is not among the waiters is a leader.
+
+use std::collections::BTreeMap;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::table::Value;
+use crate::context::Priority;
+use crate::util::clock::Timestamp;
+
+/// A caller's place in its flight. The greatest takes over: by priority, then the one with the most time left, then the
+/// newest. In order of arrival, each new leader would be the one that is next to time out, and no load would finish.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    priority: Priority,
+    deadline: Timestamp,
+    arrival: u64,
+}
+
+/// How a wait ends.
+pub(crate) enum Turn {
+    /// The caller takes over.
+    Lead,
+    /// A leader has finished, and left this for the waiters.
+    Ended(Value),
+}
+
+pub(super) struct Flight {
+    /// Whether callers may join it, and its value may be kept. An invalidation closes it, and so does its end.
+    pub(super) is_open: bool,
+    pub(super) began_at: Timestamp,
+    /// When the latest leader began, and its priority.
+    led_since: Timestamp,
+    priority: Priority,
+    leaders: usize,
+    waiters: BTreeMap<Rank, Option<Waker>>,
+    arrivals: u64,
+    ending: Option<Value>,
+}
+
+impl Flight {
+    pub(super) fn new(now: Timestamp) -> Self {
+        let (priority, leaders, waiters, arrivals, ending) = Default::default();
+        Self { is_open: true, began_at: now, led_since: now, priority, leaders, waiters, arrivals, ending }
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiters.len()
+    }
+
+    /// When the latest leader may be hanging, so that another should start.
+    pub(super) fn overdue_at(&self, takeover_after: Duration) -> Timestamp {
+        self.led_since + takeover_after
+    }
+
+    /// Whether a load is under way that is not overdue.
+    pub(super) fn is_loading(&self, takeover_after: Duration, now: Timestamp) -> bool {
+        self.leaders > 0 && now < self.overdue_at(takeover_after)
+    }
+
+    /// Whether the latest leader could be kept in a queue that a caller of this `priority` would pass.
+    pub(super) fn is_led_below(&self, priority: Priority) -> bool {
+        self.priority < priority
+    }
+
+    /// Adds a caller, as a leader or as a waiter.
+    pub(super) fn add(&mut self, priority: Priority, deadline: Timestamp, leads: bool, now: Timestamp) -> Rank {
+        self.arrivals += 1;
+        let rank = Rank { priority, deadline, arrival: self.arrivals };
+        if leads {
+            self.add_leader(rank, now);
+        } else {
+            self.waiters.insert(rank, None);
+        }
+        rank
+    }
+
+    fn add_leader(&mut self, rank: Rank, now: Timestamp) {
+        self.leaders += 1;
+        (self.led_since, self.priority) = (now, rank.priority);
+    }
+
+    /// Makes the first waiter a leader, unless the flight has ended. Gives that caller's waker.
+    pub(super) fn promote(&mut self, now: Timestamp) -> Option<Waker> {
+        let (rank, waker) = self.ending.is_none().then(|| self.waiters.pop_last())??;
+        self.add_leader(rank, now);
+        waker
+    }
+
+    pub(super) fn poll_turn(&mut self, rank: Rank, waker: &Waker) -> Poll<Turn> {
+        match (&self.ending, self.waiters.get_mut(&rank)) {
+            (Some(ending), _) => Poll::Ready(Turn::Ended(ending.clone())),
+            (None, None) => Poll::Ready(Turn::Lead),
+            (None, Some(kept)) => {
+                *kept = Some(waker.clone());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Leaves `ending` for the waiters, unless another leader was first. Gives their wakers.
+    pub(super) fn end(&mut self, ending: Value) -> Vec<Waker> {
+        self.is_open = false;
+        self.ending.get_or_insert(ending);
+        self.waiters.values_mut().filter_map(Option::take).collect()
+    }
+
+    /// Removes a caller. If that was the last leader, a waiter takes over, and this gives its waker.
+    pub(super) fn leave(&mut self, rank: Rank, now: Timestamp) -> Option<Waker> {
+        if self.waiters.remove(&rank).is_none() {
+            self.leaders -= 1;
+        }
+        let successor = if self.leaders == 0 { self.promote(now) } else { None };
+        self.is_open &= self.leaders > 0;
+        successor
+    }
+}

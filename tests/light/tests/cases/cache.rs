@@ -1,0 +1,6 @@
+#[resilience::cache(ttl = "1m")]
+async fn menu() -> Result<u32, resilience::Error> {
+    Ok(1)
+}
+
+fn main() {}

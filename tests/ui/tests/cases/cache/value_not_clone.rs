@@ -1,0 +1,8 @@
+struct Menu;
+
+#[resilience::cache(ttl = "1m")]
+async fn menu() -> Result<Menu, resilience::Error> {
+    Ok(Menu)
+}
+
+fn main() {}
