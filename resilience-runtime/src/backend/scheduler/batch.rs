@@ -5,21 +5,19 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tokio::task::coop::unconstrained;
 use tokio::time::sleep;
 
 use super::queue::{Ending, Limit, Queue, Rank, Ticket, Turn};
 use super::{Scheduler, has_answered, wait};
 use crate::backend::key_store::{
-    BatchLimits, Fault, LOCK_WAIT, OwnedWrite, RecordId, Reply, StoreError, StoreId, Swap, SwapRequest, Version,
+    BatchLimits, Fault, LOCK_WAIT, OwnedWrite, RecordId, Reply, STORE_WAIT, StoreError, StoreId, Swap, SwapRequest,
+    Version,
 };
 use crate::util::background;
 use crate::util::backoff::Backoff;
@@ -31,6 +29,10 @@ pub(super) const MAX_BYTES: usize = 1 << 20;
 /// Each locked record costs its batch a short wait, so only this many are tried again at once.
 const MAX_LOCKED_RETRIES: u16 = 8;
 const BETWEEN_TRIES: Backoff = Backoff { first: Duration::from_millis(4), longest: Duration::from_millis(100) };
+
+/// A batch on a caller's runtime ends within `STORE_WAIT`, unless that runtime sits idle between two `block_on`s. After
+/// this long its turn goes to another.
+const STALE: Duration = STORE_WAIT.saturating_add(Duration::from_secs(1));
 
 /// The `max_rows` of a write's first try.
 const FIRST_TRY: usize = usize::MAX;
@@ -92,8 +94,8 @@ impl Batcher {
         Arc::new(Self {
             id: StoreId::fresh(),
             writer: Box::new(writer),
+            queue: Mutex::new(Queue::fixed(limits, if runtime.is_some() { Duration::MAX } else { STALE })),
             runtime,
-            queue: Mutex::new(Queue::fixed(limits)),
             in_flight: Mutex::default(),
             locked_retries: Scheduler::fixed(MAX_LOCKED_RETRIES.into()),
         })
@@ -164,15 +166,12 @@ impl Batcher {
     fn dispatch(self: &Arc<Self>) {
         let Some(first) = self.next_batch() else { return };
         let is_lone = first.turn.in_flight == 1;
-        let mut sending = Box::pin(Arc::clone(self).send_batches(first));
+        let sending = Arc::clone(self).send_batches(first);
         // Waking a thread can take as long as a round trip on loopback, so a lone write is sent from its caller's.
-        if let Some(runtime) = self.runtime.as_ref().filter(|_| is_lone && self.writer.has_connection()) {
-            let _entered = runtime.enter();
-            if pin!(unconstrained(&mut sending)).poll(&mut Context::from_waker(Waker::noop())).is_ready() {
-                return;
-            }
+        match &self.runtime {
+            Some(runtime) if is_lone && self.writer.has_connection() => background::start_here(runtime, sending),
+            runtime => background::spawn(runtime.as_ref(), sending),
         }
-        background::spawn(self.runtime.as_ref(), sending);
     }
 
     fn next_batch(self: &Arc<Self>) -> Option<Batch> {

@@ -19,6 +19,7 @@ const TIMEOUT_MEMORY: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) struct FixedLimit {
     turns: u32,
+    pub(super) stale_after: Duration,
     max_rows: usize,
     /// How many writes the store takes in the target time.
     rows: usize,
@@ -35,10 +36,10 @@ pub(super) struct FixedLimit {
 }
 
 impl FixedLimit {
-    pub(super) fn new(limits: BatchLimits) -> Self {
+    pub(super) fn new(limits: BatchLimits, stale_after: Duration) -> Self {
         let (turns, rows, zero) = (limits.in_flight.max(1), limits.writes.max(1), Duration::ZERO);
         let timeout = (zero, Timestamp::MIN);
-        Self { turns, max_rows: rows, rows, lone_write: zero, unexplained: None, turn: zero, timeout }
+        Self { turns, stale_after, max_rows: rows, rows, lone_write: zero, unexplained: None, turn: zero, timeout }
     }
 
     pub(super) fn has_room(&self, in_flight: usize) -> bool {

@@ -47,7 +47,7 @@ impl Scheduler {
 
     /// For something of which there are only `permits`.
     pub(crate) fn fixed(permits: u32) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Queue::fixed(BatchLimits { writes: 1, in_flight: permits }))))
+        Arc::new(Self(Mutex::new(Queue::fixed(BatchLimits { writes: 1, in_flight: permits }, Duration::MAX))))
     }
 
     /// A permit, if that needs no wait.
@@ -124,7 +124,7 @@ async fn wait<T, R>(
 ) -> Result<R, StoreError> {
     let mut now = Timestamp::now();
     let (place, until) = queue.lock().join(ticket, request, now).ok_or_else(StoreError::not_admitted)?;
-    let mut waiter = QueueGuard { queue, place, arrived: now, caller_left: true, sent };
+    let mut waiter = QueueGuard { queue, place, arrived: now, caller_left: true, was_shed: false, sent };
     let answer = loop {
         // Time alone can make room, or make a probe due. No reply may come to show that, so the waiters look.
         dispatch();
@@ -138,7 +138,7 @@ async fn wait<T, R>(
             break within(STORE_WAIT, &mut answer).await;
         }
         if now >= until && queue.lock().leave(place) {
-            waiter.caller_left = false;
+            (waiter.caller_left, waiter.was_shed) = (false, true);
             return Err(StoreError::not_admitted());
         }
     };
@@ -152,13 +152,14 @@ struct QueueGuard<'a, T> {
     place: Place,
     arrived: Timestamp,
     caller_left: bool,
+    was_shed: bool,
     sent: &'a mut Option<Timestamp>,
 }
 
 impl<T> Drop for QueueGuard<'_, T> {
     fn drop(&mut self) {
         let mut queue = self.queue.lock();
-        *self.sent = (!queue.leave(self.place)).then_some(self.arrived);
+        *self.sent = (!self.was_shed && !queue.leave(self.place)).then_some(self.arrived);
         if self.caller_left {
             queue.observe_timeout(self.place.rank, self.arrived, Timestamp::now());
         }

@@ -141,8 +141,9 @@ impl<T> Queue<T> {
         Self::new(Limit::Adaptive(AdaptiveLimit::new()))
     }
 
-    pub(super) fn fixed(limits: BatchLimits) -> Self {
-        Self::new(Limit::Fixed(FixedLimit::new(limits)))
+    /// A turn stops counting against `limits` after `stale_after`.
+    pub(super) fn fixed(limits: BatchLimits, stale_after: Duration) -> Self {
+        Self::new(Limit::Fixed(FixedLimit::new(limits, stale_after)))
     }
 
     fn new(limit: Limit) -> Self {
@@ -243,7 +244,9 @@ impl<T> Queue<T> {
     pub(super) fn next_turn(&mut self, now: Timestamp, is_ready: impl Fn(&T) -> bool) -> Option<Turn> {
         self.forget_stale_turns(now);
         let mut ranks = RANKS.into_iter().filter(|&rank| {
-            self.lane(rank).waiting.values().any(|waiting| is_ready(&waiting.request)) && self.sendable_at(rank) <= now
+            let waiting = &self.lane(rank).waiting;
+            // The scan comes last, since every request that joins a full queue asks for a turn.
+            !waiting.is_empty() && self.sendable_at(rank) <= now && waiting.values().any(|it| is_ready(&it.request))
         });
         let (highest, lowest) = (ranks.next()?, ranks.next_back());
         let (rank, passed_over) = match (&self.limit, lowest) {
@@ -279,7 +282,7 @@ impl<T> Queue<T> {
     fn give_turn(&mut self, rank: Rank, now: Timestamp) -> Turn {
         let stale_at = match &self.limit {
             Limit::Adaptive(limit) => now + limit.target(),
-            Limit::Fixed(_) => Timestamp::NEVER,
+            Limit::Fixed(limit) => now + limit.stale_after,
         };
         self.serial += 1;
         let (lane, key) = (&mut self.lanes[rank as usize], (stale_at, self.serial));

@@ -11,6 +11,11 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+fn request(key: u8) -> SwapRequest<'static> {
+    let write = Write { version: Version::fresh(), value: b"", keep: ms(1), listed: false };
+    SwapRequest { id: RecordId([key; 32]), expected: None, write }
+}
+
 /// How long a batch of these keys takes, and how it fails.
 type Model = fn(&[u8]) -> (u64, Option<Fault>);
 
@@ -146,12 +151,26 @@ async fn the_newest_go_first_once_callers_leave_before_their_turn() {
 async fn only_a_write_that_left_the_queue_counts_as_sent() {
     let bench = Bench::new(1, |_| (100, None));
     for (key, is_sent) in [(1, true), (2, false)] {
-        let write = Write { version: Version::fresh(), value: b"", keep: ms(1), listed: false };
-        let (request, mut sent) = (SwapRequest { id: RecordId([key; 32]), expected: None, write }, None);
-        let ticket = Ticket { rank: Rank::Claim, order: 0, until: Timestamp::NEVER };
-        timeout(ms(10), bench.batcher.swap(ticket, request, &mut sent)).await.unwrap_err();
+        let (ticket, mut sent) = (Ticket { rank: Rank::Claim, order: 0, until: Timestamp::NEVER }, None);
+        timeout(ms(10), bench.batcher.swap(ticket, request(key), &mut sent)).await.unwrap_err();
         assert_eq!(sent.is_some(), is_sent);
     }
+    let (ticket, mut sent) = (Ticket { rank: Rank::Direct, order: 0, until: Timestamp::now() + ms(10) }, None);
+    assert!(bench.batcher.swap(ticket, request(3), &mut sent).await.unwrap_err().was_not_admitted());
+    assert_eq!(sent, None);
     sleep(ms(500)).await;
     assert_eq!(*bench.batches.lock(), [[1]]);
+}
+
+#[test]
+fn a_batch_on_a_runtime_that_sits_idle_gives_up_its_turn() {
+    let bench = Bench::new(1, |_| (100, None));
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let swap = async |key, patience| {
+        let ticket = Ticket { rank: Rank::Owner, order: 0, until: Timestamp::NEVER };
+        timeout(patience, bench.batcher.swap(ticket, request(key), &mut None)).await
+    };
+    let (idle, busy) = (runtime(), runtime());
+    idle.block_on(swap(1, ms(10))).unwrap_err();
+    busy.block_on(swap(2, ms(7000))).unwrap().unwrap();
 }
