@@ -39,9 +39,18 @@ async fn at_five_times_its_capacity_most_of_that_completes_and_it_recovers(db: D
 
 async fn a_new_call_does_not_wait_behind_the_backlog_of_a_burst(db: Database) {
     let pool = db.pool_of(1).await;
-    let burst = offer(0..2000, ms(0), async |key| slow(&pool, key).await.is_ok());
+    let (arrived, start) = (Cell::new(0), Instant::now());
+    let burst = offer(0..2000, ms(0), async |key| {
+        arrived.set(arrived.get() + 1);
+        slow(&pool, key).await.is_ok()
+    });
     let newcomer = async {
-        sleep(ms(1500)).await;
+        // A busy machine takes seconds to start the burst, and a call that started later would rightly go first.
+        while arrived.get() < 2000 {
+            sleep(ms(10)).await;
+        }
+        println!("the burst took {:?} to arrive", start.elapsed());
+        sleep(ms(1000)).await;
         timeout(secs(3), slow(&pool, 2000)).await
     };
     tokio::select! {
