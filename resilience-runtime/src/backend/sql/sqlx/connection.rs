@@ -1,7 +1,9 @@
 //! A sqlx connection as a [`Connection`]: a pool's, or one that the application lends to a call.
 
+use std::future::ready;
 use std::ops::{Deref, DerefMut};
 
+use futures_core::future::BoxFuture;
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Connection as _, SqlSafeStr, SqlStr, Transaction};
 
@@ -197,6 +199,20 @@ impl<DB: SqlxDatabase, T: DerefMut<Target = DB::Connection>> DerefMut for SqlxCo
             Place::InOwnTransaction(transaction) => transaction.connection_mut().expect("the transaction is open"),
             Place::InCallersTransaction(transaction) => transaction,
         }
+    }
+}
+
+/// As for a `PoolConnection`, whose place this takes in a body.
+impl<'a, DB: SqlxDatabase> sqlx::Acquire<'a> for &'a mut SqlxConnection<'_, DB> {
+    type Database = DB;
+    type Connection = &'a mut DB::Connection;
+
+    fn acquire(self) -> BoxFuture<'a, sqlx::Result<Self::Connection>> {
+        Box::pin(ready(Ok(&mut **self)))
+    }
+
+    fn begin(self) -> BoxFuture<'a, sqlx::Result<Transaction<'a, DB>>> {
+        Box::pin(<DB::Connection as sqlx::Connection>::begin(self))
     }
 }
 

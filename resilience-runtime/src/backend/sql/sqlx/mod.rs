@@ -1,4 +1,4 @@
-//! The driver for sqlx, on SQLite and on PostgreSQL. It uses only what sqlx exports and documents.
+//! The driver for sqlx, on SQLite and on PostgreSQL. It calls only what sqlx exports and documents.
 
 mod connection;
 mod database;

@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 use std::mem::forget;
 use std::pin::pin;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -28,6 +28,14 @@ const MAX_DROP_WAIT: Duration = Duration::from_millis(50);
 /// A cursor `WITH HOLD` runs its query at the commit. The error quotes this text.
 const FAILS_AT_COMMIT: &str = "CURSOR WITH HOLD FOR SELECT
     concat('resilience: a call was dropped in this transaction, or ended it, so it must be rolled back')::int";
+
+/// SQLite checks a deferred foreign key at the commit. If those are off, this fails at once.
+const BREAKS_A_FOREIGN_KEY: &str = "CREATE TEMP TABLE resilience_rolled_back (
+        id INTEGER PRIMARY KEY, parent NOT NULL REFERENCES resilience_rolled_back DEFERRABLE INITIALLY DEFERRED);
+    INSERT INTO resilience_rolled_back SELECT 0, nullif(foreign_keys, 0) FROM pragma_foreign_keys";
+
+/// How deep the application's own savepoints can be, and still be restored.
+const MAX_CALLERS_SAVEPOINTS: u32 = 16;
 
 const DUPLICATE_CURSOR: &str = "42P03";
 
@@ -124,14 +132,12 @@ impl Savepoint {
     pub(super) fn abandon<DB: SqlxDatabase>(self, on: &mut DB::Connection) {
         let name = self.name();
         if DB::KIND == Database::Sqlite {
-            // A script whose answer nobody reads stops after one statement.
-            send_and_forget(DB::run_script(on, &format!("ROLLBACK TO {name}")));
-            send_and_forget(DB::run_script(on, &format!("RELEASE {name}")));
-            wait_briefly(async {
-                if on.ping().await.is_ok() && !on.is_in_transaction() {
-                    let _ = end_callers_transaction::<DB>(on).await;
-                }
-            });
+            // A script whose answer nobody reads stops after one statement, so these are two.
+            if let Some(Err(_)) = wait_briefly(DB::run_script(on, &format!("ROLLBACK TO {name}"))) {
+                wait_briefly(end_callers_transaction::<DB>(on));
+            } else {
+                send_and_forget(DB::run_script(on, &format!("RELEASE {name}")));
+            }
         } else if on.is_in_transaction() {
             send_and_forget(DB::run_script(on, &format!("ROLLBACK TO {name}; RELEASE {name}")));
         } else {
@@ -153,6 +159,9 @@ impl Drop for Savepoint {
 /// transaction since. If sqlx takes the application's for ended, its `commit` would do nothing and return `Ok`,
 /// so it is given one whose commit fails.
 async fn end_callers_transaction<DB: SqlxDatabase>(on: &mut DB::Connection) -> SqlResult<()> {
+    if on.is_in_transaction() && restore_callers_savepoint::<DB>(on).await.is_ok() {
+        return Ok(());
+    }
     let _ = DB::run_script(on, "ROLLBACK").await;
     match DB::KIND {
         _ if on.is_in_transaction() => {}
@@ -165,10 +174,33 @@ async fn end_callers_transaction<DB: SqlxDatabase>(on: &mut DB::Connection) -> S
     Ok(())
 }
 
-fn wait_briefly(work: impl Future<Output = ()>) {
+/// If the application was itself in a savepoint of sqlx's, a body's dropped `begin` has rolled back only that one. sqlx
+/// then counts one level too few, and would skip the outermost commit. This gives it the level back, in a transaction
+/// whose commit fails. It is an error if there is no such savepoint, or if sqlx has come to name them otherwise.
+async fn restore_callers_savepoint<DB: SqlxDatabase>(on: &mut DB::Connection) -> SqlResult<()> {
+    // A nested call has done it already.
+    if DB::run_script(on, "ROLLBACK TO resilience_restored").await.is_ok() {
+        return Ok(());
+    }
+    let fails_at_commit = match DB::KIND {
+        Database::Postgres => &format!("DECLARE resilience_call_1 {FAILS_AT_COMMIT}"),
+        Database::Sqlite => BREAKS_A_FOREIGN_KEY,
+    };
+    // The savepoints are made anew, so that no rollback to one of them takes the failure away.
+    let savepoints: Vec<_> = (1..=MAX_CALLERS_SAVEPOINTS).map(|at| format!("SAVEPOINT _sqlx_savepoint_{at}")).collect();
+    DB::run_script(on, &format!("ROLLBACK TO _sqlx_savepoint_1; {fails_at_commit}; {}", savepoints.join("; "))).await?;
+    forget(on.begin().await?);
+    DB::run_script(on, "SAVEPOINT resilience_restored").await
+}
+
+fn wait_briefly<F: Future>(work: F) -> Option<F::Output> {
     let (mut work, give_up) = (pin!(work), Instant::now() + MAX_DROP_WAIT);
-    while work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() && Instant::now() < give_up {
-        std::thread::sleep(Duration::from_micros(50));
+    loop {
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(output) => return Some(output),
+            Poll::Pending if Instant::now() >= give_up => return None,
+            Poll::Pending => std::thread::sleep(Duration::from_micros(50)),
+        }
     }
 }
 

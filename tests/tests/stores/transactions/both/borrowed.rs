@@ -96,6 +96,30 @@ async fn a_body_that_leaks_or_gives_up_on_a_nested_begin_fails_the_callers_commi
     }
 }
 
+#[idempotent(name = named!("around"), key = 1, scope = (), skip(act), transaction(conn))]
+async fn around(conn: &mut Conn, act: Act) -> Result<(), Failed> {
+    in_connection(conn, "key", act).await
+}
+
+async fn a_body_that_gives_up_on_a_nested_begin_fails_the_commit_around_the_callers_savepoint(db: Database) {
+    let mut conn = db.pool.acquire().await.unwrap();
+    for (keeps_savepoint, is_nested) in [(false, false), (true, false), (false, true), (true, true)] {
+        let mut caller = conn.begin().await.unwrap();
+        note(&mut caller, "caller").await.unwrap();
+        let mut savepoint = caller.begin().await.unwrap();
+        note(&mut savepoint, "savepoint").await.unwrap();
+        let act = Act::AbandonNested;
+        if is_nested { around(&mut savepoint, act).await } else { in_connection(&mut savepoint, "key", act).await }
+            .unwrap_err();
+        if keeps_savepoint { savepoint.commit().await } else { savepoint.rollback().await }.unwrap();
+        note(&mut caller, "later").await.unwrap();
+        caller.commit().await.unwrap_err();
+        assert_eq!(db.entries().await, [""; 0]);
+    }
+    in_connection(&mut conn, "key", Act::Succeed).await.unwrap();
+    assert_eq!(db.entries().await, ["key"]);
+}
+
 #[idempotent(name = named!("slow at first"), key = 1, scope = (), skip(acts), transaction(conn))]
 #[retry(attempts = 2, delay = "1ms")]
 #[timeout("1s")]
@@ -115,6 +139,7 @@ async fn an_attempt_that_times_out_spares_the_caller_and_the_next_attempt(db: Da
 async fn on_pooled(conn: &mut PoolConnection<Db>) -> Result<(), Failed> {
     sqlx::query("INSERT INTO ledger VALUES ('query', NULL)").execute(&mut **conn).await?;
     conn.begin().await?.commit().await?;
+    sqlx::Acquire::begin(&mut *conn).await?.commit().await?;
     note(conn, "helper").await
 }
 
@@ -126,6 +151,7 @@ async fn a_pooled_connection_serves_as_its_connection_does(db: Database) {
 }
 
 cases!(
+    a_body_that_gives_up_on_a_nested_begin_fails_the_commit_around_the_callers_savepoint,
     a_body_that_leaks_or_gives_up_on_a_nested_begin_fails_the_callers_commit,
     an_attempt_that_times_out_spares_the_caller_and_the_next_attempt,
     a_pooled_connection_serves_as_its_connection_does,
