@@ -64,7 +64,7 @@ impl<H> Checkout<H> {
     /// the one at work, and no longer than `patience`, before it takes a connection.
     pub(crate) async fn session_to_write(self, patience: Duration) -> SqlResult<Session<H>> {
         let permit = self.pool.write_permit(patience).await?;
-        self.session(permit).await
+        self.writable_session(permit).await
     }
 
     /// For a call's transaction, of which there can be any number. `patience` is as above.
@@ -73,7 +73,13 @@ impl<H> Checkout<H> {
             Some(permit) => permit,
             None => self.pool.connection_permit(0, self.pool.acquire_timeout).await?,
         };
-        self.session(Some(permit)).await
+        self.writable_session(Some(permit)).await
+    }
+
+    async fn writable_session(self, permit: Option<Permit>) -> SqlResult<Session<H>> {
+        let mut session = self.session(permit).await?;
+        session.check_standby().await?;
+        Ok(session)
     }
 }
 

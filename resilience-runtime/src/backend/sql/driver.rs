@@ -72,6 +72,11 @@ impl<D: Driver, Via, P: Deref<Target: PoolOf<D, Via>> + ?Sized> PoolOf<D, (Via,)
     }
 }
 
+/// An application's pool of PostgreSQL. This bound lets the compiler infer the database of a `sqlx::Pool<_>`.
+#[cfg(feature = "postgres")]
+#[diagnostic::on_unimplemented(message = "`PostgresStore` needs a pool of PostgreSQL, and `{Self}` is not one")]
+pub trait PostgresPool {}
+
 /// A connection that the application lends to one call.
 #[diagnostic::on_unimplemented(
     message = "`transaction(conn)` needs a connection, and `{Self}` is not one",

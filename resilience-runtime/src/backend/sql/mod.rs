@@ -7,7 +7,7 @@
 //! | `session` | A connection and its transaction, safe to drop |
 //! | `dialect` | The operations on records, once for each database |
 //! | `sqlx` | The driver for sqlx |
-//! | `queue`, `failover` | What a pool's users share |
+//! | `queue`, `failover`, `standby` | What a pool's users share |
 //! | `driver` | The traits that a client library implements |
 //! | `value`, `error` | Parameters, rows and errors, in no library's terms |
 
@@ -20,12 +20,15 @@ mod queue;
 mod schema;
 mod session;
 mod sqlx;
+mod standby;
 mod value;
 
 pub(crate) use self::checkout::Checkout;
 #[cfg(feature = "postgres")]
 pub(crate) use self::dialect::swap_answer;
 pub(crate) use self::dialect::{LockWait, RowSwap};
+#[cfg(feature = "postgres")]
+pub(crate) use self::driver::PostgresPool;
 pub(crate) use self::driver::{Borrowable, Connection, Database, Driver, Pool, PoolId, PoolOf, PoolStatus, Reply};
 pub(crate) use self::error::{SqlError, SqlErrorKind, SqlResult, bounded};
 pub(crate) use self::queue::Resource;

@@ -13,10 +13,10 @@ use tokio::sync::oneshot;
 
 use super::dialect::{Claim, Dialect, RowSwap};
 use super::driver::{Connection, Database, MAX_UNREAD_ERRORS, PoolId, send_and_forget};
-use super::error::{SqlErrorKind, SqlResult};
-use super::failover;
+use super::error::{SqlErrorKind, SqlResult, bounded};
 use super::queue::Resource;
-use crate::backend::key_store::{OwnedWrite, STORE_WAIT, Swap, Version, Write};
+use super::{failover, standby};
+use crate::backend::key_store::{LOCK_WAIT, OwnedWrite, STORE_WAIT, Swap, Version, Write};
 use crate::backend::scheduler::Permit;
 use crate::util::background;
 use crate::util::timer::within;
@@ -107,6 +107,14 @@ impl<H> Session<H> {
 
     fn parts(&mut self) -> (&mut dyn Connection, &mut State) {
         ((self.as_connection)(self.handle.as_mut().expect("a session has its connection")), &mut self.state)
+    }
+
+    /// Before a write. Fails if the pool's earlier commits are still waiting for a synchronous standby.
+    pub(crate) async fn check_standby(&mut self) -> SqlResult<()> {
+        let Some(pool) = self.pool().filter(|pool| standby::is_suspected(*pool)) else { return Ok(()) };
+        bounded(LOCK_WAIT, self.dialect().check_standby(self.connection())).await?;
+        standby::clear(pool);
+        Ok(())
     }
 
     /// Begins a transaction for our own statements.
@@ -238,7 +246,13 @@ impl Session {
         self.state.is_sound = self.state.open.is_none();
     }
 
-    /// Takes the connection from its pool at once. Dropping the future skips the goodbye, as silence calls for.
+    /// For a connection that gave no answer.
+    pub(crate) fn close_after_silence(self) {
+        self.pool().into_iter().for_each(standby::suspect);
+        drop(self.close());
+    }
+
+    /// Takes the connection from its pool at once. Dropping the future skips the goodbye.
     pub(crate) fn close(mut self) -> impl Future<Output = SqlResult<()>> {
         self.handle.take().expect("a session has its connection").close()
     }
@@ -295,8 +309,11 @@ impl Suspect {
             let Some(session) = &mut self.0 else { return };
             let recovery = Box::pin(session.recover(pool, pool_size));
             // A SQLite connection cannot go silent, and may be the only one to a database in memory.
-            let is_sound = if is_local { recovery.await } else { within(limit, recovery).await == Some(true) };
-            session.state.is_sound = is_sound;
+            let is_sound = if is_local { Some(recovery.await) } else { within(limit, recovery).await };
+            if is_sound.is_none() {
+                standby::suspect(pool);
+            }
+            session.state.is_sound = is_sound == Some(true);
             drop((self, record));
         });
     }

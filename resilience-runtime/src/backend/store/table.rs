@@ -108,7 +108,7 @@ impl Table {
             }
             match answer {
                 Some(Ok(_)) => pools.release(session).await,
-                None if is_remote => drop(session.close()),
+                None if is_remote => session.close_after_silence(),
                 _ => drop(session),
             }
             let _ = reply.send(answer.unwrap_or_else(|| Err(SqlError::silence(STORE_WAIT))).map_err(Into::into));

@@ -3,13 +3,16 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
+use resilience::idempotent;
 use resilience::store::PostgresStore;
 use resilience_tests::servers::fresh_postgres;
 use resilience_tests::{assert_recovers, ms, secs};
+use sqlx::PgPool;
+use sqlx::postgres::PgPoolOptions;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::batches::{Operator, store_of_one};
 use crate::pressure::traffic::{Call, Traffic};
@@ -114,4 +117,37 @@ async fn a_lost_synchronous_standby_costs_no_more_backends_than_the_stores_own()
     operator.run("ALTER SYSTEM RESET synchronous_standby_names").await;
     operator.run("SELECT pg_reload_conf()").await;
     assert_recovers(async |number| put(&store, number, HOUR).await.is_ok()).await;
+}
+
+#[idempotent(name = "without a standby", key = key, scope = (), transaction(_tx = pool))]
+async fn transact(pool: &PgPool, key: u32) -> anyhow::Result<()> {
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_lost_synchronous_standby_costs_transactions_no_more_backends_than_their_pool_has() {
+    let (server, _registry) = (OwnServer::start(), resilience_tests::isolated());
+    let pool = PgPoolOptions::new().max_connections(1).connect(&server.url()).await.unwrap();
+    PostgresStore::from_pool(sqlx::Pool::connect(&server.url()).await.unwrap()).await.unwrap();
+    let mut operator = Operator::at(&server.url()).await;
+    operator.run("ALTER SYSTEM SET synchronous_standby_names = 'gone'").await;
+    operator.run("SELECT pg_reload_conf()").await;
+
+    let is_refused = async |key| {
+        let answer = timeout(secs(1), Box::pin(transact(&pool, key))).await;
+        matches!(answer, Ok(Err(error)) if format!("{error:#}").contains("synchronous standby"))
+    };
+    let refusals = async {
+        let (mut key, mut refusals) = (1000, 0);
+        while refusals < 5 {
+            (key, refusals) = (key + 1, refusals + u32::from(is_refused(key).await));
+        }
+    };
+    timeout(secs(30), refusals).await.unwrap();
+    assert_eq!(operator.number("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'").await, 1);
+
+    operator.run("ALTER SYSTEM RESET synchronous_standby_names").await;
+    operator.run("SELECT pg_reload_conf()").await;
+    assert_recovers(async |number| Box::pin(transact(&pool, number)).await.is_ok()).await;
 }

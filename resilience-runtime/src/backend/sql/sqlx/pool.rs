@@ -45,6 +45,9 @@ impl<DB: SqlxDatabase> PoolOf<DB> for sqlx::Pool<DB> {
     }
 }
 
+#[cfg(feature = "postgres")]
+impl crate::backend::sql::driver::PostgresPool for sqlx::PgPool {}
+
 impl<DB: SqlxDatabase> Pool for sqlx::Pool<DB> {
     fn status(&self) -> PoolStatus {
         PoolStatus {

@@ -17,7 +17,7 @@ use super::pools::Pools;
 use super::table::{Owner, Table, run_on};
 use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
 use crate::backend::scheduler::Batcher;
-use crate::backend::sql::{Database, Driver, Pool, PoolOf, bounded};
+use crate::backend::sql::{Driver, Pool, PoolOf, PostgresPool, bounded};
 use crate::util::timer::within;
 
 const PING_AFTER: Duration = Duration::from_secs(1);
@@ -89,8 +89,7 @@ impl PostgresStore {
     ///
     /// # Cancellation
     /// As [`connect`](Self::connect).
-    pub async fn from_pool<D: Driver>(pool: impl PoolOf<D>) -> Result<Self, StoreError> {
-        const { assert!(matches!(D::DATABASE, Database::Postgres), "`PostgresStore` needs a pool of PostgreSQL") };
+    pub async fn from_pool<D: Driver>(pool: impl PoolOf<D> + PostgresPool) -> Result<Self, StoreError> {
         Self::new(Arc::new(pool.handle()), Owner::Application).await
     }
 

@@ -11,7 +11,7 @@ use super::batch::Statement;
 use super::setup::Setup;
 use crate::backend::key_store::{BatchLimits, Fault, LOCK_WAIT, Reply, STORE_WAIT, StoreError};
 use crate::backend::scheduler::{Answers, Batch, BatchWriter};
-use crate::backend::sql::{Session, SqlError, SqlErrorKind, SqlResult, bounded};
+use crate::backend::sql::{Session, SqlError, SqlErrorKind, SqlResult};
 use crate::backend::store::pools::Pools;
 
 /// Its statement limits its own waits for locks.
@@ -47,8 +47,6 @@ pub(super) struct Writer {
     defaults_to_serializable: bool,
     /// The connections between two batches, with the latest last. `None` while no task looks after them.
     kept: Arc<Mutex<Option<Vec<Connection>>>>,
-    /// A batch got no answer, and the server has not been asked since whether its standby is gone.
-    was_silent: AtomicBool,
 }
 
 struct Connection {
@@ -62,8 +60,7 @@ impl Writer {
         let Setup { has_function, function_is_current, defaults_to_serializable } = setup;
         let writes = if function_is_current { MAX_ROWS } else { MAX_ROWS_ONE_BY_ONE };
         let limits = BatchLimits { writes, in_flight: (pools.first.max_size / 2).clamp(1, MAX_CONNECTIONS) };
-        let (has_function, kept, was_silent) = (has_function.into(), Arc::default(), false.into());
-        (Self { pools, has_function, defaults_to_serializable, kept, was_silent }, limits)
+        (Self { pools, has_function: has_function.into(), defaults_to_serializable, kept: Arc::default() }, limits)
     }
 
     async fn connect(&self) -> Result<Connection, StoreError> {
@@ -74,19 +71,15 @@ impl Writer {
             let (session, now) = (self.pools.session(LOCK_WAIT).await?, Instant::now());
             Connection { session, acquired: now, last_used: now }
         };
-        if self.was_silent.load(Relaxed) {
-            let session = &mut connection.session;
-            match bounded(LOCK_WAIT, session.dialect().check_standby(session.connection())).await {
-                Ok(()) => self.was_silent.store(false, Relaxed),
-                Err(error) => {
-                    if error.kind == SqlErrorKind::InDoubt {
-                        drop(connection.session.close());
-                    }
-                    return Err(error.into());
+        match connection.session.check_standby().await {
+            Ok(()) => Ok(connection),
+            Err(error) => {
+                if error.kind == SqlErrorKind::InDoubt {
+                    connection.session.close_after_silence();
                 }
+                Err(error.into())
             }
         }
-        Ok(connection)
     }
 
     fn keep(&self, connection: Connection) {
@@ -155,8 +148,7 @@ impl BatchWriter for Writer {
             let statement = Statement { batch: &batch.take(), has_function: self.has_function.load(Relaxed) };
             // Not `within`: this can start on a caller's thread, whose shared timer belongs to another runtime.
             let Ok(answers) = timeout(STORE_WAIT, self.commit(&mut connection.session, &statement)).await else {
-                self.was_silent.store(true, Relaxed);
-                drop(connection.session.close());
+                connection.session.close_after_silence();
                 return Err(SqlError::silence(STORE_WAIT).into());
             };
             // After an error the connection is checked on its way back to the pool.
