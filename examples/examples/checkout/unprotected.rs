@@ -10,7 +10,9 @@ use axum::Router;
 use resilience::Uuid;
 use sqlx::SqlitePool;
 
-use crate::service::{Backends, Basket, Checkout, CheckoutError, CustomerId, Eta, Kitchen, Order, orders, router};
+use crate::service::{
+    Backends, Basket, Checkout, CheckoutError, CustomerId, Dish, Eta, Kitchen, Order, orders, router,
+};
 
 struct Unprotected {
     backends: Backends,
@@ -41,6 +43,10 @@ impl Checkout for Unprotected {
         let placed = orders::insert(&mut *self.pool.acquire().await?, customer, key, &order).await?;
         Kitchen::write_ticket(&mut *self.kitchen.pool.acquire().await?, &placed).await?;
         Ok(order)
+    }
+
+    async fn menu(&self, restaurant: u32) -> Result<Vec<Dish>, CheckoutError> {
+        self.backends.menu(restaurant).await
     }
 
     async fn eta(&self, basket: &Basket) -> Result<Eta, CheckoutError> {

@@ -35,10 +35,12 @@ pub(super) enum Habit {
 pub(super) enum Page {
     Recommendations,
     Eta,
+    /// Of one restaurant, the same for all.
+    Menu,
 }
 
 pub(super) struct View {
-    /// The page had recommendations, or a real estimate.
+    /// The page had recommendations, a real estimate or dishes.
     pub(super) is_full: bool,
     pub(super) latency: Duration,
 }
@@ -79,6 +81,10 @@ pub(super) async fn browse(page: Page, client: Client, url: Arc<RwLock<String>>)
         reqwest::Result::Ok(match page {
             Page::Recommendations => !ask("browse").await?.json::<Vec<String>>().await?.is_empty(),
             Page::Eta => ask("eta").await?.json::<Eta>().await? != Eta::Usual,
+            Page::Menu => {
+                let menu = client.get(format!("{url}/menus/7")).timeout(PATIENCE_PER_TRY).send();
+                !menu.await?.json::<Vec<Dish>>().await?.is_empty()
+            }
         })
     };
     View { is_full: is_full.await.unwrap_or(false), latency: start.elapsed() }

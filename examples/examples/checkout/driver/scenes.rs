@@ -173,6 +173,22 @@ pub(super) const SCENES: &[Scene] = &[
         ..CALM
     },
     Scene {
+        title: "A crowd opens one restaurant's menu",
+        customers: 3,
+        browsers_each: 40,
+        page: Page::Menu,
+        rows: &[table::MENU_CALLS, table::GOOD_VIEWS, table::VIEW_P99],
+        claims: &[
+            ("the unprotected service asks for the menu for each page", |c| {
+                c.without.seen.menu_calls == c.without.views
+            }),
+            // One call, or another if a busy machine lets that time out.
+            ("the protected service asks once for the whole crowd", |c| (1..=2).contains(&c.with.seen.menu_calls)),
+            ("more protected pages are full and in time", |c| c.with.good_views > c.without.good_views),
+        ],
+        ..CALM
+    },
+    Scene {
         title: "The key store stalls, and comes back",
         keys_locked_for: Some(Duration::from_millis(2500)),
         customers: 16,

@@ -30,6 +30,7 @@ pub(super) const LONG_QUEUE: Row = ("calls in a long queue at the provider", |t|
     format!("{} of {}", t.seen.calls_in_long_queue, t.seen.provider_calls)
 });
 pub(super) const AT_ONCE: Row = ("most calls at the provider at once", |t| t.seen.most_calls_at_once.to_string());
+pub(super) const MENU_CALLS: Row = ("calls to the provider for the menu", |t| t.seen.menu_calls.to_string());
 pub(super) const ETA_CALLS: Row = ("calls to the ETA service", |t| t.seen.eta_calls.to_string());
 
 pub(crate) fn print_table(results: &[Comparison]) {

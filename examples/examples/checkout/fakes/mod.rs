@@ -1,4 +1,4 @@
-//! The checkout's four dependencies, as HTTP servers that can be told to misbehave.
+//! The checkout's dependencies, as HTTP servers that can be told to misbehave.
 
 mod gateway;
 mod provider;
@@ -10,7 +10,7 @@ use std::{future, io, mem};
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::{post, put};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use parking_lot::Mutex;
 use resilience::Uuid;
@@ -21,13 +21,14 @@ use self::gateway::Ledger;
 use self::provider::Provider;
 pub(crate) use self::provider::WORKERS_LEFT;
 use crate::loopback::serve;
-use crate::service::{Basket, Charge, CustomerId, Endpoints};
+use crate::service::{Basket, Charge, CustomerId, Dish, Endpoints};
 
 /// Beyond this, no courier is free.
 const MAX_BOOKINGS: usize = 10_000;
 const ETA_TIME: Duration = Duration::from_millis(10);
 const ETA_STALLS_EVERY: usize = 33;
 pub(crate) const ETA_STALL_TIME: Duration = Duration::from_secs(1);
+const MENU_TIME: Duration = Duration::from_millis(200);
 const RECOMMENDATIONS_TIME: Duration = Duration::from_millis(400);
 pub(crate) const SLOW_RECOMMENDATIONS_TIME: Duration = Duration::from_millis(1500);
 
@@ -56,6 +57,7 @@ pub(crate) enum Fault {
 pub(crate) struct Seen {
     pub(crate) eta_calls: usize,
     pub(crate) recommendation_calls: usize,
+    pub(crate) menu_calls: usize,
     pub(crate) provider_calls: usize,
     /// Those that found at least as many calls waiting as the provider has workers.
     pub(crate) calls_in_long_queue: usize,
@@ -91,6 +93,7 @@ impl Fakes {
         let endpoints = Endpoints {
             eta: server(route("/eta", post(eta))).await?,
             recommendations: server(route("/recommendations", post(recommendations))).await?,
+            menus: server(route("/menus/{restaurant}", get(menu))).await?,
             gateway: server(gateway).await?,
             couriers: server(route("/bookings/{key}", put(book_courier))).await?,
         };
@@ -155,6 +158,13 @@ async fn recommendations(State(fakes): State<Arc<Fakes>>, _: Json<Basket>) -> Js
     let slow = fakes.has(Fault::SlowRecommendations);
     sleep(if slow { SLOW_RECOMMENDATIONS_TIME } else { RECOMMENDATIONS_TIME }).await;
     Json(["lemonade", "tiramisu"])
+}
+
+async fn menu(State(fakes): State<Arc<Fakes>>, _: Path<u32>) -> Json<[Dish; 2]> {
+    fakes.seen.lock().menu_calls += 1;
+    let _worker = fakes.provider_worker().await;
+    sleep(MENU_TIME).await;
+    Json([Dish::Pizza, Dish::Ramen])
 }
 
 async fn book_courier(State(fakes): State<Arc<Fakes>>, Path(key): Path<Uuid>) -> StatusCode {

@@ -1,4 +1,5 @@
-//! The workers of the one provider that runs the gateway and recommendations. Each serves one call, and the rest queue.
+//! The workers of the one provider that runs the gateway, recommendations and menus. Each serves one call.
+//! The other calls queue.
 
 use std::sync::Arc;
 

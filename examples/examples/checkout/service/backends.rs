@@ -8,13 +8,14 @@ use resilience::Uuid;
 use resilience::http::retry_after;
 use serde::{Deserialize, Serialize};
 
-use super::{Basket, Charge, CheckoutError, CustomerId, Declined, Eta, Receipt};
+use super::{Basket, Charge, CheckoutError, CustomerId, Declined, Dish, Eta, Receipt};
 
 /// Base URLs.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Endpoints {
     pub(crate) eta: String,
     pub(crate) recommendations: String,
+    pub(crate) menus: String,
     pub(crate) gateway: String,
     pub(crate) couriers: String,
 }
@@ -62,6 +63,11 @@ impl Backends {
     pub(crate) async fn eta(&self, basket: &Basket) -> Result<Eta, CheckoutError> {
         let response = self.client.post(format!("{}/eta", self.endpoints.eta)).json(basket).send().await?;
         Ok(Eta::Minutes(response.error_for_status()?.json().await?))
+    }
+
+    pub(crate) async fn menu(&self, restaurant: u32) -> Result<Vec<Dish>, CheckoutError> {
+        let url = format!("{}/menus/{restaurant}", self.endpoints.menus);
+        Ok(self.client.get(url).send().await?.error_for_status()?.json().await?)
     }
 
     pub(crate) async fn recommendations(&self, basket: &Basket) -> Result<Vec<String>, CheckoutError> {

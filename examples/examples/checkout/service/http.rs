@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, State};
+use axum::extract::{FromRequestParts, Path, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use resilience::axum::IdempotencyKey;
 
-use super::{Basket, Checkout, CheckoutError, Confirmation, CustomerId, Declined, Eta};
+use super::{Basket, Checkout, CheckoutError, Confirmation, CustomerId, Declined, Dish, Eta};
 
 pub(crate) fn router<C: Checkout>(service: Arc<C>) -> Router {
     Router::new()
         .route("/checkout", post(checkout::<C>))
         .route("/browse", post(browse::<C>))
         .route("/eta", post(eta::<C>))
+        .route("/menus/{restaurant}", get(menu::<C>))
         .with_state(service)
 }
 
@@ -46,6 +47,13 @@ async fn eta<C: Checkout>(
     Json(basket): Json<Basket>,
 ) -> Result<Json<Eta>, CheckoutError> {
     service.eta(&basket).await.map(Json)
+}
+
+async fn menu<C: Checkout>(
+    State(service): State<Arc<C>>,
+    Path(restaurant): Path<u32>,
+) -> Result<Json<Vec<Dish>>, CheckoutError> {
+    service.menu(restaurant).await.map(Json)
 }
 
 /// Stands in for authentication: a real service takes the customer from a verified login.

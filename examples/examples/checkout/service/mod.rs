@@ -28,6 +28,8 @@ pub(crate) trait Checkout: Send + Sync + 'static {
         basket: &Basket,
     ) -> impl Future<Output = Result<Order, CheckoutError>> + Send;
 
+    fn menu(&self, restaurant: u32) -> impl Future<Output = Result<Vec<Dish>, CheckoutError>> + Send;
+
     fn eta(&self, basket: &Basket) -> impl Future<Output = Result<Eta, CheckoutError>> + Send;
 
     fn recommendations(&self, basket: &Basket) -> impl Future<Output = Result<Vec<String>, CheckoutError>> + Send;

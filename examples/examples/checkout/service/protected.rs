@@ -1,10 +1,10 @@
 //! The checkout's calls, each under its policies. `resilience.toml` tunes the named ones.
 
 use resilience::outbox::{Message, Outbox};
-use resilience::{Uuid, bulkhead, circuit_breaker, fallback, hedge, idempotent, retry, timeout};
+use resilience::{Uuid, bulkhead, cache, circuit_breaker, fallback, hedge, idempotent, retry, timeout};
 use sqlx::{Sqlite, SqlitePool};
 
-use super::{Backends, Basket, Checkout, CheckoutError, CustomerId, Eta, Order, Receipt, orders};
+use super::{Backends, Basket, Checkout, CheckoutError, CustomerId, Dish, Eta, Order, Receipt, orders};
 
 pub(crate) struct Protected {
     pub(super) backends: Backends,
@@ -56,6 +56,14 @@ impl Checkout for Protected {
             Ok(order)
         });
         save.await
+    }
+
+    // `self` holds only connections, and every customer sees the same menu.
+    #[cache(name = "menu", ttl = "30s", stale = "5m", skip(self))]
+    #[bulkhead(name = "provider")]
+    #[timeout("1s")]
+    async fn menu(&self, restaurant: u32) -> Result<Vec<Dish>, CheckoutError> {
+        self.backends.menu(restaurant).await
     }
 
     #[fallback(Ok(Eta::Usual))]
