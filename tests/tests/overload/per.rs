@@ -269,7 +269,7 @@ fn a_reload_makes_no_value_larger() {
 }
 
 #[test]
-#[ignore = "takes half a minute and 700 MB"]
+#[ignore = "takes a minute of CPU and 700 MB"]
 fn a_million_values_take_256_bytes_each_and_calls_go_on_during_a_snapshot_and_a_reload() {
     let (runtime, (registry, visit)) = (paused(), limiters());
     let bytes = growth(&runtime, 0..1_000_000, ms(1), &visit);
