@@ -4,9 +4,7 @@
 //! process unwinds its task too. So no drop guard can write, and renewals, recordings and the user's own tasks end
 //! without the sweep knowing of them. This unwinding calls no panic hook, and so prints nothing.
 
-use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,12 +14,13 @@ use parking_lot::Mutex;
 use tokio::task;
 use tokio::time::Instant;
 
-use super::ledger::{Ledger, Origin};
+use super::ledger::Ledger;
 use super::plan::{FaultKind, FaultPlan, Point};
 use super::records::{self, Stored};
 use super::violation::Violation;
 use crate::backend::key_store::Store;
-use crate::backend::store::{KeyStore, MemoryStore};
+use crate::backend::store::{KeyStore, MemoryStore, Write};
+use crate::context::remaining;
 use crate::idempotency::sandbox::{OperationInfo, Sandbox};
 use crate::testing::faulty_store::{FaultyStore, StoreFault};
 
@@ -46,21 +45,20 @@ pub(super) struct Case {
 
 #[derive(Default)]
 pub(super) struct State {
-    /// The latest process, from 1. Only that one can be alive.
+    /// The number of the processes that can be alive. Those that run side by side have one number, and crash together.
     pub(super) process: usize,
     pub(super) is_alive: bool,
     /// The process in which each task first asked for a store.
     tasks: HashMap<task::Id, usize>,
     pub(super) points: Vec<Point>,
-    pub(super) faults_dealt: usize,
-    /// The latest fault, until the runner has done its part of that.
-    pub(super) unhandled: Option<FaultKind>,
+    /// The faults that have been dealt.
+    pub(super) faults: Vec<FaultKind>,
     /// One for each time that a call came to an operation.
     pub(super) calls: Vec<OperationInfo>,
     pub(super) ledger: Ledger,
     pub(super) has_requested_effect: bool,
-    pub(super) users_values: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
-    pub(super) story: Vec<String>,
+    /// Each line with its time. Only a violation needs the lines' text.
+    pub(super) story: Vec<(Duration, Box<dyn Fn() -> String + Send>)>,
     pub(super) violation: Option<Violation>,
 }
 
@@ -71,10 +69,10 @@ impl Case {
     }
 
     /// Adds a line to the story, which ends with the first violation.
-    pub(super) fn tell(&self, line: impl Display) {
+    pub(super) fn tell(&self, line: impl Fn() -> String + Send + 'static) {
         let mut state = self.state.lock();
         if state.violation.is_none() {
-            state.story.push(format!("{:>5}s  {line}", self.began.elapsed().as_secs()));
+            state.story.push((self.began.elapsed(), Box::new(line)));
         }
     }
 
@@ -106,7 +104,12 @@ impl Case {
     }
 
     /// Passes a point, and gives its fault. Does not return if the process is dead or crashes before the request.
-    pub(super) fn pass(&self, process: usize, point: Point, request: impl FnOnce() -> String) -> Option<FaultKind> {
+    pub(super) fn pass(
+        &self,
+        process: usize,
+        point: Point,
+        request: impl Fn() -> String + Send + 'static,
+    ) -> Option<FaultKind> {
         self.require_alive(process);
         let number = {
             let points = &mut self.state.lock().points;
@@ -118,32 +121,36 @@ impl Case {
                 format!("The case has more than {MOST_POINTS} points, which are its effects and its store writes"),
                 "look for a loop that does not end, or give the operation a smaller input.",
             ));
+            self.require_alive(process);
         }
-        let fault = self.plan.fault_at(number, point);
-        if let Some(fault) = fault {
-            self.tell(format_args!("FAULT: {}", fault.describe(&request())));
-            let mut state = self.state.lock();
-            (state.faults_dealt, state.unhandled) = (state.faults_dealt + 1, Some(fault));
-            state.is_alive &= !matches!(fault, FaultKind::Crash | FaultKind::Outage);
-            self.waker.wake();
+        let fault = self.plan.fault_at(number, point)?;
+        self.tell(move || format!("FAULT: {}", fault.describe(&request())));
+        self.state.lock().faults.push(fault);
+        self.waker.wake();
+        if matches!(fault, FaultKind::Crash | FaultKind::Outage) {
+            self.stop_process();
+            self.require_alive(process);
         }
-        self.require_alive(process);
-        fault
+        Some(fault)
     }
 
     /// What `fault` does to its request.
-    pub(super) fn on_the_wire(&self, fault: Option<FaultKind>, point: Point) -> StoreFault {
+    pub(super) fn on_the_wire(&self, fault: FaultKind, point: Point) -> StoreFault {
         let (shortest, longest) = self.leases();
         match fault {
-            Some(FaultKind::Cancel | FaultKind::Duplicate) => StoreFault::Delay(MOMENT),
-            Some(FaultKind::CancelAfter) => StoreFault::DelayReply(MOMENT),
-            Some(FaultKind::LostRequest | FaultKind::Refusal) => StoreFault::Fail,
-            Some(FaultKind::LostReply) => StoreFault::LoseReply,
-            Some(FaultKind::SlowReply) => StoreFault::DelayReply(shortest / 3 * 2),
+            FaultKind::Cancel | FaultKind::Duplicate => StoreFault::Delay(MOMENT),
+            FaultKind::CancelAfter => StoreFault::DelayReply(MOMENT),
+            FaultKind::LostRequest | FaultKind::Refusal => StoreFault::Fail,
+            FaultKind::LostReply => StoreFault::LoseReply,
+            // The reply must outlast the caller's timeout. Each renewal in that time is a point, so the wait has a cap.
+            FaultKind::SlowReply => {
+                let timeout = remaining().unwrap_or_default().min(shortest * 20).max(longest * 2);
+                StoreFault::DelayReply(timeout + Duration::from_secs(1))
+            }
             // The protocol allows for a write that is any time late, but relies on an effect landing within a lease.
-            Some(FaultKind::LateRequest) if point == Point::Write => StoreFault::LandLate(longest / 3 * 4),
-            Some(FaultKind::LateRequest) => StoreFault::LandLate(shortest / 10 * 9),
-            Some(FaultKind::Crash | FaultKind::CrashAfter | FaultKind::Outage | FaultKind::OutageAfter) | None => {
+            FaultKind::LateRequest if point == Point::Write => StoreFault::LandLate(longest / 3 * 4),
+            FaultKind::LateRequest => StoreFault::LandLate(shortest / 10 * 9),
+            FaultKind::Crash | FaultKind::CrashAfter | FaultKind::Outage | FaultKind::OutageAfter => {
                 StoreFault::Healthy
             }
         }
@@ -154,14 +161,10 @@ impl Case {
         let (calls, mut records) = (self.state.lock().calls.clone(), Vec::<Stored>::new());
         for operation in calls {
             if records.iter().all(|known| known.operation.id != operation.id) {
-                records.push(Stored::new(operation, self.records.get(operation.id).await.ok().flatten()));
+                records.push(Stored { operation, entry: self.records.get(operation.id).await.ok().flatten() });
             }
         }
         records
-    }
-
-    pub(super) async fn origin(&self) -> Origin {
-        records::origin(&self.records().await)
     }
 }
 
@@ -173,9 +176,12 @@ impl Sandbox for Case {
             spawned.map_or(state.process, |task| *state.tasks.entry(task).or_insert(state.process))
         };
         Store::new(FaultyStore::new(self.records.clone(), move |write| {
-            self.require_alive(process);
-            let fault = write.and_then(|write| self.pass(process, Point::Write, || records::describe(write)));
-            self.on_the_wire(fault, Point::Write)
+            let Some(write) = write.map(Write::into_owned) else {
+                self.require_alive(process);
+                return StoreFault::Healthy;
+            };
+            let fault = self.pass(process, Point::Write, move || records::describe(&write));
+            fault.map_or(StoreFault::Healthy, |fault| self.on_the_wire(fault, Point::Write))
         }))
     }
 

@@ -1,15 +1,18 @@
 //! What a user's fake providers call.
 
-use std::any::TypeId;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use tokio::task::yield_now;
 
 use super::case::Case;
-use super::ledger::{Effect, Origin, twice};
+use super::ledger::{Effect, twice};
 use super::plan::{FaultKind, Point};
+use super::records::Origin;
+use super::violation::Violation;
 use crate::error::{Class, Classify};
+use crate::idempotency::sandbox;
+use crate::testing::faulty_store::StoreFault;
 
 /// The providers' side of a [`Sweep`](super::Sweep). A fake calls it in place of each request.
 ///
@@ -45,7 +48,7 @@ pub struct Effects {
 impl Effects {
     /// Has the effect `name` each time, as a provider does that takes no key. Gives its receipt, a number.
     pub fn apply(&self, name: &str) -> impl Future<Output = Result<u64, EffectError>> + Send + use<> {
-        self.clone().request("the request for", name.to_owned(), |case, name, origin| apply(case, name, None, origin))
+        self.clone().request("the request for", name.into(), |case, name, origin| apply(case, name, None, origin))
     }
 
     /// As [`apply`](Self::apply), for a provider that dedupes. A `key` that it has seen for `name` gets the first receipt,
@@ -56,28 +59,32 @@ impl Effects {
         key: K,
     ) -> impl Future<Output = Result<u64, EffectError>> + Send + use<K> {
         let key = key.to_string();
-        let act = move |case: &Case, name: &str, origin: &Origin| apply(case, name, Some(key.clone()), origin);
-        self.clone().request("the request for", name.to_owned(), act)
+        self.clone()
+            .request("the request for", name.into(), move |case, name, origin| apply(case, name, Some(key), origin))
     }
 
     /// Takes the effect `name` back, and succeeds if there is none.
     ///
     /// If your provider would refund a second time, have its fake call `apply("refund")` too.
     pub fn undo(&self, name: &str) -> impl Future<Output = Result<(), EffectError>> + Send + use<> {
-        self.clone().request("the request to undo", name.to_owned(), |case, name, _| {
+        self.clone().request("the request to undo", name.into(), |case, name, _| {
             let mut state = case.state.lock();
             let standing = state.ledger.0.iter_mut().find(|effect| effect.name == name && !effect.is_undone);
             let found = standing.map(|effect| effect.is_undone = true);
             drop(state);
-            case.tell(format_args!("{name:?} {}", if found.is_some() { "is undone" } else { "is not there to undo" }));
+            case.tell(move || {
+                format!("{name:?} {}", if found.is_some() { "is undone" } else { "is not there to undo" })
+            });
         })
     }
 
     /// Asks for the receipt of `name`, as `reconcile` does. `None` if that has not happened, or was undone.
     pub fn find(&self, name: &str) -> impl Future<Output = Result<Option<u64>, EffectError>> + Send + use<> {
-        self.clone().request("the query for", name.to_owned(), |case, name, _| {
-            let receipt = case.state.lock().ledger.receipt(name);
-            case.tell(format_args!("a query {} {name:?}", if receipt.is_some() { "finds" } else { "does not find" }));
+        self.clone().request("the query for", name.into(), |case, name, _| {
+            let receipt = case.state.lock().ledger.receipt(&name);
+            case.tell(move || {
+                format!("a query {} {name:?}", if receipt.is_some() { "finds" } else { "does not find" })
+            });
             receipt
         })
     }
@@ -88,33 +95,31 @@ impl Effects {
         self.case.state.lock().ledger.receipt(name).is_some()
     }
 
-    /// The case's one value of type `T`, for a fake's own state. It survives crashes, and each case gets a new one.
-    #[must_use]
-    #[expect(clippy::missing_panics_doc, reason = "values are kept by their type")]
-    pub fn state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
-        let values = &mut self.case.state.lock().users_values;
-        let value = values.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
-        Arc::clone(value).downcast().expect("values are kept by their type")
-    }
-
     async fn request<T: Send + 'static>(
         self,
         verb: &'static str,
-        name: String,
-        act: impl Fn(&Case, &str, &Origin) -> T + Clone + Send + Sync + 'static,
+        name: Arc<str>,
+        act: impl FnOnce(&Case, Arc<str>, Origin) -> T + Clone + Send + Sync + 'static,
     ) -> Result<T, EffectError> {
         let Self { case, process } = self;
         yield_now().await;
-        let origin = case.origin().await;
-        let has_time_limit = origin.sagas.iter().any(|saga| saga.settings.undo_after.is_some());
+        if sandbox::current().is_none() {
+            case.fail(Violation::new(
+                format!("A fake made {verb} {name:?} on another thread"),
+                "await it on the test's thread. Elsewhere an idempotent function uses its own store, and meets no crash.",
+            ));
+        }
+        let origin = Origin(case.records().await.into());
+        let has_time_limit = origin.is_in_saga(|saga| saga.settings.undo_after.is_some());
         let point = if has_time_limit { Point::EffectWithTimeLimit } else { Point::Effect };
-        let fault = case.pass(process, point, || format!("{verb} {name:?}{}", origin.step));
+        let told = (Arc::clone(&name), origin.clone());
+        let fault = case.pass(process, point, move || format!("{verb} {:?}{}", told.0, told.1.step()));
         case.state.lock().has_requested_effect = true;
         let arrive = || {
-            let (case, name, origin, act) = (Arc::clone(&case), name.clone(), origin.clone(), act.clone());
-            async move { act(&case, &name, &origin) }
+            let (case, name, origin, act) = (Arc::clone(&case), Arc::clone(&name), origin.clone(), act.clone());
+            async move { act(&case, name, origin) }
         };
-        let reply = case.on_the_wire(fault, point).send(arrive).await;
+        let reply = fault.map_or(StoreFault::Healthy, |fault| case.on_the_wire(fault, point)).send(arrive).await;
         if matches!(fault, Some(FaultKind::CrashAfter | FaultKind::OutageAfter)) {
             case.stop_process();
         }
@@ -124,22 +129,23 @@ impl Effects {
     }
 }
 
-fn apply(case: &Case, name: &str, key: Option<String>, origin: &Origin) -> u64 {
-    let effect = Effect { name: name.to_owned(), key, origin: origin.clone(), is_undone: false };
+fn apply(case: &Case, name: Arc<str>, key: Option<String>, origin: Origin) -> u64 {
+    let effect = Effect { name: Arc::clone(&name), key, origin: origin.clone(), is_undone: false };
     let mut state = case.state.lock();
     let first = (1..).zip(&state.ledger.0).find(|(_, first)| first.name == name);
     let violation = match first {
         Some((receipt, first)) if first.key.is_some() && first.key == effect.key => {
             drop(state);
-            case.tell(format_args!("the provider knows the key of {name:?}, and does nothing"));
+            case.tell(move || format!("the provider knows the key of {name:?}, and does nothing"));
             return receipt;
         }
-        first => first.map(|(_, first)| twice(first, &effect, state.faults_dealt > 0)),
+        first => first.map(|(_, first)| twice(first, &effect, !state.faults.is_empty())),
     };
     state.ledger.0.push(effect);
     let receipt = state.ledger.0.len() as u64;
     drop(state);
-    case.tell(format_args!("{name:?} happens{}{}", if violation.is_some() { " again" } else { "" }, origin.step));
+    let again = if violation.is_some() { " again" } else { "" };
+    case.tell(move || format!("{name:?} happens{again}{}", origin.step()));
     if let Some(violation) = violation {
         case.fail(violation);
     }

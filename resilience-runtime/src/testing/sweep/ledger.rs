@@ -1,36 +1,27 @@
 //! What the fake providers have done in one case, and whether that is right.
 
+use std::sync::Arc;
+
+use super::records::Origin;
 use super::violation::Violation;
 use crate::backend::key_store::RecordId;
 use crate::idempotency::sandbox::OperationInfo;
 
-/// Where a request was made.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Origin {
-    /// The innermost operation that was running.
-    pub(super) operation: Option<OperationInfo>,
-    /// The operations whose sagas were going forward.
-    pub(super) sagas: Vec<OperationInfo>,
-    /// Such as ` in step "charge"`, or empty.
-    pub(super) step: String,
-}
-
-#[derive(Clone, Debug)]
 pub(super) struct Effect {
-    pub(super) name: String,
+    pub(super) name: Arc<str>,
     pub(super) key: Option<String>,
     pub(super) origin: Origin,
     pub(super) is_undone: bool,
 }
 
 /// An effect's receipt is its place here, from 1.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub(super) struct Ledger(pub(super) Vec<Effect>);
 
 impl Ledger {
     /// The receipt of the effect `name`, unless that has not happened or was undone.
     pub(super) fn receipt(&self, name: &str) -> Option<u64> {
-        (1..).zip(&self.0).find(|(_, effect)| effect.name == name && !effect.is_undone).map(|(receipt, _)| receipt)
+        (1..).zip(&self.0).find(|(_, effect)| *effect.name == *name && !effect.is_undone).map(|(receipt, _)| receipt)
     }
 
     fn standing(&self) -> impl Iterator<Item = &Effect> {
@@ -39,10 +30,10 @@ impl Ledger {
 
     /// A saga that was undone must leave no effect.
     pub(super) fn check_undone(&self, undone: &[RecordId]) -> Result<(), Violation> {
-        let left = self.standing().find(|effect| effect.origin.sagas.iter().any(|saga| undone.contains(&saga.id)));
+        let left = self.standing().find(|effect| effect.origin.is_in_saga(|saga| undone.contains(&saga.id)));
         left.map_or(Ok(()), |Effect { name, origin, .. }| {
             Err(Violation::new(
-                format!("The saga was undone, but {name:?}{} still stands", origin.step),
+                format!("The saga was undone, but {name:?}{} still stands", origin.step()),
                 "the step's undo must take its effect back, also when it gets `None`, and must pass its error on. In a \
                  fake, it calls `effects.undo` with the effect's name.",
             ))
@@ -59,9 +50,9 @@ impl Ledger {
                 format!("The operation succeeded, but {name:?} was undone"),
                 "do not undo by hand after an error, because a rerun takes the effect for done. Use `op.saga`.",
             )),
-            None if origin.sagas.is_empty() => Ok(()),
+            None if !origin.is_in_saga(|_| true) => Ok(()),
             None => Err(Violation::new(
-                format!("The saga succeeded, but {name:?}{} never happened", origin.step),
+                format!("The saga succeeded, but {name:?}{} never happened", origin.step()),
                 "a step must pass its error on, so that the next attempt runs it again.",
             )),
         })
@@ -81,7 +72,7 @@ impl Ledger {
 
 /// The likeliest cause of an effect that happened twice, and its remedy.
 pub(super) fn twice(first: &Effect, second: &Effect, had_fault: bool) -> Violation {
-    let remedy = match (first.origin.operation, second.origin.operation) {
+    let remedy = match (first.origin.operation(), second.origin.operation()) {
         (None, _) | (_, None) => {
             "this effect is outside the idempotent function, or in a task that outlives it, so every call has it. Await \
              it in the function's body."

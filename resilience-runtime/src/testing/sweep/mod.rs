@@ -12,10 +12,10 @@ mod runner;
 mod violation;
 
 use std::fmt::{self, Debug};
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::case::Case;
@@ -38,6 +38,11 @@ const AFTERMATH: Duration = Duration::from_millis(1 << 20);
 
 /// `undo_after` can use up the years that the library's clock has. No pair of faults starts after this many.
 const LONGEST_SWEEP: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
+
+/// A case can miss its fault's point if the order of its steps varies. It gets this many runs to reach it.
+const MOST_RUNS: usize = 30;
+
+const MOST_PAIRS: usize = 1_000_000;
 
 type Check<'a, T, E> = Box<dyn Fn(&Effects, Option<&Result<T, E>>) + 'a>;
 
@@ -67,7 +72,8 @@ type Check<'a, T, E> = Box<dyn Fn(&Effects, Option<&Result<T, E>>) + 'a>;
 /// closure makes it.
 ///
 /// A sweep needs tokio's paused clock, so its call can do no real I/O. It refuses `transaction` and `transaction_step`.
-/// A crash unwinds the call, and each task of the dead process at its next request.
+/// A crash unwinds the call, and each task of the dead process at its next request. It does not clear statics, or move
+/// the system's clock. A function on another thread is outside the sweep, and uses its own store.
 #[must_use = "call `run`"]
 pub struct Sweep<'a, T, E> {
     program: Program<'a, T, E>,
@@ -109,10 +115,10 @@ struct Passed {
     ledger: Ledger,
 }
 
-impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
+impl<'a, T: Debug + PartialEq, E: Debug> Sweep<'a, T, E> {
     /// `call` makes one try of a client, always with the same key and input.
     ///
-    /// Each `Ok` counts as the operation's outcome, and all must print alike. So turn an answer that means "try again",
+    /// Each `Ok` counts as the operation's outcome, and all must be equal. So turn an answer that means "try again",
     /// such as a 5xx, into an `Err`.
     pub fn new<F: Future<Output = Result<T, E>> + 'a>(call: impl Fn(Effects) -> F + 'a) -> Self {
         let program = Program {
@@ -125,7 +131,8 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
 
     /// Adds assertions of your own, for the end of each case. A panic is a violation.
     ///
-    /// `check` gets the outcome as it is replayed, or `None` if the operation was left unknown.
+    /// `check` gets the outcome as it is replayed, or `None` if the operation was left unknown. It can also reset a
+    /// fake's own state for the next case.
     pub fn check(mut self, check: impl Fn(&Effects, Option<&Result<T, E>>) + 'a) -> Self {
         self.checks.push(Box::new(check));
         self
@@ -145,9 +152,12 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
         self
     }
 
-    /// How many different pairs of faults to try, if there are that many. Default: 250.
+    /// How many different pairs of faults to try, if there are that many. Default: 250. At most a million.
+    ///
+    /// No pair starts after 20 years of paused time, which an `undo_after` of weeks can take. The [`Report`] counts those that
+    /// ran.
     pub fn pairs(self, pairs: usize) -> Self {
-        Self { pairs, ..self }
+        Self { pairs: pairs.min(MOST_PAIRS), ..self }
     }
 
     /// Chooses the pairs. Default: 0.
@@ -173,54 +183,74 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
     /// - A saga is neither whole nor undone, or a fault led to a recorded error beside an effect that stands.
     /// - The operation never ends. After a fault it may stay unknown, where its `on_unknown` leaves that to a person.
     /// - A call panicked, took over an hour, or passed more than 1,000 points in a case.
+    /// - A case never reached its fault, or a fake made a request on another thread.
     /// - A [check](Self::check) failed, or the sweep cannot run.
     ///
     /// # Cancellation
     /// Dropping this drops the call. Tasks that the call has spawned may go on, outside the sweep.
     pub async fn run(self) -> Result<Report, Violation> {
         require_paused_clock_and_own_thread()?;
+        // Between two processes, a task that is left over must not reach the program's own registry.
+        let _entered = Registry::builder().build().map(|registry| registry.enter());
         let (began, no_faults) = (Instant::now(), FaultPlan::default());
         let base = self.run_case(&no_faults, None).await?;
         let mut report = Report { points: base.points.len(), ..Report::default() };
         if let Some(name) = &self.only {
             let unknown = || Violation::new(format!("There is no case {name:?}"), "copy its name from a violation.");
-            let plan = FaultPlan::parse(name).ok_or_else(unknown)?;
-            let is_counted = report.count(&plan, &self.run_case(&plan, Some(&base)).await?);
-            return is_counted.then_some(report).ok_or_else(unknown);
+            self.run_faults(&FaultPlan::parse(name).ok_or_else(unknown)?, &base, &mut report).await?;
+            return Ok(report);
         }
         let mut singles = Vec::new();
         for plan in no_faults.next_faults(&base.points).into_iter().map(|fault| no_faults.with(fault)) {
-            let passed = self.run_case(&plan, Some(&base)).await?;
-            if report.count(&plan, &passed) {
-                singles.push((plan, passed.points));
-            }
+            let points = self.run_faults(&plan, &base, &mut report).await?;
+            singles.push((plan, points));
         }
-        for plan in
-            FaultPlan::pairs(&singles, self.pairs, self.seed).iter().take_while(|_| began.elapsed() < LONGEST_SWEEP)
-        {
-            report.count(plan, &self.run_case(plan, Some(&base)).await?);
+        let pairs = FaultPlan::pairs(&singles, self.pairs, self.seed);
+        for plan in pairs.iter().take_while(|_| began.elapsed() < LONGEST_SWEEP) {
+            self.run_faults(plan, &base, &mut report).await?;
         }
         Ok(report)
+    }
+
+    /// Runs a case until it has met all its faults, counts it, and gives its points.
+    async fn run_faults(&self, plan: &FaultPlan, base: &Passed, report: &mut Report) -> Result<Vec<Point>, Violation> {
+        for _ in 0..MOST_RUNS {
+            let passed = self.run_case(plan, Some(base)).await?;
+            if passed.faults_dealt == plan.0.len() {
+                *(if plan.0.len() == 1 { &mut report.singles } else { &mut report.pairs }) += 1;
+                report.points_passed += passed.points.len();
+                report.left_unknown += usize::from(passed.end == End::LeftToPerson);
+                return Ok(passed.points);
+            }
+        }
+        Err(Violation::new(
+            format!("The case {:?} never reached its fault, because the call took another path", plan.name()),
+            "every case must begin alike. Keep no state from one to the next, as a `static` does, and put the steps in a \
+             fixed order. After a change to the code, take `only` out.",
+        ))
     }
 
     /// `base` is the run without faults, unless this is that run.
     async fn run_case(&self, plan: &FaultPlan, base: Option<&Passed>) -> Result<Passed, Violation> {
         let case = Case::new(plan.clone());
         let _sandbox = sandbox::enter(case.clone());
-        // Between two processes, a task that is left over must not reach the program's own registry.
-        let _entered = Registry::builder().build().map(|registry| registry.enter());
-        let _seeded = SeededJitter::new();
         let runner = CaseRunner::new(&self.program, &case);
         let playing = async {
             let end = runner.play().await;
-            case.stop_process();
             let records = case.records().await;
+            // The last calls may have left tasks that are yet to have their effects.
+            sleep(case.leases().1 * 4).await;
+            case.stop_process();
             let periods = (case.began.elapsed() + case.leases().1 * 2).as_millis() / AFTERMATH.as_millis() + 2;
             sleep_until(case.began + AFTERMATH * u32::try_from(periods).unwrap_or(u32::MAX)).await;
             let undone = records.iter().filter(|stored| stored.is_undone()).map(|stored| stored.operation.id);
             end.map(|end| (end, undone.collect::<Vec<_>>()))
         };
+        // Every case gets the same jitter.
+        let outer_seed = fastrand::get_seed();
+        fastrand::seed(0);
         let played = unless(real_sleep(self.case_timeout), Box::pin(playing)).await;
+        fastrand::seed(outer_seed);
         case.stop_process();
         let violation = case.state.lock().violation.clone();
         let judged = violation.map_or(Ok(()), Err).and_then(|()| {
@@ -248,9 +278,8 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
         let outcome = results.last().map(|(_, result)| result).filter(|_| end == End::Replayed);
         let succeeded = matches!(outcome, Some(Ok(_)));
         let state = effects.case.state.lock();
-        let (ledger, points, faults_dealt) = (state.ledger.clone(), state.points.clone(), state.faults_dealt);
+        let ledger = &state.ledger;
         let has_reached_effect = if base.is_none() { !ledger.0.is_empty() } else { state.has_requested_effect };
-        drop(state);
         if base.is_none() && end == End::LeftToPerson {
             return Err(Violation::new(
                 "The operation was left unknown, although nothing went wrong",
@@ -263,10 +292,8 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
                  from one case to the next. `reconcile` may give `Some` only for an effect that it has found.",
             ));
         }
-        let values = results.iter().filter_map(|(_, result)| result.as_ref().ok());
-        let mut printed: Vec<_> = values.map(sorted_lines).collect();
-        printed.dedup();
-        if printed.len() > usize::from(!matches!(outcome, Some(Err(_)))) {
+        let mut values = results.iter().filter_map(|(_, result)| result.as_ref().ok());
+        if values.next().is_some_and(|first| matches!(outcome, Some(Err(_))) || values.any(|value| value != first)) {
             return Err(Violation::new(
                 "Two calls got different outcomes",
                 "a replay needs the same input, so `skip` what changes between tries. Its value must survive \
@@ -279,32 +306,15 @@ impl<'a, T: Debug, E: Debug> Sweep<'a, T, E> {
             (Some(_), Some(Err(_))) if undone.is_empty() => ledger.check_failed()?,
             _ => {}
         }
+        drop(state);
         for check in &self.checks {
             let checked = catch_unwind(AssertUnwindSafe(|| check(&effects, outcome)));
             checked.map_err(|panic| panicked("Your check failed", &*panic, "see where the story breaks your rule."))?;
         }
-        Ok(Passed { end, succeeded, faults_dealt, points, ledger })
+        let state = &mut *effects.case.state.lock();
+        let (points, ledger) = (take(&mut state.points), take(&mut state.ledger));
+        Ok(Passed { end, succeeded, faults_dealt: state.faults.len(), points, ledger })
     }
-}
-
-impl Report {
-    /// False if the case missed a fault's point, as it can if the order of its steps varies.
-    fn count(&mut self, plan: &FaultPlan, passed: &Passed) -> bool {
-        let is_whole = passed.faults_dealt == plan.0.len();
-        if is_whole {
-            *(if plan.0.len() == 1 { &mut self.singles } else { &mut self.pairs }) += 1;
-            self.points_passed += passed.points.len();
-            self.left_unknown += usize::from(passed.end == End::LeftToPerson);
-        }
-        is_whole
-    }
-}
-
-/// Equal values give the same, although a `HashMap` prints its entries in any order.
-fn sorted_lines(value: impl Debug) -> Vec<String> {
-    let mut lines: Vec<_> = format!("{value:#?}").lines().map(str::to_owned).collect();
-    lines.sort();
-    lines
 }
 
 fn require_paused_clock_and_own_thread() -> Result<(), Violation> {
@@ -319,28 +329,15 @@ fn require_paused_clock_and_own_thread() -> Result<(), Violation> {
     Ok(())
 }
 
-/// Waits on the library's thread, whose clock is never paused.
+/// Waits on the library's runtime, whose clock is never paused.
 async fn real_sleep(time: Duration) {
-    let Ok(runtime) = background::runtime() else { return std::future::pending().await };
-    let mut task = JoinSet::new();
-    task.spawn_on(async move { sleep(time).await }, &runtime);
-    task.join_next().await;
-}
-
-/// Gives every case the same jitter, and then gives the thread its own generator back.
-struct SeededJitter(u64);
-
-impl SeededJitter {
-    fn new() -> Self {
-        let outer = Self(fastrand::get_seed());
-        fastrand::seed(0);
-        outer
-    }
-}
-
-impl Drop for SeededJitter {
-    fn drop(&mut self) {
-        fastrand::seed(self.0);
+    let timer = background::runtime().map(|runtime| {
+        let _entered = runtime.enter();
+        sleep(time)
+    });
+    match timer {
+        Ok(timer) => timer.await,
+        Err(_) => std::future::pending().await,
     }
 }
 

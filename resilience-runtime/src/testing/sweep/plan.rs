@@ -1,6 +1,6 @@
 //! The faults of one case, and their names.
 
-use std::collections::BTreeSet;
+use std::iter::repeat;
 
 /// A request at which a fault can strike. Points are numbered from 1, over all the processes of a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub(super) enum Point {
     EffectWithTimeLimit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FaultKind {
     Crash,
     CrashAfter,
@@ -36,9 +36,9 @@ const FAULTS: [(FaultKind, &str, &str); 12] = [
     (FaultKind::CancelAfter, "cancel-after", "the call is dropped while _ is on its way"),
     (FaultKind::LostRequest, "lost-request", "_ fails, and never arrives"),
     (FaultKind::LostReply, "lost-reply", "_ arrives, but its reply is lost"),
-    (FaultKind::SlowReply, "slow-reply", "_ arrives, but its reply takes two thirds of a lease"),
+    (FaultKind::SlowReply, "slow-reply", "_ arrives, but its reply is very slow"),
     (FaultKind::LateRequest, "late-request", "_ fails, and yet arrives later"),
-    (FaultKind::Duplicate, "duplicate", "a duplicate call comes during _"),
+    (FaultKind::Duplicate, "duplicate", "another process gets a duplicate call during _"),
     (FaultKind::Refusal, "refusal", "_ is turned down, with `no_effect`"),
     (FaultKind::Outage, "outage", "the process crashes before _, and stays down for `undo_after`"),
     (
@@ -64,7 +64,7 @@ impl FaultKind {
 }
 
 /// The number of each point that gets a fault, in order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct FaultPlan(pub(super) Vec<(usize, FaultKind)>);
 
 impl FaultPlan {
@@ -84,15 +84,10 @@ impl FaultPlan {
     }
 
     /// `wanted` different plans that add a fault to one of `singles`, or all if there are fewer.
-    pub(super) fn pairs(singles: &[(Self, Vec<Point>)], wanted: usize, seed: u64) -> BTreeSet<Self> {
-        let counts = singles.iter().map(|(plan, points)| plan.next_faults(points).len());
-        let (wanted, mut random, mut pairs) =
-            (wanted.min(counts.sum()), fastrand::Rng::with_seed(seed), BTreeSet::new());
-        while pairs.len() < wanted {
-            let (first, points) = &singles[random.usize(..singles.len())];
-            pairs.extend(random.choice(first.next_faults(points)).map(|second| first.with(second)));
-        }
-        pairs
+    pub(super) fn pairs(singles: &[(Self, Vec<Point>)], wanted: usize, seed: u64) -> Vec<Self> {
+        let all = singles.iter().flat_map(|(first, points)| repeat(first).zip(first.next_faults(points)));
+        let chosen = fastrand::Rng::with_seed(seed).choose_multiple(all, wanted);
+        chosen.into_iter().map(|(first, second)| first.with(second)).collect()
     }
 
     /// Such as `lost-reply@3+crash@7`.

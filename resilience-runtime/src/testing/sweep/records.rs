@@ -1,68 +1,78 @@
-//! What a sweep reads from the records in its store.
+//! What a sweep reads from the records in its store. Decoding is slow, so it waits until a question needs it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::ledger::Origin;
-use crate::backend::key_store::{Entry, Write};
+use crate::backend::key_store::{Entry, OwnedWrite};
 use crate::idempotency::encoding::Payload;
 use crate::idempotency::protocol::machine::unknown_since;
 use crate::idempotency::protocol::record::{Open, Record, RecordStatus};
 use crate::idempotency::sandbox::OperationInfo;
 
-/// An operation, as the store has it now.
+/// An operation, and its entry in the store at one moment.
 pub(super) struct Stored {
     pub(super) operation: OperationInfo,
-    record: Record,
-    is_unknown: bool,
+    pub(super) entry: Option<Entry>,
 }
 
 impl Stored {
-    pub(super) fn new(operation: OperationInfo, entry: Option<Entry>) -> Self {
-        let record = entry.as_ref().and_then(|entry| Record::decode(entry).ok()).unwrap_or(Record::Tombstone);
-        let is_unknown =
-            matches!((&record, entry), (Record::Open(open), Some(it)) if unknown_since(open, &it).is_some());
-        Self { operation, record, is_unknown }
+    fn record(&self) -> Option<Record> {
+        Record::decode(self.entry.as_ref()?).ok()
     }
 
-    fn open(&self) -> Option<&Open> {
-        if let Record::Open(open) = &self.record { Some(open) } else { None }
+    fn open(&self) -> Option<Open> {
+        if let Record::Open(open) = self.record()? { Some(open) } else { None }
+    }
+
+    fn running(&self) -> Option<Open> {
+        self.open().filter(|open| matches!(open.status, RecordStatus::Running { .. }))
     }
 
     pub(super) fn has_outcome(&self) -> bool {
-        matches!(self.record, Record::Complete { .. } | Record::Undone { .. })
+        matches!(self.record(), Some(Record::Complete { .. } | Record::Undone { .. }))
     }
 
     pub(super) fn is_undone(&self) -> bool {
-        matches!(self.record, Record::Undone { .. } | Record::Complete { outcome: Payload::TimedOut, .. })
+        matches!(self.record(), Some(Record::Undone { .. } | Record::Complete { outcome: Payload::TimedOut, .. }))
     }
 
     /// Whether it is in doubt in a mode that leaves that to a person.
     pub(super) fn waits_for_person(&self) -> bool {
-        let resumes = |open: &Open| {
-            self.operation.reruns
-                || (self.operation.reconciles && !open.is_undoing())
-                || open.progress.is_free_of_doubt()
-        };
-        self.is_unknown && !self.open().is_some_and(resumes)
+        let OperationInfo { reruns, reconciles, .. } = self.operation;
+        self.open().zip(self.entry.as_ref()).is_some_and(|(open, entry)| {
+            let resumes = reruns || (reconciles && !open.is_undoing()) || open.progress.is_free_of_doubt();
+            unknown_since(&open, entry).is_some() && !resumes
+        })
     }
 
     pub(super) fn needs_recovery(&self) -> bool {
-        let has_begun = |open: &Open| open.status != RecordStatus::Released || open.has_history();
+        let has_begun = |open: Open| open.status != RecordStatus::Released || open.has_history();
         self.open().is_some_and(has_begun) && !self.waits_for_person()
     }
 }
 
-/// The origin of a request that is made now. The record says which step runs, because it is written before each.
-pub(super) fn origin(records: &[Stored]) -> Origin {
-    let mut origin = Origin::default();
-    for (operation, open) in records.iter().filter_map(|stored| Some((stored.operation, stored.open()?))) {
-        if matches!(open.status, RecordStatus::Running { .. }) {
-            origin.operation = Some(operation);
-            origin.sagas.extend((open.progress.saga_is_open && !open.is_undoing()).then_some(operation));
-            origin.step = running_step(open).map_or(origin.step, |step| format!(" in {step}"));
-        }
+/// The records at the moment of a request, outermost first. They say which step made it, because a record is written before
+/// each step.
+#[derive(Clone)]
+pub(super) struct Origin(pub(super) Arc<[Stored]>);
+
+impl Origin {
+    /// The innermost operation that was running.
+    pub(super) fn operation(&self) -> Option<OperationInfo> {
+        self.0.iter().rfind(|stored| stored.running().is_some()).map(|stored| stored.operation)
     }
-    origin
+
+    /// Whether a saga was going forward, in an operation that `is_meant`.
+    pub(super) fn is_in_saga(&self, is_meant: impl Fn(&OperationInfo) -> bool) -> bool {
+        let mut running = self.0.iter().filter(|stored| is_meant(&stored.operation)).filter_map(Stored::running);
+        running.any(|open| open.progress.saga_is_open && !open.is_undoing())
+    }
+
+    /// Such as ` in step "charge"`, or empty.
+    pub(super) fn step(&self) -> String {
+        let step = self.0.iter().rev().find_map(|stored| running_step(&stored.running()?));
+        step.map(|step| format!(" in {step}")).unwrap_or_default()
+    }
 }
 
 fn running_step(open: &Open) -> Option<String> {
@@ -74,8 +84,8 @@ fn running_step(open: &Open) -> Option<String> {
 }
 
 /// A write, as a story names it.
-pub(super) fn describe(write: Write<'_>) -> String {
-    let (value, now) = (write.value.to_vec(), Duration::ZERO);
+pub(super) fn describe(write: &OwnedWrite) -> String {
+    let (value, now) = (write.value.clone(), Duration::ZERO);
     match Record::decode(&Entry { version: write.version, value, written_at: now, read_at: now }) {
         Ok(Record::Complete { .. } | Record::Undone { .. }) => "the write of the outcome".to_owned(),
         Ok(Record::Open(open)) if matches!(open.status, RecordStatus::Running { .. }) => match running_step(&open) {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +23,7 @@ use crate::registry::RegistryBuilder;
 
 const MOST_PROCESSES: usize = 10;
 
-/// A call gets this long, and a few leases more for a saga's waits.
+/// A call gets this long, and some leases more for slow replies and a saga's waits.
 const CALL_LIMIT: Duration = Duration::from_secs(3600);
 
 const RECOVERY_LIMIT: Duration = Duration::from_secs(3 * 3600);
@@ -66,7 +67,7 @@ impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
         for process in 1..=MOST_PROCESSES {
             let invalid = |error| Violation::new(format!("The settings are invalid: {error}"), "mend the registry.");
             let _entered = (self.program.registry)().build().map_err(invalid)?.enter();
-            let end = self.run_process(process).await;
+            let end = self.run_process(process == 1).await;
             self.case.state.lock().violation.clone().map_or(Ok(()), Err)?;
             if let Some(end) = end {
                 return Ok(end);
@@ -83,27 +84,29 @@ impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
         })
     }
 
-    async fn run_process(&self, process: usize) -> Option<End> {
-        let case = self.case;
+    async fn run_process(&self, is_first: bool) -> Option<End> {
+        let (case, before) = (self.case, self.case.records().await);
+        let is_alive = || case.state.lock().is_alive;
+        // A process that has finished its operations runs on beside this one, so that its tasks can have their effects.
+        let ends_earlier = !(is_alive() && before.iter().all(Stored::has_outcome));
         let (faults_before, calls_before) = {
             let mut state = case.state.lock();
-            (state.process, state.is_alive) = (process, true);
-            (state.faults_dealt, state.calls.len())
+            (state.process, state.is_alive) = (state.process + usize::from(ends_earlier), true);
+            (state.faults.len(), state.calls.len())
         };
-        if process > 1 {
-            case.tell("a new process starts");
+        if !is_first {
+            case.tell(|| "a new process starts".to_owned());
         }
-        let before = case.records().await;
         let recovery = self.program.recovery.as_ref().filter(|_| before.iter().any(Stored::needs_recovery));
         match recovery {
             Some(recovery) => self.attend(self.recover(recovery)).await,
             None => self.attend(self.call()).await,
         }
-        let has_had_fault = || case.state.lock().faults_dealt > faults_before;
+        let faults = || case.state.lock().faults[faults_before..].to_vec();
         let reached = case.state.lock().calls[calls_before..].to_vec();
         let had_outcome = |id| before.iter().any(|stored| stored.operation.id == id && stored.has_outcome());
-        let only_replayed = !reached.is_empty() && reached.iter().all(|operation| had_outcome(operation.id));
-        if only_replayed && recovery.is_none() && !has_had_fault() {
+        let only_replayed = || !reached.is_empty() && reached.iter().all(|operation| had_outcome(operation.id));
+        if recovery.is_none() && faults().is_empty() && only_replayed() {
             return Some(End::Replayed);
         }
 
@@ -111,42 +114,37 @@ impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
         let (shortest, longest) = case.leases();
         sleep(shortest / 30).await;
         let is_unfinished = async || !case.records().await.iter().all(Stored::has_outcome);
-        if self.program.recovery.is_none() && is_unfinished().await {
+        if self.program.recovery.is_none() && is_alive() && is_unfinished().await {
             self.attend(self.call()).await;
         }
         if is_unfinished().await {
-            sleep(longest + self.outage()).await;
+            let stays_down = faults().iter().any(|fault| matches!(fault, FaultKind::Outage | FaultKind::OutageAfter));
+            let undo_after = case.state.lock().calls.iter().filter_map(|call| call.settings.undo_after).max();
+            sleep(longest + undo_after.filter(|_| stays_down).unwrap_or_default()).await;
         }
-        let is_stuck = process > 1 && !has_had_fault() && case.records().await.iter().any(Stored::waits_for_person);
+        let is_stuck = !is_first && faults().is_empty() && case.records().await.iter().any(Stored::waits_for_person);
         is_stuck.then_some(End::LeftToPerson)
-    }
-
-    /// How long the process stays down, beyond its lease.
-    fn outage(&self) -> Duration {
-        let state = &mut *self.case.state.lock();
-        let is_down = matches!(state.unhandled.take(), Some(FaultKind::Outage | FaultKind::OutageAfter));
-        let limits = state.calls.iter().filter_map(|operation| operation.settings.undo_after);
-        limits.max().filter(|_| is_down).unwrap_or_default()
     }
 
     /// Polls `work` and any duplicate of the call, until all have ended or the process has.
     async fn attend(&self, work: impl Future<Output = ()>) {
-        let (case, mut running) = (self.case, Vec::<LocalFuture<'_, ()>>::from([Box::pin(work) as _]));
+        let (case, mut running) = (self.case, VecDeque::<LocalFuture<'_, ()>>::from([Box::pin(work) as _]));
         let is_alive = || case.state.lock().is_alive;
-        let take_fault = || case.state.lock().unhandled.take();
-        if is_alive() {
-            // A fault between two calls has no call to drop or to duplicate.
-            take_fault();
-        }
+        // A fault between two calls has no call to drop or to duplicate.
+        let mut handled = case.state.lock().faults.len();
         let attending = poll_fn(move |cx| {
             case.waker.register(cx.waker());
             if !is_alive() {
                 return Poll::Ready(());
             }
-            match take_fault() {
-                Some(FaultKind::Cancel | FaultKind::CancelAfter) => drop(running.remove(0)),
-                Some(FaultKind::Duplicate) => running.push(Box::pin(self.call())),
-                _ => {}
+            let faults = case.state.lock().faults[handled..].to_vec();
+            handled += faults.len();
+            for fault in faults {
+                match fault {
+                    FaultKind::Cancel | FaultKind::CancelAfter => drop(running.pop_front()),
+                    FaultKind::Duplicate => running.push_back(Box::pin(self.call_in_other_process())),
+                    _ => {}
+                }
             }
             let polled = AssertUnwindSafe(|| running.retain_mut(|work| work.as_mut().poll(cx).is_pending()));
             match catch_unwind(polled) {
@@ -159,18 +157,24 @@ impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
         attending.await;
     }
 
+    /// With a registry of its own, the call passes no bulkhead or limit of the first process.
+    async fn call_in_other_process(&self) {
+        let registry = (self.program.registry)().build().expect("these settings were valid for the first process");
+        registry.scope(self.call()).await;
+    }
+
     async fn call(&self) {
         let (case, number) = (self.case, self.calls_made.replace(self.calls_made.get() + 1) + 1);
-        case.tell(format_args!("call {number} begins"));
+        case.tell(move || format!("call {number} begins"));
         let limit = async {
             sleep(CALL_LIMIT).await;
-            sleep(case.leases().1 * 4).await;
+            sleep(case.leases().1 * 50).await;
         };
         match unless(limit, (self.program.call)(self.effects())).await {
             // Code that caught the crash's unwinding has answered nobody.
             Some(_) if !case.state.lock().is_alive => {}
             Some(result) => {
-                case.tell(format_args!("call {number} returns "));
+                case.tell(move || format!("call {number} returns "));
                 self.results.borrow_mut().push((case.state.lock().story.len() - 1, result));
             }
             None => case.fail(Violation::new(
@@ -181,7 +185,7 @@ impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
     }
 
     async fn recover(&self, recovery: impl Fn(Effects) -> Recovery) {
-        self.case.tell("the recovery starts");
+        self.case.tell(|| "the recovery starts".to_owned());
         let finished = async {
             while self.case.records().await.iter().any(Stored::needs_recovery) {
                 sleep(RECOVERY_POLL).await;
@@ -200,7 +204,9 @@ impl<'d, 'a, T, E> CaseRunner<'d, 'a, T, E> {
 impl<T: Debug, E: Debug> CaseRunner<'_, '_, T, E> {
     /// Results are formatted only here, because an error's backtrace is slow to print.
     pub(super) fn story(&self) -> Vec<String> {
-        let mut story = self.case.state.lock().story.clone();
+        let lines = &self.case.state.lock().story;
+        let mut story: Vec<_> =
+            lines.iter().map(|(time, line)| format!("{:>5}s  {}", time.as_secs(), line())).collect();
         for (line, result) in &*self.results.borrow() {
             story[*line] += &result.as_ref().map_or_else(|error| brief("Err", error), |value| brief("Ok", value));
         }

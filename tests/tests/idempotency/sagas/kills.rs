@@ -1,6 +1,7 @@
 //! Owners that die, stall or lose their store.
 
-use parking_lot::Mutex;
+use std::cell::RefCell;
+
 use resilience::testing::{EffectError, Effects, Sweep};
 use resilience::{Classify, ErrorKind, Registry, Saga, UnknownRecord, idempotent};
 use resilience_tests::{Fault, secs};
@@ -18,11 +19,15 @@ struct Log {
     in_doubt: Vec<String>,
 }
 
+thread_local! {
+    static LOG: RefCell<Log> = RefCell::default();
+}
+
 /// Declines the booking. A request is logged even if it never arrives.
 async fn send(effects: &Effects, name: &str, undoing: Option<String>) -> Result<usize, Failed> {
-    let (log, request) = (effects.state::<Mutex<Log>>(), undoing.clone().unwrap_or(name.to_owned()));
+    let request = undoing.clone().unwrap_or(name.to_owned());
     let has_happened = effects.stands(name) != undoing.is_some();
-    log.lock().requests.push((request, has_happened));
+    LOG.with_borrow_mut(|log| log.requests.push((request, has_happened)));
     let failed = |error: EffectError| if error.classify().no_effect() { Failed::Unreachable } else { Failed::NoReply };
     match undoing {
         Some(_) => effects.undo(name).await.map_err(failed)?,
@@ -64,8 +69,7 @@ where
     let sweep = Sweep::new(call).pairs(0).check(|effects, outcome| {
         assert_eq!(outcome, Some(&Err(Failed::Declined)));
         assert!(!effects.stands("reserve") && !effects.stands("charge"));
-        let log = effects.state::<Mutex<Log>>();
-        let log = log.lock();
+        let log = LOG.take();
         let mut requests: Vec<_> = log.requests.iter().map(|(request, _)| request).collect();
         requests.dedup();
         assert_eq!(requests, REQUESTS);
@@ -78,13 +82,13 @@ where
 async fn a_fault_at_any_point_leaves_the_order_wholly_undone_and_repeats_only_the_request_in_doubt() {
     let call = async |effects: Effects| {
         if let Some(record) = unknown("swept rerun").await? {
-            let log = effects.state::<Mutex<Log>>();
-            let Log { requests, in_doubt } = &mut *log.lock();
             let undo = record.step_to_undo().filter(|_| record.undo_is_in_doubt()).map(|step| format!("undo {step}"));
             let is_in_doubt = |request: &&String| {
                 record.steps_in_doubt().chain(undo.as_deref()).any(|name| request.starts_with(name))
             };
-            in_doubt.extend(requests.last().map(|(request, _)| request).filter(is_in_doubt).cloned());
+            LOG.with_borrow_mut(|Log { requests, in_doubt }| {
+                in_doubt.extend(requests.last().map(|(request, _)| request).filter(is_in_doubt).cloned());
+            });
         }
         rerunning(&effects).await
     };

@@ -43,11 +43,37 @@ async fn each_process_has_its_own_breakers_and_limits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_duplicate_passes_no_bulkhead_of_the_first_call_and_can_win_the_race_for_the_claim() {
+    static WINNER: AtomicUsize = AtomicUsize::new(0);
+    #[idempotent(name = "raced", key = "key", scope = (), skip(bank, call), on_unknown = refuse)]
+    async fn pay(bank: Effects, call: usize) -> anyhow::Result<u64> {
+        WINNER.store(call, Relaxed);
+        Ok(bank.apply("charge").await?)
+    }
+    #[resilience::bulkhead(limit = 1)]
+    async fn handler(bank: Effects, call: usize) -> anyhow::Result<u64> {
+        pay(bank, call).await
+    }
+    let calls = AtomicUsize::new(1);
+    let sweep = Sweep::new(|bank| handler(bank, calls.fetch_add(1, Relaxed))).check(|_, _| calls.store(1, Relaxed));
+    sweep.only("duplicate@1").run().await.unwrap();
+    assert_eq!(WINNER.load(Relaxed), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_crash_no_drop_guard_writes_and_the_body_does_not_go_on() {
+    static WENT_ON: AtomicUsize = AtomicUsize::new(0);
+    struct CleanUp(Effects);
+    impl Drop for CleanUp {
+        fn drop(&mut self) {
+            tokio::spawn(self.0.apply("clean-up"));
+        }
+    }
     #[idempotent(name = "crashing", key = "key", scope = (), skip(bank), on_unknown = refuse, detach)]
     async fn pay(bank: Effects) -> anyhow::Result<u64> {
+        let _guard = CleanUp(bank.clone());
         let charged = bank.apply("charge").await;
-        bank.state::<AtomicUsize>().fetch_add(1, Relaxed);
+        WENT_ON.fetch_add(1, Relaxed);
         Ok(charged?)
     }
     let call = async |bank: Effects| {
@@ -58,7 +84,8 @@ async fn after_a_crash_no_drop_guard_writes_and_the_body_does_not_go_on() {
     };
     for case in ["crash@2", "crash-after@2"] {
         let sweep = Sweep::new(call).only(case).check(|bank, outcome| {
-            assert_eq!(bank.state::<AtomicUsize>().load(Relaxed), usize::from(outcome.is_some()));
+            assert_eq!(WENT_ON.swap(0, Relaxed), usize::from(outcome.is_some()));
+            assert_eq!(bank.stands("clean-up"), outcome.is_some());
         });
         assert_eq!(sweep.run().await.unwrap().left_unknown, 1);
     }

@@ -98,8 +98,11 @@ async fn a_fake_that_keeps_its_first_effects_is_told_so() {
 
 #[tokio::test(start_paused = true)]
 async fn a_case_that_does_not_exist_fails() {
-    for case in ["", "crash", "crash@x", "fire@1", "crash@0", "crash@99", "refusal@1", "crash@1+crash@1"] {
+    for case in ["", "crash", "crash@x", "fire@1"] {
         assert_says(&Sweep::new(charge).only(case).run().await.unwrap_err(), &["There is no case"]);
+    }
+    for case in ["crash@0", "crash@99", "refusal@1", "crash@1+crash@1"] {
+        assert_says(&Sweep::new(charge).only(case).run().await.unwrap_err(), &[case, "never reached its fault"]);
     }
     assert_eq!(Sweep::new(charge).only("crash@2+lost-reply@4").run().await.unwrap().pairs, 1);
 }
@@ -107,6 +110,11 @@ async fn a_case_that_does_not_exist_fails() {
 #[tokio::test]
 async fn a_running_clock_is_refused() {
     assert_says(&Sweep::new(charge).run().await.unwrap_err(), &["paused clock", "start_paused = true"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_runtime_with_several_threads_is_refused() {
+    assert_says(&Sweep::new(charge).run().await.unwrap_err(), &["paused clock"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -215,14 +215,15 @@ async fn record_err_on_a_broken_connection() {
 
 #[tokio::test(start_paused = true)]
 async fn a_path_that_depends_on_the_clock() {
+    static RUNS: AtomicU64 = AtomicU64::new(0);
     #[idempotent(name = "branching", key = "key", scope = (), skip(bank), operation = op, effects = steps, on_unknown = rerun)]
     async fn pay(bank: Effects, wrong: bool) -> anyhow::Result<u64> {
-        let is_day = bank.state::<AtomicU64>().fetch_add(1, Relaxed) == 0 || !wrong;
+        let is_day = RUNS.fetch_add(1, Relaxed) == 0 || !wrong;
         let charge = async { Ok(bank.apply_once("charge", op.derived_key("charge")).await?) };
         if is_day { op.step("by day", charge).await } else { op.step("by night", charge).await }
     }
     let parts = ["has not ended after calls in 10 processes", "reaches the same steps", "more lines"];
-    finds(&parts, |wrong| Sweep::new(move |bank| pay(bank, wrong))).await;
+    finds(&parts, |wrong| Sweep::new(move |bank| pay(bank, wrong)).check(|_, _| RUNS.store(0, Relaxed))).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! `testing::Sweep`, as its users meet it.
 
+mod hidden_mistakes;
 mod isolation;
 mod limits;
 mod mistakes;
@@ -30,7 +31,7 @@ fn assert_says(violation: &Violation, parts: &[&str]) {
 }
 
 /// `sweep(true)` has a mistake, whose violation has `parts` and comes again when its case runs alone. `sweep(false)` passes.
-async fn finds<'a, T: Debug, E: Debug>(parts: &[&str], sweep: impl Fn(bool) -> Sweep<'a, T, E>) {
+async fn finds<'a, T: Debug + PartialEq, E: Debug>(parts: &[&str], sweep: impl Fn(bool) -> Sweep<'a, T, E>) {
     let violation = sweep(true).run().await.unwrap_err();
     assert_says(&violation, parts);
     if let Some(case) = violation.case() {
