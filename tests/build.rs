@@ -17,6 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed=../{folder}");
         collect_pages(prefix, &root.join(folder), &mut pages)?;
     }
+    // `tests/drivers` compiles and runs this one, and has its libraries.
+    pages.retain(|(name, _)| name != "page_recipes_wallet");
     pages.sort();
     let (mut modules, mut sweeps) = (String::new(), String::new());
     for (name, path) in pages {

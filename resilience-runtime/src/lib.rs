@@ -35,7 +35,11 @@
 //! | `last_good` | on by default: `last_good` of `#[fallback]`; also `cache` |
 //! | `serde` | `Serialize` for snapshots |
 //! | `sqlite` | `store::SqliteStore`, and transactions and the `outbox` on SQLite, which is compiled in |
-//! | `postgres` | `store::PostgresStore`, and transactions and the `outbox` on PostgreSQL |
+//! | `postgres` | `store::PostgresStore`, and transactions and the `outbox` on PostgreSQL, with sqlx |
+//! | `tokio-postgres` | the same with tokio-postgres and deadpool-postgres, and no sqlx |
+//! | `diesel` | the same with diesel-async and deadpool or bb8, and no sqlx |
+//! | `sea-orm` | the same with sea-orm; also `postgres` |
+//! | `sql` | the `driver` module, for another client library; each of the five above turns it on |
 //! | `redis` | `store::RedisStore`; also `fleet` |
 //! | `fleet` | `fleet::RedisFleet`, for policies with `shared` |
 //! | `config` | settings from a TOML file or the environment, and reloading |
@@ -59,7 +63,7 @@ pub mod fleet;
 mod idempotency;
 mod integration;
 mod macro_support;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 pub mod outbox;
 mod pipeline;
 mod policy;
@@ -83,11 +87,13 @@ pub use resilience_macros::{
 #[cfg(any(feature = "idempotent", feature = "fleet"))]
 pub use uuid::Uuid;
 
+#[cfg(feature = "sql")]
+pub use crate::backend::driver;
 #[cfg(feature = "idempotent")]
 pub use crate::backend::store;
 pub use crate::context::{Priority, Scoped, remaining, with_deadline, with_priority};
 pub use crate::error::{Class, ClassKind, Classify, ConfigError, Error, ErrorKind, Failure};
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 pub use crate::idempotency::StepConnection;
 #[cfg(feature = "idempotent")]
 pub use crate::idempotency::inspect::{FinishedRecord, UnfinishedCount, UnfinishedState, UnknownRecord};

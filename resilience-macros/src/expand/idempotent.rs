@@ -189,7 +189,8 @@ impl Expansion<'_> {
             attempt.classify(&outcome, #classification);
             outcome
         });
-        let missing = "`transaction` needs a database: turn on the `sqlite` or `postgres` feature of `resilience`";
+        let missing = "`transaction` needs a database: turn on the `postgres`, `sqlite`, `tokio-postgres`, `diesel` \
+            or `sea-orm` feature of `resilience`";
         hygienic!({ #private::with_sql!(#missing, { #attempt }) })
     }
 

@@ -31,7 +31,7 @@ pub(crate) mod sandbox;
 mod setup;
 mod single_flight;
 mod status;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 mod transaction;
 pub(crate) mod workflow;
 
@@ -44,6 +44,6 @@ pub use self::policy::Idempotent;
 #[cfg(feature = "http-server")]
 pub(crate) use self::protocol::request::MAX_KEY_BYTES;
 pub use self::status::IdempotentStatus;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 pub use self::transaction::StepConnection;
 pub use crate::util::key::Key;

@@ -98,7 +98,7 @@ impl Idempotent {
     }
 
     /// A crash sweep must not reach the user's database.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    #[cfg(feature = "sql")]
     pub(super) fn check_not_swept(&self) -> Result<(), Error> {
         sandbox::current().map_or(Ok(()), |sandbox| {
             sandbox.note_transaction();

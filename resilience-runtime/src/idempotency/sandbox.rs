@@ -23,7 +23,7 @@ pub(crate) trait Sandbox: Send + Sync {
     fn note_call(&self, operation: OperationInfo);
 
     /// A call was refused, because it would have begun a transaction in the user's database.
-    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, reason = "nothing has SQL"))]
+    #[cfg_attr(not(feature = "sql"), allow(dead_code, reason = "nothing has SQL"))]
     fn note_transaction(&self);
 }
 

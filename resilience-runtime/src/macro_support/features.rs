@@ -30,5 +30,5 @@ gates! {
     with_idempotent: feature = "idempotent";
     with_keys: any(feature = "idempotent", feature = "fleet");
     with_last_good: feature = "last_good";
-    with_sql: any(feature = "sqlite", feature = "postgres");
+    with_sql: feature = "sql";
 }

@@ -25,7 +25,7 @@
 //!
 //! # Events
 //!
-//! The target is `resilience`. No event holds a payload, a stream key or the publisher's error.
+//! The target is `resilience`. No event holds a payload, a stream key, a header or the publisher's error.
 //!
 //! | `event` | Level | Fields |
 //! |---|---|---|
@@ -38,7 +38,7 @@
 //! | `relay_failed` | warn | the database's `error`, and the `pause` before the next try |
 //!
 //! `cause` is `error`, `timeout`, `panic`, `stalled` (the lease ended before the publish began), `abandoned` (a relay
-//! stopped during the last attempt) or `format` (the message is from a later release).
+//! stopped during the last attempt) or `format` (the message is from a later release, or its headers are damaged).
 
 mod changes;
 mod cycle;
@@ -63,6 +63,7 @@ pub use self::relay::Relay;
 use self::statements::{Statements, id_list};
 use crate::backend::key_store::StoreError;
 use crate::backend::sql::Param::{self, BytesList, Number, Text};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::backend::sql::SqlxDatabase as Database;
 use crate::backend::sql::{Checkout, Driver, PoolOf, Schema, SqlError, SqlResult, span};
 
@@ -130,20 +131,20 @@ impl<D: Driver> Outbox<D> {
     /// A message with a [stream](Message::stream) locks that stream until the transaction ends.
     ///
     /// # Errors
-    /// `InvalidArgument` if the message breaks one of [`Message`]'s limits, which leaves the transaction
-    /// as it was. Otherwise as any query.
+    /// A permanent error, on sqlx `InvalidArgument`, if the message breaks one of [`Message`]'s limits. That leaves the
+    /// transaction as it was. Otherwise as any query.
     ///
     /// # Cancellation
     /// As any query: the message may have been written, and shares the transaction's fate.
     pub async fn enqueue(&self, tx: D::Transaction<'_>, message: Message) -> Result<Uuid, D::Error> {
         message.check().map_err(|problem| D::error(SqlError::refused(problem)))?;
-        let id = message::new_id();
+        let (id, (format, payload)) = (message::new_id(), message.encode());
         let params = [
             Param::bytes(id.as_bytes()),
-            Number(message::FORMAT),
+            Number(format),
             Param::text(&message.topic),
             Text(message.stream.as_deref()),
-            Param::bytes(&message.payload),
+            Param::bytes(&payload),
             Number(Topic::named(&message.topic).first_place()),
         ];
         D::execute(tx, Self::SQL.enqueue, &params).await.map_err(D::error)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::message::{Delivery, FORMAT, Stored};
+use super::message::{Delivery, Stored};
 use super::schedule::Signal;
 use crate::util::backoff::Backoff;
 
@@ -73,7 +73,7 @@ pub(super) struct Publisher<E> {
 impl<E: fmt::Display + 'static> Publisher<E> {
     pub(super) fn start(
         &self,
-        Stored { format, delivery }: Stored,
+        Stored { unreadable, delivery }: Stored,
         lease: BatchLease,
     ) -> (PublishAttempt, impl Future<Output = Result<(), PublishError>> + use<E>) {
         let (publish, is_permanent) = (Arc::clone(&self.publish), Arc::clone(&self.is_permanent));
@@ -87,9 +87,8 @@ impl<E: fmt::Display + 'static> Publisher<E> {
         };
         let publishing = async move {
             let failure = move |cause, signal, text: &str| settings.failure(number, cause, signal, text);
-            if format != FORMAT {
+            if let Some(text) = unreadable {
                 // Not permanent: during an upgrade, a newer relay can take it.
-                let text = format!("the message has format {format}, and this release of resilience knows {FORMAT}");
                 return Err(failure("format", Signal::Nothing, &text));
             }
             if number > settings.attempts {

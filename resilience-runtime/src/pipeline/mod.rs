@@ -29,7 +29,7 @@ mod with_classes;
 pub use self::attempt::Attempt;
 #[cfg(feature = "idempotent")]
 pub(crate) use self::attempt::Finality;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 pub(crate) use self::attempt::Stage;
 #[cfg(feature = "cache")]
 pub use self::cache_entry::CacheEntry;

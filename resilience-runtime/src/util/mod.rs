@@ -1,6 +1,6 @@
 //! Time, hashing, counting and synchronization, which know of no policy.
 
-#[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, reason = "features use parts of it"))]
+#[cfg_attr(not(feature = "sql"), allow(dead_code, reason = "features use parts of it"))]
 pub(crate) mod background;
 pub(crate) mod backoff;
 #[cfg(any(feature = "cache", feature = "idempotent"))]

@@ -335,7 +335,7 @@ pub struct StoreError {
 
 /// What a failure means for its write. Only after the first may it have taken effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only PostgreSQL has every kind"))]
+#[cfg_attr(not(feature = "sql"), allow(dead_code, reason = "only PostgreSQL has every kind"))]
 pub(crate) enum Fault {
     InDoubt,
     /// Another try would go the same way.

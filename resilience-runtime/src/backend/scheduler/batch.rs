@@ -102,7 +102,7 @@ impl Batcher {
     }
 
     /// For a store's own `KeyStore::swap`.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    #[cfg(feature = "sql")]
     pub(crate) async fn swap_direct(self: &Arc<Self>, request: SwapRequest<'_>) -> Result<Swap, StoreError> {
         // A little longer than a writer's wait for a connection or a lock, whose failure names its cause.
         let until = Timestamp::now() + LOCK_WAIT + Duration::from_millis(200);

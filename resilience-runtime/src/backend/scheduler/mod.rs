@@ -93,7 +93,7 @@ impl Permit {
 
     /// Tells the queue that the permit's caller has left midway. Under overload each one could, and the queue would
     /// never see a caller give up while it waits.
-    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, reason = "it is for pools"))]
+    #[cfg_attr(not(feature = "sql"), allow(dead_code, reason = "it is for pools"))]
     pub(crate) fn abandon(&self) {
         self.scheduler.0.lock().observe_timeout(self.turn.rank, self.arrived, Timestamp::now());
     }

@@ -12,8 +12,9 @@ use tokio::task::coop::unconstrained;
 use super::error::{SqlError, SqlResult};
 use super::value::{Param, Rows};
 
-/// Boxed, so that a connection can be a trait object, and no library's future enters a caller's proof of `Send`.
-pub(crate) type Reply<'a, T> = Pin<Box<dyn Future<Output = SqlResult<T>> + Send + 'a>>;
+/// A request's future. It is boxed, so that a connection can be a trait object, and no library's future enters a
+/// caller's proof of `Send`.
+pub type Reply<'a, T> = Pin<Box<dyn Future<Output = SqlResult<T>> + Send + 'a>>;
 
 /// A dropped statement can leave an error, which a later statement gets in place of its own answer. So many are read.
 pub(super) const MAX_UNREAD_ERRORS: usize = 16;
@@ -35,7 +36,8 @@ pub trait Driver: 'static {
     /// A handle to the application's pool.
     type Pool: Pool + Clone;
 
-    /// A connection for a body's transaction. Once that has begun, it derefs to the body's `tx`.
+    /// A connection for a body's transaction. Once that has begun, it derefs to the body's `tx`. It gets no lists as
+    /// parameters, and no `settings` in [`query_once`](Connection::query_once).
     type Connection: Connection + DerefMut + 'static;
 
     /// The application's own transaction, as `enqueue` takes it.
@@ -54,10 +56,15 @@ pub trait Driver: 'static {
     fn error(error: SqlError) -> Self::Error;
 }
 
-/// An application's pool, or a pointer to one. The compiler infers both parameters.
+/// An application's pool, or a pointer to one. The compiler infers both parameters. A driver implements
+/// `PoolOf<TheDriver>` for its library's pool.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a pool that `resilience` supports",
-    note = "it takes a `sqlx::PgPool` with its feature `postgres`, and a `sqlx::SqlitePool` with `sqlite`"
+    note = "with the feature `postgres` it takes `sqlx::PgPool`, and with `sqlite` `sqlx::SqlitePool`, of sqlx 0.9",
+    note = "with `tokio-postgres` it takes `Pool` of deadpool-postgres 0.15",
+    note = "with `diesel` it takes a deadpool or bb8 `Pool<AsyncPgConnection>` of diesel-async 0.10",
+    note = "with `sea-orm` it takes `DatabaseConnection` of sea-orm 2",
+    note = "for another library or version, implement `resilience::driver::Driver`"
 )]
 pub trait PoolOf<D: Driver, Via = ()> {
     /// The driver's handle to this pool.
@@ -73,9 +80,9 @@ impl<D: Driver, Via, P: Deref<Target: PoolOf<D, Via>> + ?Sized> PoolOf<D, (Via,)
 }
 
 /// An application's pool of PostgreSQL. This bound lets the compiler infer the database of a `sqlx::Pool<_>`.
-#[cfg(feature = "postgres")]
+/// `D` is its driver, so that a crate with a driver of its own may implement this for another crate's pool.
 #[diagnostic::on_unimplemented(message = "`PostgresStore` needs a pool of PostgreSQL, and `{Self}` is not one")]
-pub trait PostgresPool {}
+pub trait PostgresPool<D> {}
 
 /// A connection that the application lends to one call.
 #[diagnostic::on_unimplemented(
@@ -163,7 +170,7 @@ pub trait Connection: Send {
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()>;
 
     /// Runs `settings`, which is a script of `SET LOCAL`s, and then a query that has no parameters, in a transaction of
-    /// their own. As one script, that takes one round trip.
+    /// their own. As one script, that takes one round trip. Its rows are read only as numbers.
     fn query_once<'a>(&'a mut self, settings: &'static str, sql: &'a str) -> Reply<'a, Rows>;
 
     /// Begins the transaction that a body gets, in such a way that the library nests the body's own ones in it.

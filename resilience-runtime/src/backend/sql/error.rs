@@ -16,7 +16,8 @@ const SQLITE_REFUSALS: [u8; 5] = [5, 6, 8, 13, 19];
 
 type Cause = Box<dyn StdError + Send + Sync>;
 
-pub(crate) type SqlResult<T> = Result<T, SqlError>;
+/// What a request gives.
+pub type SqlResult<T> = Result<T, SqlError>;
 
 /// A driver's error, and what it means.
 #[derive(Debug)]
@@ -29,6 +30,7 @@ pub struct SqlError {
 
 /// What became of a statement that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SqlErrorKind {
     /// It gave up waiting for another transaction's lock.
     Locked,
@@ -80,6 +82,18 @@ impl SqlError {
             _ => SqlErrorKind::InDoubt,
         };
         Self { kind, code: Some(primary.to_string()), cause: cause.into() }
+    }
+
+    /// What became of the statement.
+    #[must_use]
+    pub fn kind(&self) -> SqlErrorKind {
+        self.kind
+    }
+
+    /// The error that this was made from.
+    #[must_use]
+    pub fn into_cause(self) -> Box<dyn StdError + Send + Sync> {
+        self.cause
     }
 
     pub(crate) fn refused(reason: impl Into<Cause>) -> Self {

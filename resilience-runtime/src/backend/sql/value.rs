@@ -38,6 +38,7 @@ impl<'a> Param<'a> {
 }
 
 /// A row of an answer. Each method gives `None` for a null.
+#[expect(clippy::missing_errors_doc, reason = "each fails with `Unreadable` for a column of another type")]
 pub trait Row: Send + Sync {
     /// A `bigint`.
     fn number(&self, column: usize) -> SqlResult<Option<i64>>;
@@ -47,7 +48,8 @@ pub trait Row: Send + Sync {
     fn bytes(&self, column: usize) -> SqlResult<Option<&[u8]>>;
 }
 
-pub(crate) type Rows = Vec<Box<dyn Row>>;
+/// The rows of an answer.
+pub type Rows = Vec<Box<dyn Row>>;
 
 /// What a column can be read as.
 pub(crate) trait Column: Sized {

@@ -86,7 +86,6 @@ impl Pools {
     }
 
     /// Whether a connection can be kept between requests without holding up the application or other requests.
-    #[cfg(feature = "postgres")]
     pub(super) fn can_spare(&self, session: &Session) -> bool {
         let is_closed = || self.lent.upgrade().is_some_and(|lent| lent.status().is_closed);
         self.is_own(session) && self.first.max_size > 1 && !is_closed()

@@ -4,7 +4,7 @@
 //! it may have several, and two stores may be open on the same one. A version tells copies of a record from others.
 
 use crate::backend::key_store::{Entry, RecordId, Store};
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 use crate::backend::store::open_tables;
 use crate::error::{Error, ErrorKind};
 use crate::idempotency::policy::{Idempotent, Tables};
@@ -27,7 +27,7 @@ impl Tables {
     }
 }
 
-#[cfg(not(any(feature = "sqlite", feature = "postgres")))]
+#[cfg(not(feature = "sql"))]
 fn open_tables() -> Vec<Store> {
     Vec::new()
 }

@@ -12,7 +12,7 @@ pub use super::encoding::compare::{Compared, always};
 pub use super::encoding::fingerprint::{Fingerprint, Fingerprinted, Input};
 pub use super::protocol::code::{Code, LabelPattern};
 pub use super::protocol::machine::Mode;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "sql")]
 pub use super::transaction::{on_connection, on_pool};
 pub use crate::__resilience_claimed as claimed;
 pub use crate::util::key::Key;

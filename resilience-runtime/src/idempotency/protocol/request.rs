@@ -71,7 +71,7 @@ impl Request {
     }
 
     /// The record of this call, once it has its outcome.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    #[cfg(feature = "sql")]
     pub(crate) fn completed(&self, outcome: Payload) -> super::record::Record {
         super::record::Record::Complete { fingerprint: self.stored_digest(), outcome }
     }

@@ -206,7 +206,8 @@ impl<'a, H> Transaction<'a, H> {
                 let reason = &"the body's transaction was rolled back from within, and its outcome was not recorded";
                 reporter.refuse(ErrorKind::Config, reason)
             }
-            (false, Some(error)) if commit_sent => {
+            // A driver that pipelines has sent the commit before it learns that the transaction was aborted.
+            (false, Some(error)) if commit_sent && error.kind != SqlErrorKind::Aborted => {
                 reporter.refuse(ErrorKind::Store, &"the commit was refused").with_source(error)
             }
             (false, Some(error)) => {

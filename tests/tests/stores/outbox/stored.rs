@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::try_join_all;
-use resilience::outbox::Outbox;
+use resilience::outbox::{Message, Outbox};
 use resilience_tests::AppError;
 use tokio::sync::Notify;
 
@@ -14,6 +14,9 @@ on_both!(
     rows_of_format_1_are_delivered,
     the_first_releases_relay_finds_what_this_one_stores,
     a_row_of_a_later_format_is_kept_for_a_later_relay,
+    headers_are_delivered_and_stored_where_no_earlier_relay_publishes_them,
+    damaged_headers_make_a_dead_letter,
+    headers_that_break_a_limit_are_refused,
     many_can_make_the_table_at_once,
     a_table_made_by_hand_is_used_as_it_is,
     a_table_of_a_later_version_is_refused,
@@ -72,11 +75,59 @@ async fn the_first_releases_relay_finds_what_this_one_stores<DB: Backend>(bench:
 
 async fn a_row_of_a_later_format_is_kept_for_a_later_relay<DB: Backend>(bench: Bench<DB>) {
     bench.send(&["a/later"]).await;
-    DB::sql(&bench.pool, "UPDATE resilience_outbox SET format = 2").await;
+    DB::sql(&bench.pool, "UPDATE resilience_outbox SET format = 3").await;
     bench.send(&["a/2", "b/1"]).await;
     bench.drain().await;
     assert_eq!(bench.seen(""), ["b/1"]);
     assert_eq!(bench.left().await, (2, 0));
+}
+
+/// Earlier relays publish only rows of format 1, and report each other one.
+async fn headers_are_delivered_and_stored_where_no_earlier_relay_publishes_them<DB: Backend>(bench: Bench<DB>) {
+    let headers = [("type", "a: é"), ("empty", ""), ("type", "b")].map(|(name, value)| (name.into(), value.into()));
+    // The second is too large to come with its claim.
+    let payloads = [vec![0, 0, 255], vec![0; Message::MAX_PAYLOAD], vec![]];
+    let mut conn = bench.pool.acquire().await.unwrap();
+    for payload in payloads.clone() {
+        let add = |message: Message, (name, value): &(String, String)| message.header(name, value);
+        let message = headers.iter().fold(Message::new("orders", payload).stream("a"), add);
+        bench.outbox.enqueue(&mut conn, message).await.unwrap();
+    }
+    bench.outbox.enqueue(&mut conn, Message::new("orders", "plain")).await.unwrap();
+    drop(conn);
+    DB::sql(&bench.pool, "DELETE FROM resilience_outbox WHERE format = 1").await;
+    assert_eq!(bench.drain().await, 3);
+    for (delivery, payload) in bench.accepted.lock().iter().zip(payloads) {
+        assert!(delivery.payload == payload && delivery.headers == headers, "{:?}", delivery.headers);
+        assert_eq!((delivery.header("type"), delivery.header("Type")), (Some("a: é"), None));
+    }
+}
+
+async fn damaged_headers_make_a_dead_letter<DB: Backend>(bench: Bench<DB>) {
+    bench.send(&["no end"]).await;
+    DB::sql(&bench.pool, "UPDATE resilience_outbox SET format = 2").await;
+    assert_eq!(bench.relay(|_| Ok(())).attempts(1).drain().await.unwrap(), 0);
+    let dead = bench.outbox.dead_letters(None).await.unwrap().remove(0);
+    assert_eq!((&*dead.error, &*dead.message.payload), ("the message's headers are damaged", &b"no end"[..]));
+}
+
+async fn headers_that_break_a_limit_are_refused<DB: Backend>(bench: Bench<DB>) {
+    let mut conn = bench.pool.acquire().await.unwrap();
+    let mut enqueue = async |name: &str, value: &str| {
+        bench.outbox.enqueue(&mut conn, Message::new("orders", "").header(name, value)).await
+    };
+    let largest = "v".repeat(Message::MAX_HEADERS - 3);
+    enqueue("n", &largest).await.unwrap();
+    for (name, value, cause) in [
+        ("nn", &*largest, "headers are 8193 bytes"),
+        ("", "v", "header name is 0 bytes"),
+        ("n", "v\r\nadmin: yes", "control character"),
+        ("n", "\0", "control character"),
+        ("n\n", "v", "control character"),
+    ] {
+        let error = enqueue(name, value).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 const FORGET: &str = "DROP TABLE resilience_outbox; DROP TABLE resilience_schema";

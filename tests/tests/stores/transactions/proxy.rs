@@ -57,7 +57,7 @@ async fn relay(
             read = server.read_buf(&mut reply) => read?,
         };
         sent.lock().extend(&request);
-        if request.ends_with(b"COMMIT\0") {
+        if request.ends_with(b"COMMIT\0") || request.ends_with(b"COMMIT AND CHAIN\0") {
             loss = next_loss.lock().take();
         }
         if read == 0 || loss == Some(Loss::Request) || (loss == Some(Loss::Reply) && !reply.is_empty()) {

@@ -5,7 +5,6 @@ mod postgres;
 mod sqlite;
 
 pub(crate) use self::operations::{Claim, Dialect, LockWait, RowSwap};
-#[cfg(feature = "postgres")]
 pub(crate) use self::postgres::swap_answer;
 use super::driver::Database;
 

@@ -46,7 +46,7 @@ impl<DB: SqlxDatabase> PoolOf<DB> for sqlx::Pool<DB> {
 }
 
 #[cfg(feature = "postgres")]
-impl crate::backend::sql::driver::PostgresPool for sqlx::PgPool {}
+impl crate::backend::sql::driver::PostgresPool<sqlx::Postgres> for sqlx::PgPool {}
 
 impl<DB: SqlxDatabase> Pool for sqlx::Pool<DB> {
     fn status(&self) -> PoolStatus {

@@ -1,34 +1,30 @@
 //! `PostgresStore`. A request that was sent runs to its end on the stores' thread, whether or not its caller stays.
 
 mod batch;
+#[cfg(feature = "postgres")]
+mod connect;
 mod setup;
 mod writer;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
-
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{Connection, PgPool};
 
 use self::setup::Setup;
 use self::writer::Writer;
 use super::pools::Pools;
 use super::table::{Owner, Table, run_on};
-use crate::backend::key_store::{Entry, KeyStore, RecordId, STORE_WAIT, StoreError, Swap, Version, Write};
+use crate::backend::key_store::{Entry, KeyStore, RecordId, StoreError, Swap, Version, Write};
 use crate::backend::scheduler::Batcher;
-use crate::backend::sql::{Driver, Pool, PoolOf, PostgresPool, bounded};
-use crate::util::timer::within;
-
-const PING_AFTER: Duration = Duration::from_secs(1);
+use crate::backend::sql::{Driver, Pool, PoolOf, PostgresPool};
 
 /// Keeps records in PostgreSQL, for any number of processes and machines. Clones share their connections.
 ///
 /// Writes that arrive together share one statement and one commit, and none is acknowledged before that.
 ///
-/// For TLS, turn on one of sqlx's `tls-*` features in the application.
+/// For TLS with [`connect`](Self::connect), turn on one of sqlx's `tls-*` features in the application.
 ///
 /// ```no_run
+/// # #[cfg(feature = "postgres")]
 /// # async fn start() -> Result<(), Box<dyn std::error::Error>> {
 /// let store = resilience::store::PostgresStore::connect("postgres://localhost/shop").await?;
 /// resilience::Registry::builder().key_store(store).install()?;
@@ -38,6 +34,7 @@ const PING_AFTER: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct PostgresStore {
     /// The driver's handle to the pool that the store lends.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "it still keeps the pool alive"))]
     pool: Arc<dyn Any + Send + Sync>,
     table: Table,
 }
@@ -58,30 +55,15 @@ impl PostgresStore {
     ///
     /// # Cancellation
     /// The tables are made whole or not at all.
+    #[cfg(feature = "postgres")]
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        // sqlx takes any scheme, and would then try a server on this machine.
-        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(StoreError::new("a PostgreSQL URL must start with `postgres://` or `postgresql://`"));
-        }
-        // Pinging every connection would double the round trips, so only those that sat idle are.
-        let options = PgPoolOptions::new().acquire_timeout(STORE_WAIT).test_before_acquire(false);
-        let options = options.before_acquire(|connection, history| {
-            Box::pin(async move {
-                let is_recent = history.idle_for < PING_AFTER;
-                Ok(is_recent || matches!(within(PING_AFTER, Box::pin(connection.ping())).await, Some(Ok(()))))
-            })
-        });
-        let address: PgConnectOptions =
-            url.parse().map_err(|error| StoreError::new(format!("the PostgreSQL URL is not valid: {error}")))?;
-        // PgBouncer refuses this start-up parameter, and since PostgreSQL 12 floats are exact without it.
-        let pool = options.connect_lazy_with(address.extra_float_digits(None));
-        let reached = bounded(STORE_WAIT, pool.diagnose()).await;
-        reached.map_err(|error| StoreError::new(format!("cannot connect to PostgreSQL: {error}")))?;
-        Self::new(Arc::new(pool), Owner::Store).await
+        Self::new(Arc::new(connect::open_pool(url).await?), Owner::Store).await
     }
 
-    /// Uses the database of the application's pool, and makes the tables if they are missing. The store opens up
-    /// to ten connections of its own, set up as the pool's are, and uses the pool's if the server allows no more.
+    /// Uses the database of the application's pool, and makes the tables if they are missing. With sqlx or sea-orm, the
+    /// store opens up to ten connections of its own, set up as the pool's are, and uses the pool's if the server allows
+    /// no more. Other pools cannot be copied, so give the store one that no query of the application's can fill.
+    ///
     /// Expired records are purged until the pool is closed, even if this store is dropped.
     ///
     /// # Errors
@@ -89,7 +71,7 @@ impl PostgresStore {
     ///
     /// # Cancellation
     /// As [`connect`](Self::connect).
-    pub async fn from_pool<D: Driver>(pool: impl PoolOf<D> + PostgresPool) -> Result<Self, StoreError> {
+    pub async fn from_pool<D: Driver>(pool: impl PoolOf<D> + PostgresPool<D>) -> Result<Self, StoreError> {
         Self::new(Arc::new(pool.handle()), Owner::Application).await
     }
 
@@ -110,7 +92,8 @@ impl PostgresStore {
     /// # Panics
     /// If the store was made from another library's pool.
     #[must_use]
-    pub fn pool(&self) -> &PgPool {
+    #[cfg(feature = "postgres")]
+    pub fn pool(&self) -> &sqlx::PgPool {
         self.pool.downcast_ref().expect("the store was made from a pool of sqlx's")
     }
 

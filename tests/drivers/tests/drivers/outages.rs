@@ -1,0 +1,36 @@
+//! Commits with no answer, and a failover.
+
+use resilience::ErrorKind;
+
+use crate::app::{USUAL, assert_kind};
+use crate::database::on_each_driver;
+use crate::proxy::Loss;
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_commit_with_no_answer_is_unknown_until_the_next_call() {
+    on_each_driver(async |db| {
+        let (app, proxy) = db.app_behind_proxy(2).await;
+        for loss in [Loss::Request, Loss::Reply, Loss::Silence] {
+            let key = format!("{loss:?}");
+            proxy.spoil_next_commit(loss);
+            assert_kind(&app.debit(&key, USUAL).await, ErrorKind::OutcomeUnknown);
+            db.assert_no_transaction().await;
+            assert_eq!(db.written(&key).await.1, i64::from(loss != Loss::Request), "{key}");
+            db.assert_once(&key, app.debit(&key, USUAL).await.unwrap()).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn a_connection_to_a_demoted_primary_is_replaced() {
+    on_each_driver(async |db| {
+        let app = db.app(1).await;
+        app.run("SET default_transaction_read_only = on").await.unwrap();
+        assert_kind(&app.debit("key", USUAL).await, ErrorKind::Store);
+        db.assert_once("key", app.debit("key", USUAL).await.unwrap()).await;
+    })
+    .await;
+}
