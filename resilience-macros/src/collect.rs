@@ -6,6 +6,7 @@
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::parse::{Parse, ParseStream};
+use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, Meta, PatType, Receiver, Result, Signature, Token, Visibility, parse_quote};
 
 use crate::attr::{Attribute, Policy};
@@ -14,7 +15,7 @@ use crate::expr::ungrouped;
 use crate::function::{MOVED_SELF, Passing};
 use crate::hidden_call::{Collected, INSTRUMENTED, MARKER};
 use crate::tail::Tail;
-use crate::tokens::rewrite::rejoin;
+use crate::tokens::fragments::{KeepWhole, rejoin};
 use crate::tokens::route::{Route, follow, replace, search};
 use crate::tokens::scan::{find_word, mentions};
 use crate::tokens::{is_punct, is_word, regroup, trees};
@@ -50,6 +51,7 @@ fn add_policy(policy: Policy, options: &TokenStream, item: TokenStream) -> Resul
         check_nothing_runs_first(&header.signature, &body)?;
     }
     allow_what_is_expected(&mut header.signature);
+    KeepWhole.visit_signature_mut(&mut header.signature);
     let (prefix, mut collected, route) = if let Some(found) = find_collected(&body) {
         found
     } else {

@@ -33,6 +33,7 @@ pub(crate) fn lowercase_word(expr: &Expr) -> Option<&Ident> {
 pub(crate) fn is_place(expr: &Expr) -> bool {
     match ungrouped(expr) {
         Expr::Field(field) => is_place(&field.base),
+        Expr::Paren(inner) => is_place(&inner.expr),
         Expr::Reference(reference) => is_place(&reference.expr),
         other => matches!(other, Expr::Path(_)),
     }

@@ -4,11 +4,11 @@ use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::visit_mut::{self, VisitMut};
-use syn::{Error, Expr, Ident, Result, Token, parse_quote, token};
+use syn::{Error, Ident, Result, Token, token};
 
 use super::{Attribute, Common, Given, Options, Policy, Syntax, Value};
 use crate::diagnose::{Errors, suggest};
+use crate::tokens::fragments::parse_expr;
 
 impl Attribute {
     /// Holds the options that could be read, and leaves errors for the others.
@@ -82,29 +82,4 @@ fn parenthesized(input: ParseStream<'_>) -> Result<Option<TokenStream>> {
         TokenTree::Group(group) if group.delimiter() == Delimiter::Parenthesis => Some(group.stream()),
         _ => None,
     })
-}
-
-fn parse_expr(input: ParseStream<'_>) -> Result<Expr> {
-    let mut expr = input.parse()?;
-    visit_mut::visit_expr_mut(&mut KeepPrecedence, &mut expr);
-    Ok(expr)
-}
-
-/// rustc ignores the invisible group around a `macro_rules!` fragment that a macro has reprinted,
-/// which would turn `$sum * 2` into `1 + 1 * 2`.
-struct KeepPrecedence;
-
-impl VisitMut for KeepPrecedence {
-    fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        visit_mut::visit_expr_mut(self, expr);
-        if let Expr::Group(group) = expr
-            && matches!(
-                *group.expr,
-                Expr::Binary(_) | Expr::Cast(_) | Expr::Unary(_) | Expr::Reference(_) | Expr::Range(_)
-            )
-        {
-            let inner = &group.expr;
-            *expr = parse_quote!((#inner));
-        }
-    }
 }

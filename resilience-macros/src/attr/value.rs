@@ -12,6 +12,7 @@ pub(super) use super::setting::Setting;
 use super::setting::{self, Unit};
 use crate::diagnose::{Errors, suggest};
 use crate::expr::{literal, lowercase_word, ungrouped, word};
+use crate::tokens::fragments::parse_expr;
 use crate::tokens::scan::find_word;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -143,7 +144,7 @@ const TRANSACTION_FORMS: &str =
 
 fn transaction(input: ParseStream<'_>) -> Result<Transaction> {
     let connection = input.parse()?;
-    let pool = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
+    let pool = input.parse::<Option<Token![=]>>()?.map(|_| parse_expr(input).map(Box::new)).transpose()?;
     Ok(Transaction { connection, pool })
 }
 

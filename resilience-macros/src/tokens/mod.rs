@@ -1,5 +1,6 @@
 //! Code that is left unparsed.
 
+pub(crate) mod fragments;
 pub(crate) mod rewrite;
 pub(crate) mod route;
 pub(crate) mod scan;

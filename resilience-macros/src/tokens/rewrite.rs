@@ -1,33 +1,11 @@
 //! Changes to unparsed code.
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::Expr;
+use quote::quote;
 
+use super::fragments::rejoin;
 use super::scan::{STEPS, STEPS_AND_SAGA, closure_in, find_method, find_word};
-use super::{generated_at, is_any_punct, is_any_word, is_punct, is_word, regroup, trees};
-
-/// Joins tokens that were taken apart. rustc then ignores the invisible group around a
-/// `macro_rules!` fragment, so one that stands beside an operator gets parentheses.
-pub(crate) fn rejoin(tokens: &[TokenTree]) -> TokenStream {
-    let joined = tokens.iter().enumerate().map(|(index, token)| match token {
-        TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
-            let (before, after) = (tokens[..index].last(), tokens.get(index + 1));
-            let is_indexed = matches!(after, Some(TokenTree::Group(next)) if next.delimiter() == Delimiter::Bracket);
-            let has_suffix = is_indexed || is_any_punct(after, ".?");
-            let has_operator =
-                is_any_punct(before, "+-*/%^&|!<") || is_any_punct(after, "+-*/%^&|<>") || is_word(after, "as");
-            let is_split = match syn::parse2(group.stream()) {
-                Ok(Expr::Binary(_) | Expr::Cast(_)) => has_suffix || has_operator,
-                Ok(Expr::Unary(_) | Expr::Reference(_) | Expr::Range(_)) => has_suffix,
-                _ => false,
-            };
-            if is_split { quote_spanned!(generated_at(group.span())=> (#group)) } else { token.to_token_stream() }
-        }
-        _ => token.to_token_stream(),
-    });
-    joined.collect()
-}
+use super::{is_any_word, is_punct, is_word, regroup, trees};
 
 /// Replaces the variable `self`, but not in paths, imports or nested functions.
 pub(crate) fn rename_self(tokens: TokenStream, name: &Ident) -> TokenStream {

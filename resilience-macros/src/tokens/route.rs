@@ -2,7 +2,7 @@
 
 use proc_macro2::{Group, TokenStream, TokenTree};
 
-use super::rewrite::rejoin;
+use super::fragments::rejoin;
 use super::{regroup, trees};
 
 /// The indices that lead from a group down to one inside it.
