@@ -133,6 +133,10 @@ impl<T: Display, C: Classifier<T>> Classifier<T> for Displayed<C> {
         self.0.class_of(value)
     }
 
+    fn class_of_ok(&self, value: &T) -> Class {
+        self.0.class_of_ok(value)
+    }
+
     fn text_of(&self, value: &T) -> Option<String> {
         Some(format!("{value:#}"))
     }

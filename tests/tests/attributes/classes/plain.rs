@@ -6,8 +6,8 @@ use axum::http::{Request, Response};
 use resilience::options::Rate;
 use resilience::tower::PolicyLayer;
 use resilience::{
-    ByCause, ByClass, Class, Classify, ErrorKind, Failure, Fallback, Hedge, Inferred, Pipeline, RateLimit, Registry,
-    Retry, Unclassified,
+    ByCause, ByClass, Class, Classifier, Classify, Displayed, ErrorKind, Failure, Fallback, Hedge, Inferred, Pipeline,
+    RateLimit, Registry, Retry, Unclassified,
 };
 use resilience_tests::{isolated, ms, secs};
 use tokio::time::{Instant, sleep};
@@ -203,4 +203,11 @@ async fn a_layer_that_is_told_to_read_nothing_counts_every_error_and_no_response
     assert_eq!(counted("classes"), (1, 0));
     service.oneshot(Err(Problem::Forbidden)).await.unwrap_err();
     assert_eq!(counted("classes"), (2, 1));
+}
+
+#[test]
+fn displayed_keeps_what_its_closure_means_for_an_ok_value() {
+    let is_busy = Displayed(|status: &u16| *status == 503);
+    assert_eq!([is_busy.class_of_ok(&200), is_busy.class_of_ok(&503)], [Class::NONE, Class::TRANSIENT]);
+    assert_eq!(is_busy.class_of(&404), Class::PERMANENT);
 }
