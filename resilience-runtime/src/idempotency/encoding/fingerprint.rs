@@ -6,12 +6,9 @@
 //! digest would do.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{self, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::payload::Payload;
@@ -21,7 +18,7 @@ use crate::util::canonical::{Hash, Unencodable, version_1_digest, version_1_fiel
 /// A call keeps no more than this many bytes of its arguments.
 const MAX_KEPT_BYTES: usize = 1 << 20;
 
-/// A call's arguments, on their way to an [`InputDigest`]. Each comes with its bytes in the first form.
+/// A call's arguments, on their way to an `InputDigest`. Each comes with its bytes in format 1.
 pub struct Fingerprint(Result<(Vec<ArgumentDigest>, Vec<Vec<u8>>), Unencodable>);
 
 /// One call's input. Equal values agree, in every process.
@@ -41,36 +38,11 @@ enum Version1 {
 }
 
 /// What a record holds of its first call's input.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum StoredDigest {
-    Version2(Arc<[ArgumentDigest]>),
     Version1(#[serde(with = "serde_bytes")] Hash),
-}
-
-/// As `untagged` would, but that copies the value first, and formats an error for each variant that it is not.
-impl<'de> Deserialize<'de> for StoredDigest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherVersion)
-    }
-}
-
-struct EitherVersion;
-
-impl<'de> Visitor<'de> for EitherVersion {
-    type Value = StoredDigest;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a digest, or a list of arguments")
-    }
-
-    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<StoredDigest, E> {
-        bytes.try_into().map(StoredDigest::Version1).map_err(E::custom)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, arguments: A) -> Result<StoredDigest, A::Error> {
-        Deserialize::deserialize(SeqAccessDeserializer::new(arguments)).map(StoredDigest::Version2)
-    }
+    Version2(Arc<[ArgumentDigest]>),
 }
 
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -315,9 +315,9 @@ impl<E> Operation<E> {
             let journal = &mut lease.state.lock().journal;
             (!is_on_path(journal)).then(|| journal.refuse_new_step(label))
         };
-        cause.map_or(Ok(()), |cause| {
-            Err(self.refuse(ErrorKind::OutcomeUnknown, STEPS_CHANGED).with_source(ChangedSteps(cause)))
-        })
+        // The labels go in the error's source and not in its message, because a computed one may hold an argument.
+        let refusal = |cause| self.refuse(ErrorKind::OutcomeUnknown, STEPS_CHANGED).with_source(cause);
+        cause.map_or(Ok(()), |cause| Err(refusal(cause.to_string())))
     }
 
     /// Lets the body's other branches reach their steps, until `is_done` or for `max_wait`.
@@ -340,18 +340,6 @@ impl<E> Operation<E> {
         within(max_wait.max(SHORTEST_WAIT).min(before_deadline), waiting).await;
     }
 }
-
-/// The steps go in an error's source and not in its message, because a computed label may hold an argument.
-#[derive(Debug)]
-pub(super) struct ChangedSteps(pub(super) UnknownCause);
-
-impl fmt::Display for ChangedSteps {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for ChangedSteps {}
 
 /// One try of a step, from the write that announces it to its result.
 ///

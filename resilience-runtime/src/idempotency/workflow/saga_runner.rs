@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::operation::{ChangedSteps, Operation};
+use super::operation::Operation;
 use super::saga::{DeclaredSteps, Saga, Undo};
 use crate::context::{remaining, watching_repeats};
 use crate::error::{Error, ErrorKind};
@@ -252,7 +252,7 @@ impl<E> Runner<'_, '_, E> {
         let reason = &"the saga's body did not reach a step that must be undone, because a new step comes before it: \
                        keep the old label and path, or guard the change with `patched`";
         let cause = UnknownCause::StepsChanged { missing: label.to_owned(), new };
-        (self.operation.refuse(ErrorKind::OutcomeUnknown, reason).with_source(ChangedSteps(cause.clone())), cause)
+        (self.operation.refuse(ErrorKind::OutcomeUnknown, reason).with_source(cause.to_string()), cause)
     }
 
     /// The request of a step in doubt may be on its way for one more lease, and its undo must not overtake it.
