@@ -18,7 +18,8 @@ Parts (all, if none is named):
   names waiters keys
                  whether the cost of a call stays flat as these grow
   sqlite         needs the `sql` feature
-  postgres       needs the `sql` feature, and the server that scripts/with-servers starts
+  postgres       needs the `sql` feature, and the server that scripts/with-servers starts; `drivers` adds
+                 `transaction` on tokio-postgres, diesel and sea-orm, and RESILIENCE_BENCH_ONLY can name one
   fleet          shared policies; needs the `redis` feature, and the server that scripts/with-servers starts
   client layer   the middleware for reqwest, and the idempotency layer; they need the `http` feature
   metrics        the stack with the Prometheus recorder; it needs the `metrics` feature, which slows all other parts

@@ -15,9 +15,12 @@ pub(super) const TABLE: &str = "
     );
     CREATE INDEX ON own_records (expires_at)";
 
+pub(super) const CLAIM: &str = "INSERT INTO own_records (id, fingerprint) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+pub(super) const FINISH: &str = "UPDATE own_records SET outcome = $2 WHERE id = $1";
+
 pub(super) struct Record {
-    id: [u8; 32],
-    fingerprint: [u8; 32],
+    pub(super) id: [u8; 32],
+    pub(super) fingerprint: [u8; 32],
 }
 
 impl Record {
@@ -28,7 +31,7 @@ impl Record {
 
     /// False if the key is taken.
     pub(super) async fn claim(&self, on: impl PgExecutor<'_>) -> sqlx::Result<bool> {
-        let claim = query("INSERT INTO own_records (id, fingerprint) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        let claim = query(CLAIM);
         Ok(claim.bind(self.id).bind(self.fingerprint).execute(on).await?.rows_affected() == 1)
     }
 
@@ -40,7 +43,7 @@ impl Record {
     }
 
     pub(super) async fn finish(&self, on: impl PgExecutor<'_>, receipt: &Receipt) -> anyhow::Result<()> {
-        let record = query("UPDATE own_records SET outcome = $2 WHERE id = $1");
+        let record = query(FINISH);
         record.bind(self.id).bind(rmp_serde::to_vec_named(receipt)?).execute(on).await?;
         Ok(())
     }

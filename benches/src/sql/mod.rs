@@ -3,6 +3,8 @@
 mod by_hand;
 mod database;
 mod delay;
+#[cfg(feature = "drivers")]
+mod drivers;
 mod first_calls;
 mod recovery;
 mod relay;
@@ -32,9 +34,15 @@ const ROUNDS: usize = 5;
 type Measure = fn(&mut Run, &Server) -> anyhow::Result<()>;
 
 /// Those on PostgreSQL. `RESILIENCE_BENCH_ONLY` can name one.
-const RACES: [(&str, Measure); 5] = [
+const RACES: &[(&str, Measure)] = &[
     ("first-calls", first_calls::measure),
     ("transaction", transaction::measure),
+    #[cfg(feature = "drivers")]
+    ("tokio-postgres", drivers::tokio_postgres),
+    #[cfg(feature = "drivers")]
+    ("diesel", drivers::diesel),
+    #[cfg(feature = "drivers")]
+    ("sea-orm", drivers::sea_orm),
     ("steps", steps::measure),
     ("relay", relay::measure),
     ("recovery", recovery::measure),
@@ -76,9 +84,9 @@ pub(crate) fn postgres(run: &mut Run) -> anyhow::Result<()> {
     ensure!(
         only.as_ref().is_none_or(|only| RACES.iter().any(|(name, _)| name == only)),
         "RESILIENCE_BENCH_ONLY must be one of {:?}",
-        RACES.map(|(name, _)| name)
+        RACES.iter().map(|(name, _)| name).collect::<Vec<_>>()
     );
-    let mut wanted = RACES.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name));
+    let mut wanted = RACES.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name));
     wanted.try_for_each(|(_, measure)| measure(run, &server))
 }
 

@@ -11,11 +11,12 @@ use super::{clients, compare};
 use crate::Run;
 use crate::keys::{CENTS, Expect, Keys, Receipt};
 
-const CLIENTS: u32 = 8;
-const ORDERS: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, cents bigint NOT NULL)";
+pub(super) const CLIENTS: u32 = 8;
+pub(super) const INSERT_ORDER: &str = "INSERT INTO orders VALUES ($1, $2)";
+pub(super) const ORDERS: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, cents bigint NOT NULL)";
 
 async fn insert_order(connection: &mut PgConnection, order: u64, cents: u64) -> anyhow::Result<Receipt> {
-    let insert = query("INSERT INTO orders VALUES ($1, $2)").bind(order.cast_signed()).bind(cents.cast_signed());
+    let insert = query(INSERT_ORDER).bind(order.cast_signed()).bind(cents.cast_signed());
     insert.execute(connection).await?;
     Ok(Receipt::issue(order, cents, Expect::FirstCall))
 }
