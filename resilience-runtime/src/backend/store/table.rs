@@ -35,10 +35,6 @@ const BETWEEN_PURGES: Backoff = Backoff { first: Duration::from_secs(60), longes
 /// Who made the pool that a store lends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Owner {
-    #[cfg_attr(
-        not(any(feature = "sqlite", feature = "postgres")),
-        expect(dead_code, reason = "only sqlx's stores connect")
-    )]
     Store,
     Application,
 }
