@@ -100,6 +100,7 @@ impl<S: Shared> Task<S> {
             if is_flushing && !shared.flush(now) {
                 let _flushed = take(&mut self.key.state.lock().flushers);
             }
+            // Other keys have found the fleet away, so this one goes on alone without waiting for a timeout of its own.
             let is_cut_off = contact == Contact::Connected && self.key.connection.is_away();
             let next = (!is_cut_off).then(|| shared.next(contact, now));
             drop(shared);
@@ -138,6 +139,7 @@ impl<S: Shared> Task<S> {
         while let Some(&InFlight { sent, steps, .. }) = in_flight.front() {
             let oldest = timeout_at(step_ends.instant(), poll_fn(|cx| InFlight::poll_oldest(&mut in_flight, cx))).await;
             let (Some(shared), now) = (self.shared.upgrade(), Timestamp::now()) else { break };
+            // The outer `Err` is the end of a step, and the inner one a request that has failed.
             let failure = match oldest {
                 Ok((request, Ok((read, reply)))) => {
                     // A reply that is late is still taken in, but does not show that the fleet is back.

@@ -49,7 +49,7 @@ macro_rules! permits {
             pub(super) fn poll_wait(&mut self, deadline: Timestamp, timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
                 let granted = match &mut self.waiting {
                     $(Some(Waiting::$Kind(wait)) => {
-                        self.$name = ready!(poll_until(&mut **wait, deadline, timer, cx))?;
+                        self.$name = ready!(poll_until(wait, deadline, timer, cx))?;
                         self.$name.is_some()
                     })*
                     None => true,
@@ -135,22 +135,26 @@ impl Permits {
 }
 
 fn poll_until<P>(
-    wait: &mut dyn Wait<Permit = P>,
+    wait: &mut Box<dyn Wait<Permit = P>>,
     deadline: Timestamp,
     mut timer: Pin<&mut Timer>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<Option<P>, Error>> {
     loop {
         // The permit goes first, so that one that is here is never passed over for the timer.
-        if let Poll::Ready(permit) = wait.poll_permit(cx) {
-            return Poll::Ready(permit.map(Some));
-        }
-        ready!(timer.as_mut().poll_until(wait.until().min(deadline), cx));
-        if wait.until() >= deadline {
-            return Poll::Ready(Ok(None));
-        }
-        if let Some(permit) = wait.expire()? {
-            return Poll::Ready(Ok(Some(permit)));
+        let admission = if let Poll::Ready(admission) = wait.poll_admission(cx)? {
+            Some(admission)
+        } else {
+            ready!(timer.as_mut().poll_until(wait.until().min(deadline), cx));
+            if wait.until() >= deadline {
+                return Poll::Ready(Ok(None));
+            }
+            wait.expire()?
+        };
+        match admission {
+            Some(Admission::Granted(permit)) => return Poll::Ready(Ok(Some(permit))),
+            Some(Admission::Waiting(next)) => *wait = next,
+            None => {}
         }
     }
 }

@@ -104,13 +104,16 @@ pub(crate) enum Admission<P> {
 pub(crate) trait Wait: Send + Sync {
     type Permit;
 
-    fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Self::Permit, Error>>;
+    /// Gives the permit, or another wait that replaces this one.
+    fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Result<Admission<Self::Permit>, Error>>;
 
     /// When the wait ends by itself. The attempt's own timer watches this.
     fn until(&self) -> Timestamp;
 
-    /// What the attempt gets then. `None` if the wait goes on, to a later `until`.
-    fn expire(&mut self) -> Result<Option<Self::Permit>, Error>;
+    /// What the attempt gets then. `None` leaves it to the next poll to find out what the time has brought.
+    fn expire(&mut self) -> Result<Option<Admission<Self::Permit>>, Error> {
+        Ok(None)
+    }
 }
 
 /// How an attempt ended.

@@ -20,7 +20,7 @@ const DECAY: u32 = 64;
 const STALE_AFTER: Duration = Duration::from_secs(1);
 const STALE_AFTER_BODIES: u32 = 4;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Function {
     name: &'static str,
     body_times: BodyTimes,
@@ -60,14 +60,7 @@ impl Functions {
         if known.is_none() && self.0.len() < MAX_FUNCTIONS {
             // Most bulkheads have one function, and `per` can make many of them.
             self.0.reserve_exact(1);
-            self.0.push(Function {
-                name,
-                body_times: BodyTimes::default(),
-                checked_at: Timestamp::MIN,
-                is_probing: false,
-                work: Duration::ZERO,
-                waiting: [0; 3],
-            });
+            self.0.push(Function { name, ..Function::default() });
         }
         id
     }

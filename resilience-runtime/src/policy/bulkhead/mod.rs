@@ -36,7 +36,7 @@ use self::permits::Permits;
 use self::queue::{Arrival, DISPLACED, Dequeued, FULL, Queue, TOO_LATE};
 use self::shared::SharedPermits;
 pub use self::status::BulkheadStatus;
-use self::waiter::{Answer, PermitGuard, Waiter};
+use self::waiter::{PermitGuard, Waiter};
 use crate::context::Priority;
 use crate::error::{Error, ErrorKind, Reason};
 use crate::fleet::{Member, Membership};
@@ -73,7 +73,7 @@ pub struct Bulkhead(Arc<Semaphore>);
 struct Semaphore {
     permits: Permits,
     /// A `per` value has none until a call waits or borrows.
-    queue: LazyLock<Box<Mutex<Queue<oneshot::Sender<Answer>>>>>,
+    queue: LazyLock<Box<Mutex<Queue>>>,
     values: PerValue<Self>,
     adaptive: Adaptive,
     named: Arc<Named<BulkheadSettings>>,
@@ -185,6 +185,7 @@ impl Bulkhead {
         // Waiters from before the queue was taken away can stand beside a permit that is free for this call.
         if permits.taken() >= self.room_for(priority) {
             self.0.note_full();
+            self.look_for_stuck_calls(now);
             if settings.queue == 0 {
                 return Err(self.overloaded(FULL, None));
             }
@@ -323,7 +324,7 @@ impl Semaphore {
             permits: Permits::default(),
             is_adaptive: false.into(),
             samples_wanted: 0.into(),
-            queue: LazyLock::new(|| Box::new(Mutex::new(Queue::new()))),
+            queue: LazyLock::new(|| Box::new(Mutex::new(Queue::default()))),
             values: PerValue::new(),
             adaptive: Adaptive::default(),
             shared: OnceLock::new(),

@@ -8,7 +8,7 @@ use loom::future::block_on;
 use super::{Arrival, Bulkhead, BulkheadOptions, Permit, Waiter};
 use crate::context::Priority::{self, Critical, Normal};
 use crate::error::Error;
-use crate::policy::{Policy, Wait};
+use crate::policy::{Admission, Policy, Wait};
 use crate::settings::Options;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::model::{check, join, spawn};
@@ -47,7 +47,7 @@ impl Watched {
     /// Waits for the permit if need be, and runs a body, which must be one of at most `limit`.
     fn run(&self, waiter: Option<Box<Waiter>>, limit: usize) -> Result<(), Error> {
         if let Some(mut waiter) = waiter {
-            block_on(poll_fn(|cx| waiter.poll_permit(cx)))?;
+            block_on(poll_fn(|cx| waiter.poll_admission(cx)))?;
         }
         assert!(self.bodies.fetch_add(1, Relaxed) < limit, "the limit was exceeded");
         self.end_body();
@@ -171,7 +171,8 @@ fn an_inner_call_that_arrives_as_the_loan_comes_back_gets_it() {
         let first = spawn(&bulkhead, move |bulkhead| bulkhead.release_nested(Permit::Borrowed { from, loan: None }));
         let arrival = Arrival { function: "model", priority: Normal, deadline: Timestamp::NEVER, lender: Some(from) };
         let mut second = bulkhead.enter_queue(arrival, &mut LazyNow::new()).unwrap().unwrap();
-        assert!(matches!(block_on(poll_fn(|cx| second.poll_permit(cx))), Ok(Permit::Borrowed { .. })));
+        let admission = block_on(poll_fn(|cx| second.poll_admission(cx)));
+        assert!(matches!(admission, Ok(Admission::Granted(Permit::Borrowed { .. }))));
         join([first]);
     });
 }

@@ -13,6 +13,7 @@ use super::estimate::BodyTimes;
 use super::functions::{FunctionId, Functions, Sample, rounds};
 use super::loans::{LoanId, Loans};
 use super::options::BulkheadSettings;
+use super::waiter::AnswerSender;
 use crate::context::Priority;
 use crate::error::Reason;
 use crate::policy::Demand;
@@ -54,20 +55,20 @@ pub(super) struct WaitDeadline {
 }
 
 /// A waiter that has left the head of the queue.
-pub(super) enum Dequeued<W> {
-    Granted(W),
-    Shed(W),
+pub(super) enum Dequeued {
+    Granted(AnswerSender),
+    Shed(AnswerSender),
 }
 
 #[derive(Debug)]
-struct Entry<W> {
+struct Entry {
     function: FunctionId,
     since: Timestamp,
     deadline: Timestamp,
     lender: Option<LoanId>,
     /// No estimate sheds it.
     is_probe: bool,
-    waiter: W,
+    waiter: AnswerSender,
 }
 
 /// The waiters of one priority.
@@ -82,9 +83,9 @@ struct Class {
     is_overloaded: bool,
 }
 
-#[derive(Debug)]
-pub(super) struct Queue<W> {
-    waiters: BTreeMap<QueueKey, Entry<W>>,
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    waiters: BTreeMap<QueueKey, Entry>,
     classes: [Class; 3],
     arrivals: u64,
     functions: Functions,
@@ -95,19 +96,7 @@ pub(super) struct Queue<W> {
     borrowers: BTreeSet<(LoanId, QueueKey)>,
 }
 
-impl<W> Queue<W> {
-    pub(super) fn new() -> Self {
-        Self {
-            waiters: BTreeMap::new(),
-            classes: Default::default(),
-            arrivals: 0,
-            functions: Functions::default(),
-            body_times: None,
-            loans: Loans::default(),
-            borrowers: BTreeSet::new(),
-        }
-    }
-
+impl Queue {
     pub(super) fn len(&self) -> usize {
         self.waiters.len()
     }
@@ -129,7 +118,7 @@ impl<W> Queue<W> {
         Arrival { function, priority, deadline, lender }: Arrival,
         now: Timestamp,
         settings: &BulkheadSettings,
-    ) -> Result<(WaitDeadline, Option<W>), Reason> {
+    ) -> Result<(WaitDeadline, Option<AnswerSender>), Reason> {
         if settings.queue == 0 || settings.max_wait.is_zero() {
             return Err(FULL);
         }
@@ -182,7 +171,7 @@ impl<W> Queue<W> {
         class.has_refused |= class.waiting > 0 && !self.functions.is_light(function);
     }
 
-    pub(super) fn push(&mut self, arrival: Arrival, now: Timestamp, waiter: W) -> QueueKey {
+    pub(super) fn push(&mut self, arrival: Arrival, now: Timestamp, waiter: AnswerSender) -> QueueKey {
         let Arrival { function, priority, deadline, lender } = arrival;
         let function = self.functions.id(function);
         self.functions.count_waiter(function, priority, 1);
@@ -195,7 +184,7 @@ impl<W> Queue<W> {
         place
     }
 
-    pub(super) fn remove(&mut self, place: QueueKey) -> Option<W> {
+    pub(super) fn remove(&mut self, place: QueueKey) -> Option<AnswerSender> {
         let entry = self.waiters.remove(&place)?;
         self.functions.count_waiter(entry.function, place.0.0, -1);
         if let Some(lender) = entry.lender {
@@ -209,13 +198,13 @@ impl<W> Queue<W> {
         Some(entry.waiter)
     }
 
-    fn is_too_late(&self, entry: &Entry<W>, now: Timestamp) -> bool {
+    fn is_too_late(&self, entry: &Entry, now: Timestamp) -> bool {
         let estimate = self.functions.estimate(entry.function).filter(|_| !entry.is_probe);
         estimate.is_some_and(|estimate| now > estimate.last_start(entry.since, entry.deadline))
     }
 
     /// Whose turn it is. Under lasting overload some waiters get no permit either way, and the newest has most time left.
-    fn next(&self, now: Timestamp) -> Option<(&QueueKey, &Entry<W>)> {
+    fn next(&self, now: Timestamp) -> Option<(&QueueKey, &Entry)> {
         let first @ (&QueueKey(priority, _), entry) = self.waiters.first_key_value()?;
         let goes_first = || {
             entry.is_probe
@@ -231,11 +220,7 @@ impl<W> Queue<W> {
     }
 
     /// Removes the next waiter if it can no longer finish, or if `take_permit` finds it a permit.
-    pub(super) fn dequeue(
-        &mut self,
-        now: Timestamp,
-        take_permit: impl FnOnce(Priority) -> bool,
-    ) -> Option<Dequeued<W>> {
+    pub(super) fn dequeue(&mut self, now: Timestamp, take_permit: impl FnOnce(Priority) -> bool) -> Option<Dequeued> {
         let (&place, entry @ &Entry { since, .. }) = self.next(now)?;
         if self.is_too_late(entry, now) {
             self.remove(place).map(Dequeued::Shed)
@@ -249,7 +234,7 @@ impl<W> Queue<W> {
     }
 
     /// Removes the first waiter that is inside the body of `loan`, if the loan is free, and lends it that.
-    pub(super) fn dequeue_borrower(&mut self, loan: LoanId) -> Option<W> {
+    pub(super) fn dequeue_borrower(&mut self, loan: LoanId) -> Option<AnswerSender> {
         let first = QueueKey(Reverse(Priority::Critical), 0);
         let &(lender, place) = self.borrowers.range((loan, first)..).next()?;
         if lender == loan && self.loans.lend(loan) { self.remove(place) } else { None }

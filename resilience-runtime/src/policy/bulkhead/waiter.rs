@@ -7,12 +7,13 @@ use super::Bulkhead;
 use super::loans::{LoanId, Permit};
 use super::queue::{Arrival, FULL, QueueKey, WaitDeadline};
 use crate::error::{Error, Reason};
-use crate::policy::Wait;
+use crate::policy::{Admission, Wait};
 use crate::telemetry::Occupancy;
 use crate::util::clock::{LazyNow, Timestamp};
 use crate::util::sync::oneshot;
 
-pub(super) type Answer = Result<PermitGuard, Reason>;
+type Answer = Result<PermitGuard, Reason>;
+pub(super) type AnswerSender = oneshot::Sender<Answer>;
 
 /// A permit on its way to a waiter. If the waiter is gone, it goes to the next one.
 #[derive(Debug)]
@@ -48,22 +49,22 @@ impl Wait for Waiter {
         self.wait.until
     }
 
-    fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Error>> {
+    fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Result<Admission<Permit>, Error>> {
         // Unconstrained, so that a permit that is here is never passed over for the timer.
         let answer = Pin::new(&mut tokio::task::coop::unconstrained(&mut self.answer)).poll(cx);
         answer.map(|answer| match answer.unwrap_or(Err(FULL)) {
             Ok(mut guard) => {
                 guard.bulkhead = None;
-                Ok(guard.borrowed_from.map_or_else(
+                Ok(Admission::Granted(guard.borrowed_from.map_or_else(
                     || self.bulkhead.own_permit(&mut LazyNow::new()),
                     |from| Permit::Borrowed { from, loan: None },
-                ))
+                )))
             }
             Err(reason) => Err(self.refusal(reason)),
         })
     }
 
-    fn expire(&mut self) -> Result<Option<Permit>, Error> {
+    fn expire(&mut self) -> Result<Option<Admission<Permit>>, Error> {
         Err(self.refusal(self.wait.reason))
     }
 }

@@ -65,7 +65,8 @@ impl Bucket {
         state
     }
 
-    /// Makes a `change`. The queue gets what time has freed before it, and what the change has freed after it.
+    /// Makes a `change`. The queue gets what time has freed before it, and what the change has freed after it. The fleet's
+    /// task is woken if a request has become due sooner.
     #[inline]
     pub(super) fn with<R>(self: &Arc<Self>, now: Timestamp, change: impl FnOnce(&mut State) -> R) -> R {
         let request_due_at = |state: &State| state.grants.as_ref().map_or(Timestamp::NEVER, |grants| grants.due_at());

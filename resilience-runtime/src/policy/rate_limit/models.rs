@@ -54,7 +54,7 @@ fn a_waiter_is_woken_when_the_one_ahead_of_it_leaves() {
         let Ok(Admission::Waiting(large)) = acquire(&limit.cost(2)) else { panic!() };
         let small = spawn(&limit, |limit| {
             if let Admission::Waiting(mut wait) = acquire(limit).unwrap() {
-                loom::future::block_on(std::future::poll_fn(|cx| wait.poll_permit(cx))).unwrap();
+                loom::future::block_on(std::future::poll_fn(|cx| wait.poll_admission(cx))).unwrap();
             }
         });
         drop(large);

@@ -29,13 +29,15 @@ pub(crate) struct Grant {
     pub(super) fleet: Option<Micros>,
 }
 
+/// A limit's answer to a call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Turn {
     Granted(Grant),
-    /// A call could pass at this time, which is `NEVER` if its cost cannot fit.
+    /// The call may not wait until this time, at which it could pass. It is `NEVER` if the cost cannot fit.
     Refused(Timestamp),
+    /// The call waits until this time.
     At(Timestamp),
-    /// It waits for the fleet's answer.
+    /// The call waits for the fleet's answer.
     #[default]
     Asking,
 }
@@ -63,8 +65,8 @@ impl State {
         queue.paused_until = queue.paused_until.max(until);
     }
 
-    /// The local grants, unless `usage` decides.
-    fn fleet(&mut self, now: Timestamp) -> Option<&mut LocalGrants> {
+    /// The local grants, unless `usage` decides because the limit is not shared or its fleet is lost.
+    fn grants_in_force(&mut self, now: Timestamp) -> Option<&mut LocalGrants> {
         let grants = self.grants.as_deref_mut()?;
         (!grants.goes_by_share(&mut self.usage, now)).then_some(grants)
     }
@@ -75,7 +77,7 @@ impl State {
             return Timestamp::NEVER;
         }
         let (ahead, earliest) = (self.queue.as_ref().map_or(0, |queue| queue.units), now.max(self.paused_until()));
-        if let Some(grants) = self.fleet(now) {
+        if let Some(grants) = self.grants_in_force(now) {
             return grants.expected_turn(ahead + units, now, now).max(earliest);
         }
         let in_grants = self.grants.as_ref().map_or(0, |grants| grants.units());
@@ -176,7 +178,7 @@ impl State {
             return Some(grant);
         }
         self.refund(grant, grant.units, now);
-        let is_renewed = grant.local.is_some() && !is_paused && self.fleet(now).is_none();
+        let is_renewed = grant.local.is_some() && !is_paused && self.grants_in_force(now).is_none();
         match is_renewed.then(|| self.take_locally(&Request::at_once(grant.units, true, now), now, now)) {
             Some(Turn::Granted(renewed)) => Some(renewed),
             _ => None,
@@ -191,7 +193,7 @@ impl State {
 
     /// Counts more units, even past the limit.
     pub(super) fn charge(&mut self, units: u64, now: Timestamp) -> Grant {
-        let local = self.fleet(now).is_none().then(|| self.usage.spend(units, now.0, true));
+        let local = self.grants_in_force(now).is_none().then(|| self.usage.spend(units, now.0, true));
         let grant = Grant { units, until: now, local, fleet: None };
         self.grants.as_mut().map_or(grant, |grants| grants.charge(grant, now))
     }
@@ -210,7 +212,7 @@ impl State {
         if self.paused_until() > now || self.queue.as_ref().is_some_and(|queue| queue.len() > 0) {
             return 0;
         }
-        let unused = match self.fleet(now) {
+        let unused = match self.grants_in_force(now) {
             Some(grants) => grants.unused_in_fleet(now),
             None => self.usage.unused(now.0),
         };

@@ -20,7 +20,7 @@ const LONGEST_LATENESS: Duration = Duration::from_secs(60);
 
 pub(super) struct Waiter {
     parts: Arc<Vec<Part>>,
-    /// Each with its part's place.
+    /// The grants that the call holds, each with its part's index.
     grants: Vec<(usize, Grant)>,
     /// The part in whose queue it is.
     queued: Option<(usize, Request)>,
@@ -30,7 +30,9 @@ pub(super) struct Waiter {
     longest_wait: Option<Duration>,
     /// Whether it has waited for a turn, and not only for a fleet's answer.
     has_waited: bool,
+    /// See [`Request::lateness`].
     lateness: Duration,
+    /// When the call must be polled again, if nothing wakes it.
     until: Timestamp,
 }
 
@@ -58,6 +60,7 @@ impl Waiter {
         }
     }
 
+    /// Spends in all `parts` at once if it can, and otherwise joins a queue. The part at index `first` is asked first.
     pub(super) fn acquire(
         parts: Arc<Vec<Part>>,
         first: Option<usize>,
@@ -113,8 +116,8 @@ impl Waiter {
         Request { ticket, latest, grace_until: latest + wait / 10, lateness, ..at_once }
     }
 
-    /// Takes the grant that it waited for. True if it now has all of them.
-    fn take_in(&mut self, place: usize, grant: Grant, now: Timestamp) -> Result<bool, Error> {
+    /// Adds the grant that the call waited for, and renews its earlier ones. True if the call now has all of them.
+    fn accept(&mut self, place: usize, grant: Grant, now: Timestamp) -> Result<bool, Error> {
         if grant.fleet.is_some() && now > grant.until {
             self.lateness = (2 * (self.lateness + now.since(grant.until))).min(LONGEST_LATENESS);
         }
@@ -155,7 +158,7 @@ impl Waiter {
 impl Wait for Waiter {
     type Permit = Permit;
 
-    fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Error>> {
+    fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Result<Admission<Permit>, Error>> {
         while let Some((place, request)) = self.queued {
             let (bucket, now) = (Arc::clone(&self.parts[place].bucket), Timestamp::now());
             let polled = bucket.with(now, |state| Some(state.queue.as_mut()?.poll(request.ticket, cx.waker(), now)));
@@ -164,8 +167,8 @@ impl Wait for Waiter {
             match turn {
                 Turn::Granted(grant) => {
                     self.queued = None;
-                    if self.take_in(place, grant, now)? {
-                        return Poll::Ready(Ok(self.spend(now)));
+                    if self.accept(place, grant, now)? {
+                        return Poll::Ready(Ok(Admission::Granted(self.spend(now))));
                     }
                 }
                 Turn::At(_) if now < request.grace_until => {
@@ -191,11 +194,6 @@ impl Wait for Waiter {
 
     fn until(&self) -> Timestamp {
         self.until
-    }
-
-    /// The next poll finds out what the time has brought.
-    fn expire(&mut self) -> Result<Option<Permit>, Error> {
-        Ok(None)
     }
 }
 

@@ -4,11 +4,14 @@ use std::future::pending;
 use std::ops::Range;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use resilience::ErrorKind::Overloaded;
 use resilience::{Bulkhead, Class, Pipeline, Timeout};
 use resilience_tests::{ms, secs};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::adaptive::support::offer;
 
 /// What the dependency does with a call. It has room for any number.
 enum Body {
@@ -66,6 +69,30 @@ async fn one_tenant_that_is_throttled_at_any_concurrency() {
         let share = refused(1, 50.0, 0.0..60.0, body).await;
         assert!(share < 0.01, "{part}: {share}");
     }
+}
+
+/// The tenant's own calls are then in flight whenever it is throttled, as if concurrency were the cause.
+#[tokio::test(start_paused = true)]
+async fn one_tenant_that_is_throttled_and_calls_in_bursts() {
+    let bulkhead = Bulkhead::new("dependency", |b| b.adaptive(true)).unwrap();
+    let pipeline = Pipeline::new().bulkhead(bulkhead).errors(|class: &Class| *class);
+    let call = |took, answer: Result<(), Class>| {
+        let pipeline = pipeline.clone();
+        async move { pipeline.call(|| sleep(took).map(|()| answer)).await.is_ok() }
+    };
+    let tenant = async {
+        for _ in 0..12 {
+            sleep(secs(4)).await;
+            offer(ms(10), secs(2), |_| call(ms(200), Err(Class::THROTTLED))).await;
+        }
+    };
+    let others = async {
+        let healthy = |number| call(ms(100 + u64::from(number) * 37 % 200), Ok(()));
+        offer(ms(50), secs(30), healthy).await;
+        offer(ms(50), secs(42), healthy).await
+    };
+    let ((), served) = tokio::join!(tenant, others);
+    assert!(served > 0.95, "{served}");
 }
 
 #[tokio::test(start_paused = true)]

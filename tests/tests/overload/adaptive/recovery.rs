@@ -18,6 +18,24 @@ async fn answer_unless(hangs: bool) -> Result<(), Error> {
     Ok(())
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_call_that_never_ends_does_not_keep_it_shut_after_a_hang() {
+    #[bulkhead(adaptive)]
+    async fn fetch(hangs: bool) -> Result<(), Error> {
+        answer_unless(hangs).await
+    }
+    let _registry = isolated();
+    let call = |hangs| move |_| tokio::time::timeout(secs(2), fetch(hangs)).map(|it| matches!(it, Ok(Ok(()))));
+    offer(ms(50), secs(5), call(false)).await;
+    let with_no_timeout = tokio::spawn(fetch(true));
+    offer(ms(50), secs(8), call(true)).await;
+    assert_eq!((status().limit, status().running), (1, 1));
+    offer(ms(50), secs(15), call(false)).await;
+    assert!(offer(ms(20), secs(5), call(false)).await > 0.99);
+    with_no_timeout.abort();
+    assert!(offer(ms(20), secs(1), call(false)).await > 0.99 && status().limit == 1000);
+}
+
 fn is_open(answer: Result<(), Error>) -> bool {
     answer.is_err_and(|error| error.kind() == ErrorKind::CircuitOpen)
 }

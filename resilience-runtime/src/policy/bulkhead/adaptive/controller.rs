@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::evidence::{Throttling, Trend};
+use super::evidence::{Finding, Throttling, Trend};
 use super::law::Law;
 use super::round::{BLEND, RESOLUTION, Reading, Round};
 use crate::util::clock::Timestamp;
@@ -172,8 +172,14 @@ impl Controller {
         } else {
             self.law.decide(&mut self.round, reading, self.was_full);
         }
-        if let Some(cap) = self.throttling.take_cap() {
-            self.law.throttle(cap);
+        match self.throttling.judge(self.law.limit, now) {
+            Some(Finding::Cap(cap)) if cap < self.law.limit => {
+                // Latency has shown no queue so far. An outdated baseline would suggest one as soon as calls are refused.
+                self.round.adopt(if self.is_lowered() { 0.0 } else { 1.0 });
+                self.law.throttle(cap);
+            }
+            Some(Finding::NoCap(limit)) => self.law.settle(limit),
+            Some(Finding::Cap(_)) | None => {}
         }
         if !self.is_lowered() && !self.was_full && self.trend.rises == 0 {
             self.round.adopt(BLEND / 2.0);

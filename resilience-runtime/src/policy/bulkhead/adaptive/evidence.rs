@@ -1,4 +1,7 @@
-//! Two signs that concurrency is the cause of trouble. Neither needs a call to be refused to find out.
+//! Two signs that concurrency is the cause of trouble: latency that grows with the calls in flight, and a cap on them.
+
+use std::mem::take;
+use std::time::Duration;
 
 use super::round::{RESOLUTION, Sums};
 use crate::util::clock::Timestamp;
@@ -16,6 +19,10 @@ const ENOUGH_CALLS: f64 = 100.0;
 const LEAST_SHARE: f64 = 0.2;
 /// In standard errors. It is high because a busy bulkhead compares many times a second.
 const CLEAR_GAP: f64 = 4.5;
+/// If a supposed cap falls below this share of its highest estimate, it is no cap.
+const LEAST_CAP: f64 = 0.8;
+/// Throttling is then accepted for this long.
+const ACCEPT_FOR: Duration = Duration::from_secs(300);
 
 /// Tells a growing queue from a dependency that has become slower, or has a long tail.
 ///
@@ -71,19 +78,46 @@ impl Trend {
 
 /// Tells throttling that concurrency causes from any other, such as one tenant's quota.
 ///
-/// A dependency that caps the calls in flight throttles those that come when most are in flight. Any other throttling
-/// meets as many calls in flight as the answers do. Each field sums the calls in flight when such a call ended.
+/// A dependency that caps the calls in flight throttles those that come when most are in flight. But so it seems with a
+/// throttled tenant that calls in bursts, since its own calls are then in flight. A lower limit tells the two apart: a cap
+/// stays where it is, while the tenant is throttled at ever fewer calls in flight.
 #[derive(Debug, Default)]
 pub(super) struct Throttling {
+    /// Each sums the calls in flight when such a call ended.
     pub(super) answered: Sums,
     pub(super) throttled: Sums,
+    /// The highest estimate of the cap, and the limit before the first estimate.
+    supposed: Option<(f64, f64)>,
+    accepted_until: Timestamp,
+}
+
+pub(super) enum Finding {
+    /// The dependency seems to allow so many calls in flight.
+    Cap(f64),
+    /// Lower limits have not relieved the throttling. This was the limit before them.
+    NoCap(f64),
 }
 
 impl Throttling {
-    /// The calls in flight that the dependency allows, if it clearly has such a cap.
-    pub(super) fn take_cap(&mut self) -> Option<f64> {
+    /// Judges the calls since the last time, if there are enough. `limit` is the one in force.
+    pub(super) fn judge(&mut self, limit: f64, now: Timestamp) -> Option<Finding> {
+        let cap = self.take_cap().filter(|_| now >= self.accepted_until)?;
+        let (highest, limit_before) = self.supposed.take().unwrap_or((cap, limit));
+        if cap < highest * LEAST_CAP {
+            self.accepted_until = now + ACCEPT_FOR;
+            return Some(Finding::NoCap(limit_before.max(limit)));
+        }
+        self.supposed = Some((highest.max(cap), limit_before));
+        Some(Finding::Cap(cap))
+    }
+
+    /// The calls in flight at which calls are throttled, if those are clearly more than the answers meet.
+    fn take_cap(&mut self) -> Option<f64> {
         let calls = self.answered.count + self.throttled.count;
-        let Self { answered, throttled } = (calls >= ENOUGH_CALLS).then(|| std::mem::take(self))?;
+        if calls < ENOUGH_CALLS {
+            return None;
+        }
+        let (answered, throttled) = (take(&mut self.answered), take(&mut self.throttled));
         // A count of calls is only exact to a half.
         let deviation = ((answered.spread() + throttled.spread()) / calls).sqrt().max(0.5);
         let error = deviation * (calls / (answered.count * throttled.count)).sqrt();

@@ -109,7 +109,7 @@ impl Law {
 
     /// The dependency throttles the calls beyond `allowed`.
     pub(super) fn throttle(&mut self, allowed: f64) {
-        self.settle(self.limit.min(allowed));
+        self.settle(allowed);
         self.climbs = -HOLD;
     }
 
@@ -162,7 +162,8 @@ impl Law {
         self.set_limit(limit.min(self.limit.round() - 1.0));
     }
 
-    fn settle(&mut self, limit: f64) {
+    /// Sets a limit that needs no probe.
+    pub(super) fn settle(&mut self, limit: f64) {
         self.set_limit(limit);
         (self.probe, self.proven, self.rounds, self.climbs) = (None, Some(self.limit), 0, 0);
     }

@@ -1,5 +1,13 @@
 //! Feeds a bulkhead's bodies to its controller, and puts the controller's limit in force.
 //!
+//! | File | Job |
+//! |---|---|
+//! | `law.rs` | The three rules that move the limit. Read it first. |
+//! | `round.rs` | What the rules go by: a round's latency as a multiple of the baseline, which is called its load. |
+//! | `evidence.rs` | The signs that justify a first cut: a growing queue, or a cap on the calls in flight. |
+//! | `controller.rs` | When a round ends, and what happens when no call is answered. |
+//! | `stuck.rs` | Calls that never end. |
+//!
 //! No sample waits for the controller: a body that ends while another thread has the lock is left out. The limit is only
 //! written under that lock, so a reload is never undone.
 //!
@@ -17,6 +25,7 @@ mod controller;
 mod evidence;
 mod law;
 mod round;
+mod stuck;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
@@ -25,6 +34,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use self::controller::{Controller, Ending, Sample};
+use self::stuck::StuckCalls;
 use super::options::BulkheadSettings;
 use super::{Bulkhead, Semaphore};
 use crate::error::ClassKind;
@@ -49,15 +59,21 @@ pub(super) struct Adaptive {
 #[derive(Debug)]
 struct State {
     controller: Controller,
-    reserve: f64,
+    stuck: StuckCalls,
+    ceiling: usize,
     reporter: Reporter,
     /// Its part of the gauge. That is nothing until it is used, as the parent of `per` instances never is.
     shown: usize,
 }
 
 impl State {
-    fn new(&BulkheadSettings { min_limit, limit, reserve, .. }: &BulkheadSettings, reporter: &Reporter) -> Box<Self> {
-        Box::new(Self { controller: Controller::new(min_limit, limit), reserve, reporter: reporter.clone(), shown: 0 })
+    fn new(&BulkheadSettings { min_limit, limit, .. }: &BulkheadSettings, reporter: &Reporter) -> Box<Self> {
+        let (controller, stuck) = (Controller::new(min_limit, limit), StuckCalls::default());
+        Box::new(Self { controller, stuck, ceiling: limit, reporter: reporter.clone(), shown: 0 })
+    }
+
+    fn limit(&self) -> usize {
+        (self.controller.limit() + self.stuck.count).min(self.ceiling)
     }
 
     fn show(&mut self, limit: usize) {
@@ -83,9 +99,9 @@ impl Semaphore {
         let new = || (!is_lazy).then(|| State::new(settings, &self.named.reporter));
         *state = if adaptive { state.take().or_else(new) } else { None };
         let Some(state) = state.as_mut() else { return self.set_limit(limit, reserve) };
-        state.reserve = reserve;
+        state.ceiling = limit;
         state.controller.set_bounds(min_limit, limit);
-        let limit = state.controller.limit();
+        let limit = state.limit();
         self.set_limit(limit, reserve);
         if state.shown > 0 {
             state.show(limit);
@@ -141,28 +157,49 @@ impl Bulkhead {
         state.as_ref().is_some_and(|state| state.controller.explains_timeout(latency, self.0.awaiting_answers()))
     }
 
+    /// For a call that has found no permit.
+    pub(super) fn look_for_stuck_calls(&self, now: &mut LazyNow) {
+        if self.0.is_adaptive() {
+            self.update_limit(|state, running| {
+                if state.limit() < state.ceiling {
+                    state.stuck.note_full(running, now.get());
+                }
+            });
+        }
+    }
+
     fn add_sample(&self, function: &Reporter, began_at: Timestamp, ending: Ending, now: Timestamp) {
-        let Semaphore { adaptive: Adaptive { state, paused_until, critical_limit, was_full, .. }, named, .. } =
-            &*self.0;
+        let Adaptive { paused_until, critical_limit, was_full, .. } = &self.0.adaptive;
         if now.0 < paused_until.load(Relaxed) {
             return;
         }
-        let (Some(mut guard), running) = (state.try_lock(), self.0.awaiting_answers().max(1)) else { return };
+        self.update_limit(|State { controller, stuck, .. }, running| {
+            controller.was_full |= was_full.load(Relaxed) && was_full.swap(false, Relaxed);
+            if stuck.note_end(began_at, running, now) {
+                let running = running - stuck.count;
+                controller.add(Sample { function: function.name(), began_at, ending, running }, now);
+            }
+            if let Some(until) = controller.paused_until.take() {
+                paused_until.store(until.0, Relaxed);
+            }
+            critical_limit.store(controller.critical_limit(), Relaxed);
+        });
+    }
+
+    /// Hands `change` the state and the calls in flight, unless another thread has the lock. Puts the new limit in force.
+    fn update_limit(&self, change: impl FnOnce(&mut State, usize)) {
+        let Semaphore { adaptive, named, .. } = &*self.0;
+        let (Some(mut guard), running) = (adaptive.state.try_lock(), self.0.awaiting_answers().max(1)) else { return };
         if guard.is_none() && running > 1 && self.0.is_adaptive() {
             *guard = Some(State::new(&named.settings(), &named.reporter));
         }
         let Some(state) = guard.as_mut() else { return };
-        state.controller.was_full |= was_full.load(Relaxed) && was_full.swap(false, Relaxed);
-        let from = state.controller.limit();
-        state.controller.add(Sample { function: function.name(), began_at, ending, running }, now);
-        let to = state.controller.limit();
+        let from = state.limit();
+        change(state, running);
+        let to = state.limit();
         state.show(to);
-        if let Some(until) = state.controller.paused_until.take() {
-            paused_until.store(until.0, Relaxed);
-        }
-        critical_limit.store(state.controller.critical_limit(), Relaxed);
         if to != from {
-            self.0.set_limit(to, state.reserve);
+            self.0.set_limit(to, named.settings().reserve);
             drop(guard);
             named.reporter.emit(Event::LimitChanged { from, to });
             self.serve_queue();

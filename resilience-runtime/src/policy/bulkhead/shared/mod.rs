@@ -115,9 +115,8 @@ impl Bulkhead {
         if let Some(asked) = asked {
             shared.membership.wake(&self.0);
             let (bulkhead, asked_at) = (self.clone(), asked_at.or(Some(time)));
-            return Ok(Asking::admission(asked, move |waits_until| {
-                bulkhead.acquire_shared(arrival, waits_until, asked_at, &mut LazyNow::new())
-            }));
+            let acquire = move |until| bulkhead.acquire_shared(arrival, until, asked_at, &mut LazyNow::new());
+            return Ok(Admission::Waiting(Box::new(Asking { asked, acquire })));
         }
         let admission = match (has_permit, waits_until.is_some()) {
             (true, _) => Ok(None),

@@ -33,18 +33,10 @@ impl Record {
     /// An absent record is a closed breaker, and so is one that cannot be read.
     pub(in super::super) fn from_bytes(bytes: &[u8], settings: &BreakerSettings) -> Self {
         let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        let known = words.split_first_chunk::<9>().filter(|(header, _)| header[0] == FORMAT);
+        let (&[_, epoch, phase, flags, succeeded, time, outage_since, changed_at, ordered_at], probes) =
+            known.unwrap_or((&[0; 9], &[]));
         let mut machine = Machine::new(settings);
-        let Some((&[FORMAT, epoch, phase, flags, succeeded, time, outage_since, changed_at, ordered_at], probes)) =
-            words.split_first_chunk()
-        else {
-            return Self {
-                machine,
-                owners: Vec::new(),
-                changed_at: Timestamp::MIN,
-                ordered_at: Timestamp::MIN,
-                is_own_order: false,
-            };
-        };
         let probes = probes.as_chunks::<3>().0;
         let running = probes.iter().map(|it| Probe { since: Timestamp(it[0]), passes_at: Timestamp(it[1]) }).collect();
         let succeeded = succeeded.try_into().unwrap_or_default();

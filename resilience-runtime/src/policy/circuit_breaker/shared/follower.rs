@@ -57,7 +57,8 @@ pub(super) struct Follower {
     stored: Vec<u8>,
     /// The same, or the one before it if the fleet has lost that.
     known: Vec<u8>,
-    clock: FleetClock,
+    /// Of the latest reply.
+    pub(super) clock: FleetClock,
     /// The epoch and the order that the process's machine last followed.
     followed: (u64, Timestamp),
     /// That epoch, if the record was closed in it.

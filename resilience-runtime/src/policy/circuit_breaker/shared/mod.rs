@@ -44,8 +44,7 @@ pub(super) struct SharedState {
     is_value: bool,
     /// The latest order to the whole breaker. All its instances have this one.
     order: Arc<Mutex<Order>>,
-    /// When the latest request that was answered was sent.
-    read_at: AtomicU64,
+    /// A call from this time on waits for a new reading of the record.
     stale_at: AtomicU64,
     /// A call from this time on has the record read again. `NEVER` once one has.
     refresh_at: AtomicU64,
@@ -65,8 +64,8 @@ impl SharedState {
 
     fn of(membership: Arc<Membership>, key: Arc<SharedKey>, is_value: bool, order: Arc<Mutex<Order>>) -> Box<Self> {
         let (follower, votes) = (Mutex::new(Follower::new()), Votes::new(Arc::clone(&membership), &key));
-        let (read_at, stale_at, refresh_at) = Default::default();
-        Box::new(Self { membership, key, is_value, order, read_at, stale_at, refresh_at, follower, votes })
+        let (stale_at, refresh_at) = Default::default();
+        Box::new(Self { membership, key, is_value, order, stale_at, refresh_at, follower, votes })
     }
 
     fn context(&self, breaker: &Breaker) -> Context<'_> {
@@ -137,7 +136,8 @@ impl CircuitBreaker {
     fn wait_for(&self, asked: Asked) -> Admission<BreakerPermit> {
         self.0.shared().membership.wake(&self.0);
         let breaker = self.clone();
-        Asking::admission(asked, move |waits_until| breaker.acquire_shared(waits_until, true, Timestamp::now()))
+        let acquire = move |waits_until| breaker.acquire_shared(waits_until, true, Timestamp::now());
+        Admission::Waiting(Box::new(Asking { asked, acquire }))
     }
 
     pub(super) fn share_stream(&self, permit: BreakerPermit) {
@@ -193,7 +193,7 @@ impl Shared for Breaker {
         let closed_epoch = shared.follower.lock().closed_epoch;
         let is_agreed = shared.votes.vote(trip.and(closed_epoch), self, now);
         let (trip, mut follower) = (trip.filter(|_| is_agreed || closed_epoch.is_none()), shared.follower.lock());
-        let refresh_at = Timestamp(shared.read_at.load(Relaxed)) + REFRESH;
+        let refresh_at = follower.clock.sent + REFRESH;
         let is_called = shared.refresh_at.load(Relaxed) == Timestamp::NEVER.0 || shared.key.unanswered() > 0;
         let must_read = match contact {
             Contact::Connected => is_called || !shared.is_value && now >= refresh_at,
@@ -238,7 +238,6 @@ impl Shared for Breaker {
         if let Some(forced) = new_order {
             self.force_values(forced);
         }
-        shared.read_at.store(clock.sent.0, Relaxed);
         shared.stale_at.store((now + clock.round_trip().min(STALE) + STALE).0, Relaxed);
     }
 

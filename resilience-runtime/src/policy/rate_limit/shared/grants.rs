@@ -13,14 +13,14 @@ use crate::util::usage::Usage;
 const CORRECTION_DELAY: Duration = Duration::from_millis(10);
 
 impl LocalGrants {
-    /// The turn of the head of the queue. `None` if the `share` decides.
+    /// The turn of a call that has none ahead of it. `None` if the fleet is lost, so that the process's `share` decides.
     #[inline]
     pub(crate) fn take(&mut self, request: &Request, share: &mut Usage, now: Timestamp) -> Option<Turn> {
         self.ready.extend(self.reserved.take_if(|it| it.from <= now).map(|it| it.grant));
         // A waiter gets even a grant that ran out while it slept, and so learns how late it is.
         self.give_back_if(|grant| grant.until < request.since, now);
         if let Some(mut grant) = self.split_off(request.units, now) {
-            if self.fleet.quota.burst > 0 {
+            if self.agreed.quota.burst > 0 {
                 // Such a grant may last only a moment. The call needs time to wake, and to ask for its other limits.
                 grant.until = grant.until + TIMER_RESOLUTION + 2 * self.round_trip() + request.lateness;
             }
@@ -37,16 +37,17 @@ impl LocalGrants {
         Some(if turn > request.latest.max(now) { Turn::Refused(turn) } else { Turn::Asking })
     }
 
+    /// Takes `units` from the oldest ready grant that has so many.
     #[inline]
     fn split_off(&mut self, units: u64, now: Timestamp) -> Option<Grant> {
         if let [first, second, ..] = &mut self.ready[..]
             && first.units < units
             && units <= first.units + second.units
         {
-            // So that the rest of the first is used. The units that join it are now to be spent in its time.
+            // The second grant tops the first up, so that the rest of the first is used. Those units then end with the first.
             let (moved, from, to) = (units - first.units, second.fleet, first.fleet);
             (first.units, second.units, first.until) = (units, second.units - moved, first.until.min(second.until));
-            if self.fleet.quota.burst == 0 {
+            if self.agreed.quota.burst == 0 {
                 self.move_units(moved, from, to, now);
             }
         }
@@ -57,13 +58,13 @@ impl LocalGrants {
         Some(taken)
     }
 
-    /// Whether the fleet is lost, and `share` decides. That starts as full as the fleet last was, so that a quota which is
-    /// used up stays so.
+    /// Whether the fleet is lost, and `share` decides. The share starts as used as the fleet's quota last was, so that a
+    /// quota which is used up stays so.
     pub(crate) fn goes_by_share(&mut self, share: &mut Usage, now: Timestamp) -> bool {
         if !self.key.is_alone() {
             return false;
         }
-        let (quota, usage, clock) = (self.fleet.share(), &self.last_reply.account.usage, self.last_reply.clock);
+        let (quota, usage, clock) = (self.agreed.share(), &self.last_reply.account.usage, self.last_reply.clock);
         if std::mem::replace(&mut self.outage.has_share, true) {
             share.adapt(quota, now.0);
         } else {
@@ -77,7 +78,7 @@ impl LocalGrants {
     pub(crate) fn expected_turn(&self, units: u64, since: Timestamp, now: Timestamp) -> Timestamp {
         let Some(lacking) = units.checked_sub(self.units()).filter(|lacking| *lacking > 0) else { return now };
         let (reserved, from) = self.reserved.map_or((0, self.prefetch.not_before), |it| (it.grant.units, it.from));
-        let (reply, unknown) = (&self.last_reply, Usage::new(self.fleet.quota));
+        let (reply, unknown) = (&self.last_reply, Usage::new(self.agreed.quota));
         let usage = if now < reply.trusted_until { &reply.account.usage } else { &unknown };
         // The account may be a round trip older than its reply. A call that the request was not made for gets the benefit
         // of that doubt, or one slow reply would refuse calls for which units have come back meanwhile.
@@ -105,16 +106,16 @@ impl LocalGrants {
         self.last_reply.account.usage.unused(self.last_reply.clock.at_least(now))
     }
 
-    /// The units now count from `now`, and not from the end of their grant.
+    /// A call starts with `grant`. The next report makes its units count from `now`, and not from the end of their lease.
     #[inline]
     pub(crate) fn spend(&mut self, grant: Grant, now: Timestamp) -> Grant {
-        let quota = self.fleet.quota;
+        let quota = self.agreed.quota;
         if quota.burst > 0 {
             self.busy_until = self.busy_until.max(now) + Duration::from_micros(quota.time_for(grant.units));
             self.outage.spent += if grant.local.is_some() { grant.units } else { 0 };
             return grant;
         }
-        self.busy_until = now + self.fleet.period();
+        self.busy_until = now + self.agreed.period();
         let due = quota.entry_for(self.last_reply.clock.at_most(now));
         let fleet = Some(grant.fleet.map_or(due, |held| held.min(due)));
         self.move_units(grant.units, grant.fleet, fleet, now);
@@ -124,7 +125,7 @@ impl LocalGrants {
     /// Counts units that were used without the fleet's grant.
     pub(crate) fn charge(&mut self, mut grant: Grant, now: Timestamp) -> Grant {
         if grant.local.is_none() {
-            let entry = self.fleet.quota.entry_for(self.last_reply.clock.at_most(now));
+            let entry = self.agreed.quota.entry_for(self.last_reply.clock.at_most(now));
             self.report.change(entry, grant.units.cast_signed(), now + CORRECTION_DELAY);
             grant.fleet = Some(entry);
         }
@@ -156,7 +157,7 @@ impl LocalGrants {
     fn move_units(&mut self, units: u64, from: Option<Micros>, to: Option<Micros>, now: Timestamp) {
         let Some(to) = to.filter(|&to| Some(to) != from) else { return };
         // The report must arrive before the units are due back.
-        let due_at = now + (self.fleet.period() / 2).min(Duration::from_secs(1));
+        let due_at = now + (self.agreed.period() / 2).min(Duration::from_secs(1));
         match from {
             Some(from) => self.report.move_units(units, from, to, due_at),
             None => self.report.change(to, units.cast_signed(), due_at),
@@ -167,7 +168,7 @@ impl LocalGrants {
         self.report.pause(until, now + CORRECTION_DELAY);
     }
 
-    /// Not while its units count, so that the cap on `per` values also caps the fleet's keys.
+    /// A value is not idle while the fleet counts its units, so that the cap on `per` values also caps the fleet's keys.
     pub(crate) fn is_idle(&self, now: Timestamp) -> bool {
         !self.report.has_units() && self.busy_until <= now
     }

@@ -7,6 +7,9 @@
 //! | `requests.rs` | What the task asks of the fleet, and learns from its replies. |
 //! | `report.rs` | What the next request must report. |
 //! | `quota.rs` | The quota that holds for all members, and one member's share of it. |
+//!
+//! Two words recur here. A grant's *lease* is how long its units can be spent. An *entry* is the time under which
+//! the fleet counts those units: see [`Usage`](crate::util::usage::Usage).
 
 mod grants;
 mod prefetch;
@@ -18,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::prefetch::Prefetch;
-use self::quota::FleetQuota;
+use self::quota::AgreedQuota;
 pub(super) use self::quota::proposal;
 use self::report::PendingReport;
 use super::queue::Request;
@@ -36,16 +39,16 @@ use crate::util::usage::Quota;
 pub(super) struct LocalGrants {
     membership: Arc<Membership>,
     key: Arc<SharedKey>,
-    fleet: FleetQuota,
-    /// Those that can be spent now, oldest first.
+    agreed: AgreedQuota,
+    /// The grants that can be spent now, oldest first.
     ready: Vec<Grant>,
     reserved: Option<Reservation>,
     /// The head of the queue, and the units of all calls that wait.
     waiting: Option<(Request, u64)>,
-    /// The head's cost, as of the latest request that could reserve.
-    asked_for: u64,
+    /// The cost of the queue's head, as of the latest request that could get a reservation.
+    reserving_for: u64,
     /// The units that the requests in flight ask for.
-    in_flight: u64,
+    units_in_flight: u64,
     prefetch: Prefetch,
     report: PendingReport,
     last_reply: LastReply,
@@ -84,24 +87,23 @@ struct Outage {
 
 impl LocalGrants {
     pub(super) fn new(membership: Arc<Membership>, key: Arc<SharedKey>) -> Box<Self> {
-        let fleet = FleetQuota::of(&membership);
+        let agreed = AgreedQuota::of(&membership);
         let mut last_reply = LastReply { clock: membership.clock(), ..LastReply::default() };
-        last_reply.account.usage.quota = fleet.quota;
-        let (ready, reserved, waiting, asked_for, in_flight, prefetch, report, outage, busy_until) = Default::default();
+        last_reply.account.usage.quota = agreed.quota;
         Box::new(Self {
             membership,
             key,
-            fleet,
-            ready,
-            reserved,
-            waiting,
-            asked_for,
-            in_flight,
-            prefetch,
-            report,
+            agreed,
             last_reply,
-            outage,
-            busy_until,
+            ready: Vec::new(),
+            reserved: None,
+            waiting: None,
+            reserving_for: 0,
+            units_in_flight: 0,
+            prefetch: Prefetch::default(),
+            report: PendingReport::default(),
+            outage: Outage::default(),
+            busy_until: Timestamp::MIN,
         })
     }
 
@@ -111,24 +113,24 @@ impl LocalGrants {
 
     /// In microseconds.
     pub(super) fn quota(&self) -> Quota {
-        self.fleet.quota
+        self.agreed.quota
     }
 
     /// Works the quota out anew, if the members or their settings have changed.
     #[inline]
     pub(super) fn follow_members(&mut self) {
-        if self.fleet.version == self.membership.version() {
+        if self.agreed.version == self.membership.version() {
             return;
         }
-        let (fleet, reply) = (FleetQuota::of(&self.membership), &mut self.last_reply);
+        let (agreed, reply) = (AgreedQuota::of(&self.membership), &mut self.last_reply);
         if !reply.clock.is_read() {
             reply.clock = self.membership.clock();
         }
-        if std::mem::replace(&mut self.fleet, fleet).quota != fleet.quota {
+        if std::mem::replace(&mut self.agreed, agreed).quota != agreed.quota {
             // The fleet is about to count all units anew, under other entries.
             (self.ready, self.reserved) = (Vec::new(), None);
             self.report.forget_before(u64::MAX);
-            reply.account.usage.adapt(fleet.quota, reply.clock.read);
+            reply.account.usage.adapt(agreed.quota, reply.clock.read);
             reply.trusted_until = Timestamp::MIN;
         }
     }
@@ -142,6 +144,6 @@ impl LocalGrants {
     /// How long a grant lasts. It grows with the round trip, so that a batch lasts until the next is here.
     #[inline]
     fn lease(&self) -> Duration {
-        if self.fleet.quota.burst > 0 { self.fleet.lease } else { self.fleet.lease + 4 * self.round_trip() }
+        if self.agreed.quota.burst > 0 { self.agreed.lease } else { self.agreed.lease + 4 * self.round_trip() }
     }
 }

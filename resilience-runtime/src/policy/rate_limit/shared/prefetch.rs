@@ -33,7 +33,7 @@ impl LocalGrants {
     #[inline]
     pub(crate) fn note_demand(&mut self, cost: u64, now: Timestamp) {
         // A call that no batch would serve must not make batches larger.
-        if cost <= self.fleet.largest_batch {
+        if cost <= self.agreed.largest_batch {
             let [(units, calls), _] = self.prefetch.demand.at(now, self.batch_lease());
             (*units, *calls) = (units.saturating_add(cost), *calls + 1);
         }
@@ -55,7 +55,7 @@ impl LocalGrants {
         let lease = self.batch_lease();
         let [current, before] = *self.prefetch.demand.at(now, lease);
         let (units, calls) = current.max(before);
-        let batch = (units / batches).min(self.fleet.largest_batch);
+        let batch = (units / batches).min(self.agreed.largest_batch);
         let serves_two = calls >= 2 * batches && batch.saturating_mul(calls) / 2 >= units;
         if serves_two && lease >= SHORTEST_LEASE / 5 + 2 * self.round_trip() { batch } else { 0 }
     }

@@ -9,16 +9,17 @@ use crate::util::usage::Quota;
 /// The least time for which a grant can be spent: enough for a reply to arrive and a task to wake.
 pub(super) const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 
+/// The strictest quota of any member.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct FleetQuota {
-    /// Of the membership that this was worked out from.
+pub(super) struct AgreedQuota {
+    /// The membership's version when this was worked out.
     pub(super) version: u64,
     /// In microseconds.
     pub(super) quota: Quota,
     pub(super) place: Place,
     /// How long a grant can be spent, if the fleet is near.
     pub(super) lease: Duration,
-    /// So that all members' batches together leave most of the quota in the fleet.
+    /// The cap on a batch, so that all members' batches together leave most of the quota in the fleet.
     pub(super) largest_batch: u64,
 }
 
@@ -27,7 +28,7 @@ pub(crate) fn proposal(settings: &RateLimitSettings) -> Proposal {
     [calls.into(), micros(Duration::from_nanos(period)), burst.into()]
 }
 
-impl FleetQuota {
+impl AgreedQuota {
     /// The lowest rate of any member holds, and of equal rates the one that lets fewest through at once.
     pub(super) fn of(membership: &Membership) -> Self {
         let version = membership.version();

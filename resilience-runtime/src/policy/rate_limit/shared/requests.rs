@@ -11,6 +11,7 @@ use crate::policy::rate_limit::queue::Request;
 use crate::policy::rate_limit::state::{Grant, State};
 use crate::util::clock::Timestamp;
 
+/// After an outage with a `burst`, a process reports at most its share, and what that share earns in this time.
 const BRIEF_OUTAGE: Duration = Duration::from_millis(300);
 
 /// After this, units that were spent alone and have been earned back are not worth a report.
@@ -46,7 +47,7 @@ impl Shared for Bucket {
         });
     }
 
-    /// What adds to the usage is reported again, since counting that twice is safe, and nothing else is.
+    /// Only added units and a pause are reported again. Counting those twice lifts no limit, as a second refund would.
     fn failed(&self, debit: Debit) {
         let (mut state, now) = (self.lock(), Timestamp::now());
         let paused_until = if debit.pause > 0 { state.paused_until() } else { Timestamp::MIN };
@@ -79,16 +80,17 @@ impl LocalGrants {
         }
     }
 
+    /// What the task does next, with no request in flight.
     fn next(&mut self, contact: Contact, now: Timestamp) -> Next<Debit> {
         self.give_back_if(|grant| grant.until < now, now);
-        self.in_flight = 0;
+        self.units_in_flight = 0;
         let was_in_use = std::mem::take(&mut self.outage.is_in_use);
         match contact {
             Contact::Connected if self.due_at() > now => {
                 Next::Sleep(self.ready.iter().map(|it| it.until.after_nanos(1)).fold(self.due_at(), Timestamp::min))
             }
             Contact::Connected if self.reserved.is_none() && (self.waiting.is_some() || self.prefetch.is_due) => {
-                self.asked_for = self.waiting.map_or(1, |(head, _)| head.units);
+                self.reserving_for = self.waiting.map_or(1, |(head, _)| head.units);
                 Next::Send(self.request(now))
             }
             // It reports until it has rejoined, even if it is quiet. Otherwise its next call could spend units that
@@ -99,10 +101,10 @@ impl LocalGrants {
         }
     }
 
-    /// It asks only for units that are free at once. So after a reply that came short, the requests in flight are left
-    /// to end, and the next one can reserve.
+    /// An overlapping request asks only for units that are free at once, since only one reservation can be held. So after
+    /// a reply that came short none is sent. The requests in flight then end, and the next one can reserve.
     fn overlapping(&mut self, now: Timestamp) -> Option<Debit> {
-        let is_needed = self.waiting.is_some_and(|(_, units)| units > self.in_flight);
+        let is_needed = self.waiting.is_some_and(|(_, units)| units > self.units_in_flight);
         let may_have_room = now >= self.last_reply.trusted_until + self.round_trip();
         (is_needed && may_have_room).then(|| Debit { wait: 0, ..self.request(now) })
     }
@@ -110,12 +112,13 @@ impl LocalGrants {
     /// The request for the calls that wait and for a batch, with the pending report.
     fn request(&mut self, now: Timestamp) -> Debit {
         let (head, total) = self.waiting.unwrap_or((Request::at_once(1, false, now), 0));
-        let (quota, cost, wait) = (self.fleet.quota, head.units, head.latest.since(now));
+        let (quota, cost, wait) = (self.agreed.quota, head.units, head.latest.since(now));
         let batch = if cost <= quota.capacity() / 2 { self.batch(now) } else { 0 };
+        // How long the units should stay spendable after their turn.
         let slack = if batch > 0 { self.batch_lease() } else { self.lease() };
-        // Too little for this call, and perhaps just what the fleet lacks for it.
+        // A grant that is too small for the head goes back, since it may be just what the fleet lacks for that call.
         self.give_back_if(|grant| grant.units < cost, now);
-        // A burst comes back a unit at a time, and waiters would need a request each.
+        // A burst comes back a unit at a time. So the request waits for `several`, or each waiter would need its own.
         let several = cost.max(batch.min(total));
         let can_wait_for_several = wait >= slack && self.expected_turn(several, now, now) <= head.latest;
         let (fewest, lease) = match (quota.burst, batch) {
@@ -124,19 +127,19 @@ impl LocalGrants {
             (_, 0) => (cost, Duration::ZERO),
             _ => (if can_wait_for_several { several } else { cost }, slack),
         };
-        let most = total.saturating_sub(self.in_flight) + batch;
-        self.in_flight += most;
+        let most = total.saturating_sub(self.units_in_flight) + batch;
+        self.units_in_flight += most;
         let [wait, lease, slack] = [wait, lease, slack].map(micros);
         Debit { least: fewest, most, wait, lease, slack, ..self.report(now) }
     }
 
     /// A request that asks for nothing.
     fn report(&mut self, now: Timestamp) -> Debit {
-        let (quota, spent) = (self.fleet.quota, std::mem::take(&mut self.outage.spent));
+        let (quota, spent) = (self.agreed.quota, std::mem::take(&mut self.outage.spent));
         if spent > 0 && quota.burst > 0 {
             // All of it after a brief outage, in which the others had the whole rate. After a long one most is earned back.
-            let earned = u64::from(quota.calls) * micros(BRIEF_OUTAGE) / quota.period / self.fleet.place.members;
-            let units = spent.min(self.fleet.share().capacity() + earned);
+            let earned = u64::from(quota.calls) * micros(BRIEF_OUTAGE) / quota.period / self.agreed.place.members;
+            let units = spent.min(self.agreed.share().capacity() + earned);
             self.report.change(self.last_reply.clock.at_most(now), units.cast_signed(), now);
         }
         self.prefetch.is_due = false;
@@ -146,7 +149,7 @@ impl LocalGrants {
     /// A request that changes nothing, however often and however late it runs.
     fn probe(&self) -> Debit {
         let (seen, is_tentative) = (self.last_reply.account.clone(), !self.membership.has_joined());
-        Debit { quota: self.fleet.quota, seen, is_tentative, ..Debit::default() }
+        Debit { quota: self.agreed.quota, seen, is_tentative, ..Debit::default() }
     }
 
     /// Forgets what is too old to matter, and tells whether anything is left to report. If so, that is due now.
@@ -162,9 +165,10 @@ impl LocalGrants {
         must_report
     }
 
+    /// Adds the reply's grant, and keeps its account for the calls that come before the next reply.
     fn answered(&mut self, debit: &Debit, reply: Debited, clock: FleetClock) {
         let (Debited { units, from, entry, mut account }, now) = (reply, clock.received);
-        self.in_flight = self.in_flight.saturating_sub(debit.most);
+        self.units_in_flight = self.units_in_flight.saturating_sub(debit.most);
         self.outage.has_share &= self.key.is_alone();
         if let Some(reserved) = self.reserved.as_mut().filter(|_| !clock.has_overtaken(self.last_reply.clock)) {
             // Once all that the fleet has granted fits within the quota, so does this grant.
@@ -172,7 +176,7 @@ impl LocalGrants {
             (reserved.from, reserved.grant.until) = (reserved.from - sooner, reserved.grant.until - sooner);
         }
         // A grant under another quota is not spent, since a stricter member may have been found meanwhile.
-        if units > 0 && debit.quota == self.fleet.quota {
+        if units > 0 && debit.quota == self.agreed.quota {
             let (begins, mut until) = (clock.surely_after(from), clock.surely_before(from + debit.lease));
             if debit.quota.burst > 0 {
                 // While earlier grants are still being earned back, spending this one later changes nothing.
@@ -181,19 +185,19 @@ impl LocalGrants {
             }
             let grant = Grant { units, until, local: None, fleet: Some(entry) };
             if from > clock.read {
-                self.reserved = Some(Reservation { grant, from: begins, cost: self.asked_for });
+                self.reserved = Some(Reservation { grant, from: begins, cost: self.reserving_for });
             } else {
                 self.ready.push(grant);
             }
         }
-        account.usage.adapt(self.fleet.quota, clock.read);
+        account.usage.adapt(self.agreed.quota, clock.read);
         let (unused, is_short, memory) =
-            (account.usage.unused(clock.read), units < debit.most, self.fleet.refusal_memory());
+            (account.usage.unused(clock.read), units < debit.most, self.agreed.refusal_memory());
         let trusted_until = if is_short || self.reserved.is_some() { now + memory } else { Timestamp::MIN };
         self.last_reply = LastReply { account, clock, trusted_until };
         self.prefetch.is_ample = debit.quota.burst == 0 && unused > debit.quota.capacity() / 4 * 3;
         if is_short && unused == 0 && self.batch(now) > 0 {
-            self.prefetch.not_before = clock.sent + memory.min(self.fleet.lease / BATCHES_IN_A_LEASE);
+            self.prefetch.not_before = clock.sent + memory.min(self.agreed.lease / BATCHES_IN_A_LEASE);
         }
         self.prefetch.is_due = self.prefetch.is_due && self.is_running_low(now);
         // The call that the grant was made for may have left meanwhile.
