@@ -1,6 +1,5 @@
 //! Makes a policy, and gives it its store and its monitor.
 
-use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -13,8 +12,7 @@ use super::policy::{Idempotent, Shared, Tables};
 use super::single_flight::SingleFlight;
 use crate::backend::key_store::{KeyStore, Store};
 use crate::error::ConfigError;
-use crate::policy::{Named, Policy, SettingsOf};
-use crate::registry::stores::StoreOffer;
+use crate::policy::{Named, Policy, SettingsOf, StoreOffer};
 use crate::telemetry::Reporter;
 
 impl Idempotent {
@@ -65,8 +63,7 @@ impl Policy for Idempotent {
     }
 
     /// The first store stays.
-    fn attach(&self, offer: &dyn Any) {
-        let Some(StoreOffer { chosen, all, is_global }) = offer.downcast_ref() else { return };
+    fn attach(&self, StoreOffer { chosen, all, is_global }: &StoreOffer) {
         if let Some(store) = chosen.as_ref().and_then(|store| store.downcast_ref::<Store>()) {
             self.0.store.get_or_init(|| store.clone());
         }

@@ -27,6 +27,20 @@ use crate::telemetry::{Reporter, Subscribers};
 
 pub(crate) type SettingsOf<P> = <<P as Policy>::Options as Options>::Settings;
 
+/// Only the policy that uses a store knows its type.
+pub(crate) type AnyStore = Arc<dyn Any + Send + Sync>;
+
+/// What a registry tells a policy of its stores.
+#[cfg_attr(not(feature = "idempotent"), expect(dead_code, reason = "no other policy has a store"))]
+pub(crate) struct StoreOffer {
+    /// The store that the function asks for, if the registry has it.
+    pub(crate) chosen: Option<AnyStore>,
+    /// All the registry's stores, for a function that asks for none.
+    pub(crate) all: Option<Vec<AnyStore>>,
+    /// Whether this is the process's registry.
+    pub(crate) is_global: bool,
+}
+
 /// A cheap handle to one instance.
 pub(crate) trait Policy: Clone + Send + Sync + 'static {
     type Options: Options;
@@ -45,7 +59,7 @@ pub(crate) trait Policy: Clone + Send + Sync + 'static {
     fn apply_to_values(&self) {}
 
     /// Offers the store that a registry has for this instance.
-    fn attach(&self, _store: &dyn Any) {}
+    fn attach(&self, _stores: &StoreOffer) {}
 
     /// Moves the instance's state into the fleet of `member`, once and for good. Only a policy with `shared` is asked to.
     fn share(&self, _member: &Arc<Member>) {}

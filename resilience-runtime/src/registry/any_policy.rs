@@ -3,12 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::stores::StoreOffer;
 use super::{Registry, RegistryBuilder};
 use crate::error::ConfigError;
 use crate::fleet::Member;
 use crate::pipeline::Policies;
-use crate::policy::Policy;
+use crate::policy::{Policy, StoreOffer};
 use crate::settings::{Declared, Layer, Options};
 use crate::table::{PolicyKind, policies};
 use crate::telemetry::Reporter;

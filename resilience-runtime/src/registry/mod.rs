@@ -9,13 +9,11 @@ pub(crate) mod config;
 mod current;
 mod inject;
 mod instances;
-mod observe;
 #[cfg(feature = "config")]
 mod reload;
 mod setup;
 mod site;
 pub(crate) mod snapshot;
-pub(crate) mod stores;
 mod validate;
 
 use std::any::TypeId;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::catalog::{CATALOG, mentions};
 use super::site::StoreChoice;
 use super::snapshot::Setting;
-use super::stores::AnyStore;
 use crate::fleet::Fleet;
+use crate::policy::AnyStore;
 use crate::settings::{Assignment, Layer, Source};
 use crate::table::PolicyKind;
 
