@@ -16,6 +16,9 @@ use crate::{per_second, quick_or_long, redis, until};
 /// and in clumps, and then no limiter could use the whole quota.
 const LEAST_USED: f64 = 90.0;
 
+/// The same with no allowance for lag, since one late timer would otherwise excuse the whole run.
+const LEAST_USED_AT_ANY_LAG: f64 = 50.0;
+
 /// What the manual says is left of `quota` if Redis is `lag` away, as it is for a process that wakes so late. A window loses
 /// two round trips in each period, and a burst takes as long to fetch and spend.
 fn usable(quota: Quota, lag: Duration) -> Quota {
@@ -59,19 +62,22 @@ async fn keeps_to(quota: Quota, guard: Guard, demand: Demand, span: Duration) {
     let (peak, offered) = (ledger.peak(quota), fleet.offered());
     let end = offered.0[0].called + micros(span);
     let lag = statuses.iter().map(|status| status.calls.longest_lag).max().unwrap();
-    let best = offered.called_before(end).best_total(usable(quota, lag));
-    let used = 100.0 * ledger.called_before(end).total() as f64 / best as f64;
+    let used_of =
+        |quota| 100.0 * ledger.called_before(end).total() as f64 / offered.called_before(end).best_total(quota) as f64;
+    let (used, used_of_usable) = (used_of(quota), used_of(usable(quota, lag)));
     let started = ledger.0.len() as f64;
     let calls = started + statuses.iter().map(|status| status.calls.refused()).sum::<u64>() as f64;
     let losses: u64 = statuses.iter().map(|status| status.losses).sum();
     println!(
-        "{guard:?}, {quota:?}, {demand:?}: peak {peak} of {at_once}; {used:.1}% of {best} used in {span:?}; {calls} calls; \
+        "{guard:?}, {quota:?}, {demand:?}: peak {peak} of {at_once}; {used:.1}% used in {span:?}, or {used_of_usable:.1}% \
+        allowing for lag; {calls} calls; \
         {:.4} requests a call and {:.4} a start; {losses} losses; timers up to {lag:.0?} late",
         requests / calls,
         requests / started,
     );
     assert!(peak <= at_once, "{quota:?}, {demand:?}: {peak}");
-    assert!(used >= LEAST_USED, "{quota:?}, {demand:?}: {used:.1}% used");
+    assert!(used_of_usable >= LEAST_USED, "{quota:?}, {demand:?}: {used_of_usable:.1}% used, allowing for lag");
+    assert!(used >= LEAST_USED_AT_ANY_LAG, "{quota:?}, {demand:?}: {used:.1}% used");
 }
 
 #[tokio::test]
