@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::error::Error as StdError;
+use std::mem::{ManuallyDrop, replace};
 
 use super::{Error, causes};
 
@@ -16,21 +17,22 @@ enum Search {
 }
 
 thread_local! {
-    static SEARCH: RefCell<Search> = const { RefCell::new(Search::Idle) };
+    /// Holds nothing between searches. With no destructor, it also serves a call in another thread-local's destructor.
+    static SEARCH: RefCell<ManuallyDrop<Search>> = const { RefCell::new(ManuallyDrop::new(Search::Idle)) };
 }
 
 impl Error {
     /// The outermost one, which may be `error` itself.
     pub(crate) fn among_causes_of(error: &(dyn StdError + 'static)) -> Option<Self> {
-        let outer = SEARCH.replace(Search::Looking);
+        let swap = |next| SEARCH.with_borrow_mut(|search| replace(&mut **search, next));
+        let outer = swap(Search::Looking);
         causes(error).for_each(drop);
-        if let Search::Found(found) = SEARCH.replace(outer) { Some(found) } else { None }
+        if let Search::Found(found) = swap(outer) { Some(found) } else { None }
     }
 
     pub(super) fn tell_search(&self) {
-        // A thread that is ending has no search.
-        let _ = SEARCH.try_with(|search| {
-            if let search @ Search::Looking = &mut *search.borrow_mut() {
+        SEARCH.with_borrow_mut(|search| {
+            if let search @ Search::Looking = &mut **search {
                 *search = Search::Found(self.clone());
             }
         });

@@ -201,6 +201,27 @@ fn a_call_can_be_made_while_its_threads_locals_are_dropped() {
 }
 
 #[test]
+fn a_call_can_correct_its_cost_and_fail_while_its_threads_locals_are_dropped() {
+    #[resilience::rate_limit(rate = "100/s", cost = 10)]
+    #[resilience::circuit_breaker]
+    async fn weighed_at_exit() -> anyhow::Result<()> {
+        assert!(resilience::correct_cost(1));
+        anyhow::bail!("declined")
+    }
+    struct CallsOnDrop;
+    impl Drop for CallsOnDrop {
+        fn drop(&mut self) {
+            assert_eq!(weighed_at_exit().now_or_never().unwrap().unwrap_err().to_string(), "declined");
+        }
+    }
+    thread_local!(static LAST: CallsOnDrop = const { CallsOnDrop });
+    if !is_own_process() {
+        return run_in_own_process(&[]);
+    }
+    std::thread::spawn(|| LAST.with(|_| drop(CallsOnDrop))).join().unwrap();
+}
+
+#[test]
 fn gauges_and_counters_outlast_an_idle_timeout_and_reach_a_recorder_that_comes_late() {
     if !is_own_process() {
         return run_in_own_process(&[]);

@@ -1,6 +1,7 @@
 //! How a body corrects what its call cost.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::mem::{ManuallyDrop, replace};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,8 +11,9 @@ use super::state::Grant;
 use crate::util::clock::Timestamp;
 
 thread_local! {
-    /// Of the innermost body that is being polled and has a cost.
-    static CURRENT: Cell<Option<Arc<Charges>>> = const { Cell::new(None) };
+    /// Of the innermost body that is being polled and has a cost. It is empty between polls. With no destructor, it
+    /// also serves a call in another thread-local's destructor.
+    static CURRENT: RefCell<ManuallyDrop<Option<Arc<Charges>>>> = const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 /// Sets what the running call really cost, in each of its rate limits that has a `cost`.
@@ -52,8 +54,7 @@ pub fn correct_cost_of(name: &str, cost: u64) -> bool {
 }
 
 fn correct(cost: u64, is_meant: impl Fn(&Part) -> bool) -> bool {
-    let Some(charges) = CURRENT.take() else { return false };
-    CURRENT.set(Some(Arc::clone(&charges)));
+    let Some(charges) = CURRENT.with_borrow(|current| Option::clone(current)) else { return false };
     let meant = charges.parts.iter().enumerate().filter(|(_, part)| part.cost.is_some() && is_meant(part));
     meant.map(|(place, _)| charges.correct(place, cost, Timestamp::now())).count() > 0
 }
@@ -101,12 +102,16 @@ pub(crate) struct Correcting(Option<Arc<Charges>>);
 impl Correcting {
     #[inline]
     pub(crate) fn enter(permit: &Permit) -> Option<Self> {
-        permit.0.as_ref().map(|charges| Self(CURRENT.replace(Some(Arc::clone(charges)))))
+        permit.0.as_ref().map(|charges| Self(swap_current(Some(Arc::clone(charges)))))
     }
 }
 
 impl Drop for Correcting {
     fn drop(&mut self) {
-        CURRENT.set(self.0.take());
+        swap_current(self.0.take());
     }
+}
+
+fn swap_current(next: Option<Arc<Charges>>) -> Option<Arc<Charges>> {
+    CURRENT.with_borrow_mut(|current| replace(&mut **current, next))
 }
