@@ -5,6 +5,7 @@
 #![expect(clippy::cast_precision_loss, reason = "counts and nanoseconds here stay far below 2^53")]
 
 mod build_cost;
+mod cache;
 mod chart;
 #[cfg(feature = "http")]
 mod client;
@@ -58,6 +59,7 @@ fn main() -> anyhow::Result<()> {
             Part::Adaptive => policies::adaptive(&mut run),
             Part::Hedge => policies::hedge(&mut run),
             Part::Fallback => policies::fallback(&mut run),
+            Part::Cache => cache::measure(&mut run),
             Part::RateLimit => policies::rate_limit(&mut run),
             Part::Refusals => refusals::measure(&mut run)?,
             Part::Memory => memory::measure(&mut run),
@@ -65,6 +67,7 @@ fn main() -> anyhow::Result<()> {
             Part::Names => flatness::names(&mut run)?,
             Part::Waiters => flatness::waiters(&mut run)?,
             Part::Keys => flatness::keys(&mut run),
+            Part::CacheMemory => cache::memory(&mut run),
             #[cfg(feature = "sql")]
             Part::Sqlite => sql::sqlite(&mut run)?,
             #[cfg(feature = "sql")]

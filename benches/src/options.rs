@@ -13,10 +13,12 @@ const USAGE: &str = "\
 scripts/with-servers cargo run --release -p resilience-benches --features sql,http -- [PART..] [OPTION..]
 
 Parts (all, if none is named):
-  stack tenants interfaces timeout retry breaker bulkhead adaptive hedge fallback rate-limit refusals memory orders
+  stack tenants interfaces timeout retry breaker bulkhead adaptive hedge fallback cache rate-limit refusals memory
+  orders
   in-process     all of the above
   names waiters keys
                  whether the cost of a call stays flat as these grow
+  cache-memory   the heap of a cache under ten million distinct keys
   sqlite         needs the `sql` feature
   postgres       needs the `sql` feature, and the server that scripts/with-servers starts; `drivers` adds
                  `transaction` on tokio-postgres, diesel and sea-orm, and RESILIENCE_BENCH_ONLY can name one
@@ -46,6 +48,7 @@ pub(crate) enum Part {
     Adaptive,
     Hedge,
     Fallback,
+    Cache,
     RateLimit,
     Refusals,
     Memory,
@@ -53,6 +56,7 @@ pub(crate) enum Part {
     Names,
     Waiters,
     Keys,
+    CacheMemory,
     Sqlite,
     Postgres,
     Fleet,
@@ -73,6 +77,7 @@ const IN_PROCESS: &[(&str, Part)] = &[
     ("adaptive", Part::Adaptive),
     ("hedge", Part::Hedge),
     ("fallback", Part::Fallback),
+    ("cache", Part::Cache),
     ("rate-limit", Part::RateLimit),
     ("refusals", Part::Refusals),
     ("memory", Part::Memory),
@@ -82,6 +87,7 @@ const SLOW: &[(&str, Part)] = &[
     ("names", Part::Names),
     ("waiters", Part::Waiters),
     ("keys", Part::Keys),
+    ("cache-memory", Part::CacheMemory),
     ("sqlite", Part::Sqlite),
     ("postgres", Part::Postgres),
     ("fleet", Part::Fleet),
