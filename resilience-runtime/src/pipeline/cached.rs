@@ -150,19 +150,23 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
             let is_wanted = when_ok.is_none_or(|when_ok| when_ok(value));
             let weight = is_wanted.then(|| weight.map_or(1, |weight| weight(value)));
             let value = (values.erase)(value);
-            return leader.end(shared(Ok(value.clone()), report), || {
-                miss.last_good.inspect(|successes| successes.insert(key, value.clone(), 1));
+            leader.close(|| {
+                miss.last_good.inspect(|successes| successes.insert(key, &value, 1));
                 match weight {
-                    Some(weight) => table.insert(key, value, weight),
+                    Some(weight) => table.insert(key, &value, weight),
                     None => table.remove(key),
                 }
             });
+            return leader.end(&shared(Ok(value), report));
         }
         if !self.is_outage(false) {
             // The failure may mean "forbidden" or "deleted".
+            leader.close(|| ());
             table.remove(key);
         }
-        let is_refusal = report.class.kind() == Some(ClassKind::Refused)
+        // A leader whose body never began has at most timed out in a queue, which may be its `per` value's own.
+        let is_refusal = !report.may_have_run
+            || report.class.kind() == Some(ClassKind::Refused)
             || matches!(outcome, Err(Failure::Policy(error)) if error.kind() != ErrorKind::Timeout);
         let outcome = match outcome {
             // Dropping the leader lets a waiter take over.
@@ -173,7 +177,7 @@ impl<S: Deref<Target: PolicySet> + Clone, const HAS: u16> Call<S, HAS> {
             Err(Failure::Policy(error)) => Some(Err(Failure::Policy(error.clone()))),
             Err(Failure::Body(error)) => miss.errors.map(|errors| Err(Failure::Body((errors.erase)(error)))),
         };
-        leader.end(outcome.map_or_else(|| Arc::new(()) as Value, |outcome| shared(outcome, report)), || ());
+        leader.end(&outcome.map_or_else(|| Arc::new(()) as Value, |outcome| shared(outcome, report)));
     }
 
     /// The earlier of the call's own end and its caller's deadline.

@@ -1,6 +1,6 @@
 //! The callers of one key while it is being loaded: who loads, who waits, and who takes over.
 //!
-//! It is handed the time, and does no locking or I/O. A caller that is not among the waiters is a leader.
+//! It is handed the time, and does no locking or I/O. A caller that neither waits nor has an ending is a leader.
 
 use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
@@ -28,22 +28,38 @@ pub(crate) enum Turn {
 }
 
 pub(super) struct Flight {
-    /// Whether callers may join it, and its value may be kept. An invalidation closes it, and so does its end.
+    /// Whether callers may join it, and its value may be kept. An invalidation closes it, as does a value or a denial.
+    /// An outage does not, because another leader may still succeed.
     pub(super) is_open: bool,
-    pub(super) began_at: Timestamp,
+    /// When it began, or last answered its waiters.
+    pub(super) unanswered_since: Timestamp,
+    /// When it began, or the longest waiter last took over.
+    longest_led_at: Timestamp,
     /// When the latest leader began, and its priority.
     led_since: Timestamp,
     priority: Priority,
     leaders: usize,
     waiters: BTreeMap<Rank, Option<Waker>>,
     arrivals: u64,
-    ending: Option<Value>,
+    /// For the callers whose wait has ended.
+    endings: BTreeMap<Rank, Value>,
 }
 
 impl Flight {
     pub(super) fn new(now: Timestamp) -> Self {
-        let (priority, leaders, waiters, arrivals, ending) = Default::default();
-        Self { is_open: true, began_at: now, led_since: now, priority, leaders, waiters, arrivals, ending }
+        let (priority, leaders, waiters, arrivals, endings) = Default::default();
+        let (unanswered_since, longest_led_at, led_since) = (now, now, now);
+        Self {
+            is_open: true,
+            unanswered_since,
+            longest_led_at,
+            led_since,
+            priority,
+            leaders,
+            waiters,
+            arrivals,
+            endings,
+        }
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -82,15 +98,20 @@ impl Flight {
         (self.led_since, self.priority) = (now, rank.priority);
     }
 
-    /// Makes the first waiter a leader, unless the flight has ended. Gives that caller's waker.
-    pub(super) fn promote(&mut self, now: Timestamp) -> Option<Waker> {
-        let (rank, waker) = self.ending.is_none().then(|| self.waiters.pop_last())??;
+    /// Makes the first waiter a leader, and gives its waker. Now and then it is the longest waiter's turn, or newer
+    /// callers that keep giving up could pass that one without end.
+    pub(super) fn promote(&mut self, takeover_after: Duration, now: Timestamp) -> Option<Waker> {
+        let mut rank = *self.waiters.last_key_value()?.0;
+        if now.since(self.longest_led_at) / 2 >= takeover_after {
+            rank = *self.waiters.keys().min_by_key(|rank| rank.arrival)?;
+            self.longest_led_at = now;
+        }
         self.add_leader(rank, now);
-        waker
+        self.waiters.remove(&rank)?
     }
 
     pub(super) fn poll_turn(&mut self, rank: Rank, waker: &Waker) -> Poll<Turn> {
-        match (&self.ending, self.waiters.get_mut(&rank)) {
+        match (self.endings.get(&rank), self.waiters.get_mut(&rank)) {
             (Some(ending), _) => Poll::Ready(Turn::Ended(ending.clone())),
             (None, None) => Poll::Ready(Turn::Lead),
             (None, Some(kept)) => {
@@ -100,19 +121,20 @@ impl Flight {
         }
     }
 
-    /// Leaves `ending` for the waiters, unless another leader was first. Gives their wakers.
-    pub(super) fn end(&mut self, ending: Value) -> Vec<Waker> {
-        self.is_open = false;
-        self.ending.get_or_insert(ending);
-        self.waiters.values_mut().filter_map(Option::take).collect()
+    /// Leaves `ending` for the present waiters, and gives their wakers. The next caller leads, because any leader that
+    /// remains may be hanging.
+    pub(super) fn end(&mut self, ending: &Value, now: Timestamp) -> Vec<Waker> {
+        (self.unanswered_since, self.led_since) = (now, Timestamp::MIN);
+        self.endings.extend(self.waiters.keys().map(|rank| (*rank, ending.clone())));
+        std::mem::take(&mut self.waiters).into_values().flatten().collect()
     }
 
     /// Removes a caller. If that was the last leader, a waiter takes over, and this gives its waker.
-    pub(super) fn leave(&mut self, rank: Rank, now: Timestamp) -> Option<Waker> {
-        if self.waiters.remove(&rank).is_none() {
+    pub(super) fn leave(&mut self, rank: Rank, takeover_after: Duration, now: Timestamp) -> Option<Waker> {
+        if self.waiters.remove(&rank).is_none() && self.endings.remove(&rank).is_none() {
             self.leaders -= 1;
         }
-        let successor = if self.leaders == 0 { self.promote(now) } else { None };
+        let successor = if self.leaders == 0 { self.promote(takeover_after, now) } else { None };
         self.is_open &= self.leaders > 0;
         successor
     }

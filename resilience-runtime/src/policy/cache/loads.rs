@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
@@ -105,9 +106,10 @@ impl Member<'_> {
         let mut timer = pin!(Timer::new());
         poll_fn(|cx| {
             loop {
-                let takeover_after = self.cache.0.named.settings().takeover_after;
+                let takeover_after = self.takeover_after();
                 let (mut flight, now) = (self.load.flight.lock(), Timestamp::now());
-                let successor = if flight.is_loading(takeover_after, now) { None } else { flight.promote(now) };
+                let successor =
+                    if flight.is_loading(takeover_after, now) { None } else { flight.promote(takeover_after, now) };
                 let (turn, overdue_at) = (flight.poll_turn(self.rank, cx.waker()), flight.overdue_at(takeover_after));
                 drop(flight);
                 if let Some(successor) = successor {
@@ -124,27 +126,35 @@ impl Member<'_> {
         .await
     }
 
-    /// Whether the flight began longer ago than `takeover_after`.
-    pub(crate) fn is_old(&self) -> bool {
-        Timestamp::now().since(self.load.flight.lock().began_at) >= self.cache.0.named.settings().takeover_after
+    fn takeover_after(&self) -> Duration {
+        self.cache.0.named.settings().takeover_after
     }
 
-    /// Leaves `ending` for the waiters. First it runs `keep`, unless an invalidation or another leader came earlier.
-    pub(crate) fn end(self, ending: Value, keep: impl FnOnce()) {
+    /// Whether the flight has answered nobody for `takeover_after`.
+    pub(crate) fn is_old(&self) -> bool {
+        let unanswered_since = self.load.flight.lock().unanswered_since;
+        Timestamp::now().since(unanswered_since) >= self.takeover_after()
+    }
+
+    /// Stops the flight's other leaders from keeping their values. It runs `keep`, unless the flight was closed already.
+    pub(crate) fn close(&self, keep: impl FnOnce()) {
         let mut flight = self.load.flight.lock();
-        if flight.is_open {
+        if std::mem::take(&mut flight.is_open) {
             keep();
         }
-        let waiters = flight.end(ending);
-        drop(flight);
+    }
+
+    /// Leaves `ending` for the waiters.
+    pub(crate) fn end(self, ending: &Value) {
+        let waiters = self.load.flight.lock().end(ending, Timestamp::now());
         waiters.into_iter().for_each(Waker::wake);
     }
 }
 
 impl Drop for Member<'_> {
     fn drop(&mut self) {
-        let mut flight = self.load.flight.lock();
-        let (successor, is_open) = (flight.leave(self.rank, Timestamp::now()), flight.is_open);
+        let (takeover_after, mut flight) = (self.takeover_after(), self.load.flight.lock());
+        let (successor, is_open) = (flight.leave(self.rank, takeover_after, Timestamp::now()), flight.is_open);
         drop(flight);
         if let Some(successor) = successor {
             successor.wake();

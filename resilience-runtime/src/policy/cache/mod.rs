@@ -91,14 +91,14 @@ impl<T> Copy for Sharing<T> {}
 impl Cache {
     constructor!(CacheOptions, "If `ttl` is not set, or an option is out of range.");
 
-    /// The fresh value for `lookup`, if there is one.
+    /// The fresh value for `lookup`. After `None`, [`arrive`](Self::arrive) looks again.
     #[inline]
     pub(crate) fn hit<T>(&self, lookup: &Lookup<impl Arguments>, values: Sharing<T>) -> Option<T> {
         let now = Timestamp::now();
         let fresh = |stored: &Stored| {
             (now.since(stored.at) < self.fresh_for(stored)).then(|| (values.restore)(&stored.value))?
         };
-        self.0.table.find(lookup.hash(), |key| lookup.matches(key), fresh).inspect(|_| self.count(Served::Hit, now))
+        self.0.table.peek(lookup.hash(), |key| lookup.matches(key), fresh).inspect(|_| self.count(Served::Hit, now))
     }
 
     #[inline]

@@ -1,8 +1,7 @@
 //! The values of a cache or of `last_good`: an LRU table on moka, which a timer clears of expired values.
 //!
-//! moka's `get` logs each read, which threads contend for, and its upkeep allocates. So a value is kept beside its key,
-//! where `contains_key` reaches it, and `get` is called only to move an entry away from eviction. Ages are kept here
-//! too, because moka cannot see tokio's paused clock.
+//! Values are read with moka's `get`, except by a cache's hit, which has a short cut: see [`Table::peek`]. Ages are kept
+//! here, because moka cannot see tokio's paused clock.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -13,7 +12,6 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use moka::Equivalent;
-use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
@@ -32,8 +30,8 @@ const ROOM: u32 = u32::MAX;
 /// A value of any type.
 pub(crate) type Value = Arc<dyn Any + Send + Sync>;
 
-/// Each entry with its share of [`ROOM`].
-type Entries = moka::sync::Cache<Arc<Entry>, u32, BuildHasherDefault<Prehashed>>;
+/// Each entry is both key and value. It is never replaced: its `stored` is.
+type Entries = moka::sync::Cache<Arc<Entry>, Arc<Entry>, BuildHasherDefault<Prehashed>>;
 
 pub(crate) struct Table {
     /// Lazy, because most fallbacks keep nothing.
@@ -54,7 +52,9 @@ pub(crate) struct Stored {
 
 struct Entry {
     key: Arc<Key>,
-    /// Emptied on removal, because moka frees a key only some time later.
+    /// Of [`ROOM`].
+    share: u32,
+    /// Emptied for good on removal, because moka frees an entry only some time later.
     stored: RwLock<Option<Stored>>,
     /// The table's `added` when moka last heard of a use.
     used_at: AtomicU64,
@@ -82,12 +82,16 @@ impl Table {
 
     /// What `read` makes of the value under `key`.
     pub(crate) fn get<R>(&self, key: &Key, read: impl Fn(&Stored) -> Option<R>) -> Option<R> {
-        self.find(key.hash, |other| other == key, read)
+        read(self.entries.get(&search_for(key))?.stored.read().as_ref()?)
     }
 
-    /// What `read` makes of the value whose key has this `hash` and `matches`.
+    /// A short cut for [`get`](Self::get), to the value whose key has this `hash` and `matches`. After `None`, ask `get`.
+    ///
+    /// moka's `get` logs each read, which threads contend for, and its upkeep allocates. This reads the entry while
+    /// `contains_key` compares it. No result rests on which entries moka compares: the key is checked here, and a
+    /// removed entry is empty.
     #[inline]
-    pub(super) fn find<R>(
+    pub(super) fn peek<R>(
         &self,
         hash: u64,
         matches: impl Fn(&Key) -> bool,
@@ -120,36 +124,47 @@ impl Table {
     }
 
     /// Keeps `value` in place of any other under `key`, and evicts what no longer fits.
-    pub(crate) fn insert(self: &Arc<Self>, key: &Arc<Key>, value: Value, weight: usize) {
+    pub(crate) fn insert(self: &Arc<Self>, key: &Arc<Key>, value: &Value, weight: usize) {
         let capacity = self.capacity.load(Relaxed);
         if weight > capacity || self.max_age().is_zero() {
             return self.remove(key);
         }
         let (share, used_at) = (share_of(weight, capacity), self.added.load(Relaxed) + 1);
-        let stored = Some(Stored { value, at: Timestamp::now(), jitter: fastrand::u8(..) });
-        let new = Arc::new(Entry { key: Arc::clone(key), stored: RwLock::new(stored), used_at: used_at.into() });
-        let kept = self.entries.entry(Arc::clone(&new)).or_insert_with(|| share);
-        if kept.is_fresh() {
-            self.added.fetch_add(1, Relaxed);
-        } else {
-            let stored = new.stored.write().take();
-            let _replaced = std::mem::replace(&mut *kept.key().stored.write(), stored);
-            if *kept.value() == share {
-                return self.start_sweeper();
+        let stored = || Stored { value: value.clone(), at: Timestamp::now(), jitter: fastrand::u8(..) };
+        loop {
+            let new = Entry { key: Arc::clone(key), share, stored: Some(stored()).into(), used_at: used_at.into() };
+            let new = Arc::new(new);
+            let kept = self.entries.entry(Arc::clone(&new)).or_insert(new);
+            if kept.is_fresh() {
+                self.added.fetch_add(1, Relaxed);
+                self.entries.run_pending_tasks();
+                break;
             }
-            self.entries.insert(Arc::clone(kept.key()), share);
+            let kept = kept.into_value();
+            let replaced = kept.stored.write().as_mut().map(|old| std::mem::replace(old, stored()));
+            if replaced.is_some() && kept.share == share {
+                break;
+            }
+            // It was removed just now, or has another weight.
+            self.remove(&kept.key);
         }
-        self.entries.run_pending_tasks();
         self.start_sweeper();
     }
 
     pub(crate) fn remove(&self, key: &Key) {
-        self.remove_matching(key.hash, |other| other == key);
+        if self.take_out(key) {
+            self.entries.run_pending_tasks();
+        }
+    }
+
+    /// Whether `key` had an entry. moka counts it until it has run its pending tasks.
+    fn take_out(&self, key: &Key) -> bool {
+        self.entries.remove(&search_for(key)).inspect(|entry| entry.empty()).is_some()
     }
 
     /// Removes every value whose key has this `hash` and `matches`.
     pub(super) fn remove_matching(&self, hash: u64, matches: impl Fn(&Key) -> bool) {
-        // A search that accepts no key is shown all that have the hash.
+        // To answer "no", `contains_key` has to compare every key that has the hash.
         let shown = RefCell::new(Vec::new());
         self.entries.contains_key(&Search(hash, |entry: &Arc<Entry>| {
             shown.borrow_mut().push(Arc::clone(entry));
@@ -160,11 +175,11 @@ impl Table {
 
     /// Removes every value whose key `matches`.
     pub(super) fn clear_matching(&self, matches: impl Fn(&Key) -> bool) {
-        self.remove_all(self.entries.iter().map(|(entry, _)| Arc::clone(&*entry)).filter(|entry| matches(&entry.key)));
+        self.remove_all(self.entries.iter().map(|(_, entry)| entry).filter(|entry| matches(&entry.key)));
     }
 
     fn remove_all(&self, entries: impl Iterator<Item = Arc<Entry>>) {
-        if entries.map(|entry| self.entries.invalidate(&entry)).count() > 0 {
+        if entries.filter(|entry| self.take_out(&entry.key)).count() > 0 {
             self.entries.run_pending_tasks();
         }
     }
@@ -181,10 +196,10 @@ impl Table {
 
     /// Tells when to come back, or `None` if the table is empty.
     async fn sweep(&self) -> Option<Duration> {
-        for (entry, _) in &*self.entries {
+        for (_, entry) in &*self.entries {
             let at = entry.stored.read().as_ref().map_or(Timestamp::MIN, |stored| stored.at);
             if Timestamp::now().since(at) > self.max_age() {
-                self.entries.invalidate(&*entry);
+                self.take_out(&entry.key);
             }
             coop::consume_budget().await;
         }
@@ -209,12 +224,10 @@ async fn keep_sweeping(table: Weak<Table>) {
 fn new_entries() -> Entries {
     moka::sync::Cache::builder()
         .max_capacity(ROOM.into())
-        .weigher(|_, share| *share)
+        .weigher(|_, entry: &Arc<Entry>| entry.share)
         // The default policy may decline a new value, and its key would then be loaded for every caller.
         .eviction_policy(EvictionPolicy::lru())
-        .eviction_listener(|entry: Arc<Arc<Entry>>, _, cause| {
-            let _removed = (cause != RemovalCause::Replaced).then(|| entry.stored.write().take());
-        })
+        .eviction_listener(|_, entry, _| entry.empty())
         .build_with_hasher(BuildHasherDefault::default())
 }
 
@@ -227,6 +240,13 @@ fn share_of(weight: usize, capacity: usize) -> u32 {
 impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table").finish_non_exhaustive()
+    }
+}
+
+impl Entry {
+    /// Drops the value, outside the lock.
+    fn empty(&self) {
+        let _removed = self.stored.write().take();
     }
 }
 
@@ -246,6 +266,10 @@ impl Eq for Entry {}
 
 /// A hash, and a test for the entries that have it.
 struct Search<F>(u64, F);
+
+fn search_for(key: &Key) -> Search<impl Fn(&Arc<Entry>) -> bool> {
+    Search(key.hash, move |entry: &Arc<Entry>| *entry.key == *key)
+}
 
 impl<F> Hash for Search<F> {
     #[inline]

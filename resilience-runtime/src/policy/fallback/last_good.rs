@@ -20,7 +20,7 @@ impl Fallback {
 
 impl<T> Memory<T> for LastGood<T> {
     fn remember(&self, fallback: &Fallback, value: &T) {
-        fallback.successes().insert(&self.key, (self.values.erase)(value), 1);
+        fallback.successes().insert(&self.key, &(self.values.erase)(value), 1);
     }
 
     fn recall(&self, fallback: &Fallback) -> Option<T> {

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::status_of;
 use crate::support::{
-    Answer, Dependency, FAIL, HANG, PANIC, Script, Step, begin, in_ms, timed, times_out_after, value,
+    Answer, Dependency, FAIL, HANG, PANIC, REJECT, Script, Step, begin, in_ms, timed, times_out_after, value,
 };
 
 #[cache(name = "stock", ttl = "30s", skip(script))]
@@ -132,6 +132,63 @@ async fn a_slow_load_still_answers_its_waiters_and_is_kept() {
     let mut answers = join_all([(); 4].map(|()| stock(&script))).await;
     answers.sort_by_key(|answer| answer.clone().ok());
     assert_eq!((answers, stock(&script).await), (vec![Ok(5), Ok(5), Ok(5), Ok(6)], Ok(5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_load_is_kept_after_its_rivals_outage_and_not_after_a_denial() {
+    for (failure, next) in [(FAIL, 5), (REJECT, 6)] {
+        let (_registry, script) = (isolated(), Script::new([value(5).after(15_000), failure, value(6)]));
+        let answers = join_all([(); 3].map(|()| stock(&script))).await;
+        assert_eq!((answers.iter().flatten().count(), script.requests()), (1, 2));
+        assert_eq!(stock(&script).await, Ok(next));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_load_is_kept_after_its_rivals_refusal() {
+    let _registry = isolated();
+    let (slow, rival) = tokio::join!(biased; queued(7, value(5).after(15_000)), queued(7, value(6)));
+    assert_eq!((slow, kind_of(&rival)), (Ok(5), Some(ErrorKind::Overloaded)));
+    assert_eq!(queued(7, value(7)).await, Ok(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_rivals_failure_nobody_waits_for_the_load_that_hangs() {
+    let (_registry, script) = (isolated(), Script::new([HANG, FAIL, value(5)]));
+    let _leader = begin(stock(&script));
+    stock(&script).await.unwrap_err();
+    assert_eq!(timed(stock(&script)).await, (Ok(5), 0));
+}
+
+/// Each leader is dropped before its attempts are used up, and there is always a newer waiter.
+#[tokio::test(start_paused = true)]
+async fn callers_that_give_up_do_not_pass_a_patient_one_for_ever() {
+    #[cache(ttl = "30s", skip(script))]
+    #[retry(attempts = 2, delay = "100ms", jitter = 0)]
+    #[timeout("1s")]
+    async fn retried(script: &Script) -> Answer {
+        script.answer().await
+    }
+    let script = Script::new([HANG]);
+    let impatient = async || tokio::time::timeout(ms(500), retried(&script)).await;
+    let others = join_all((0..200).map(|n| after(n * 300, impatient())));
+    let (_, took) = tokio::join!(others, after(100, times_out_after(retried(&script))));
+    assert!(took < 23_000, "{took}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tenants_timeout_in_its_own_queue_reaches_no_other() {
+    #[cache(ttl = "30s", skip(tenant))]
+    #[retry(attempts = 1)]
+    #[timeout("1s")]
+    #[bulkhead(limit = 1, queue = 5, max_wait = "1m", per = tenant)]
+    async fn menu(tenant: u32, restaurant: u32) -> Answer {
+        sleep(ms(10)).await;
+        Ok(restaurant)
+    }
+    let _busy = begin(menu(1, 0));
+    let (bad, good) = tokio::join!(biased; menu(1, 7), menu(2, 7));
+    assert_eq!((bad.is_err(), good), (true, Ok(7)));
 }
 
 #[tokio::test(start_paused = true)]

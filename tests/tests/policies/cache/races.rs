@@ -40,9 +40,9 @@ impl World {
     fn invalidate(&self, registry: &Registry, key: usize, clears: bool) {
         let (version, cache) = (self.version[key].fetch_add(1, SeqCst) + 1, registry.cache("raced").unwrap());
         if clears {
-            cache.clear()
+            cache.clear();
         } else {
-            cache.remove(&key).unwrap()
+            cache.remove(&key).unwrap();
         }
         self.invalidated[key].fetch_max(version, SeqCst);
     }

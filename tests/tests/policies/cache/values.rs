@@ -263,3 +263,36 @@ async fn with_weight_the_capacity_bounds_the_sum() {
     }
     assert_eq!(status_of("weighed").values, 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refreshed_value_counts_with_its_new_weight() {
+    #[cache(name = "reweighed", ttl = "10s", stale = "1m", capacity = 100, weight = String::len, skip(length))]
+    async fn page(key: u32, length: usize) -> Result<String, AppError> {
+        let _ = key;
+        Ok("a".repeat(length))
+    }
+    let _registry = isolated();
+    page(1, 10).await.unwrap();
+    page(2, 10).await.unwrap();
+    for (length, values) in [(10, 2), (90, 2), (91, 1)] {
+        advance(secs(10)).await;
+        page(2, length).await.unwrap();
+        assert_eq!((page(2, 0).await.unwrap().len(), status_of("reweighed").values), (length, values));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_answer_of_last_good_counts_as_a_use() {
+    #[fallback(Ok(0), last_good = "1h", capacity = 8, skip(step))]
+    async fn stock(item: u32, step: Step) -> Answer {
+        let _ = item;
+        step.answer().await
+    }
+    for item in 1..=15 {
+        stock(item, value(item)).await.unwrap();
+        if item == 8 {
+            assert_eq!(stock(7, FAIL).await, Ok(7));
+        }
+    }
+    assert_eq!([stock(7, FAIL).await, stock(8, FAIL).await], [Ok(7), Ok(0)]);
+}
