@@ -94,9 +94,9 @@ impl Connection for SeaOrmConnection {
         })
     }
 
-    /// sea-orm cannot detach a connection, but sqlx closes one that comes back with an unread error.
+    /// sea-orm cannot detach a connection, so its session is ended. sqlx tests each one that comes back, and closes it.
     fn close(mut self: Box<Self>) -> Reply<'static, ()> {
-        send_and_forget(self.script("SELECT 'resilience closes this connection'::int"));
+        send_and_forget(self.script("ROLLBACK; SELECT pg_terminate_backend(pg_backend_pid())"));
         Box::pin(async { Ok(()) })
     }
 }
