@@ -54,6 +54,8 @@ async fn a_drop_at_any_await_of_a_nested_transaction_commits_no_part() {
         let (app, mut cuts, acts) = (db.app(1).await, Cuts::default(), [Enqueue, Act::NestedDebit]);
         while let Some(key) = cuts.next_key() {
             cuts.run(app.debit(&key, &acts)).await;
+            // The next call would end a transaction that was left open.
+            db.assert_no_transaction().await;
             match app.debit(&key, &acts).await {
                 // When its `begin` is dropped, sea-orm rolls everything back, and does not tell.
                 again if db.driver == "sea-orm" && kind_of(&again) == Some(ErrorKind::OutcomeUnknown) => {
@@ -62,6 +64,20 @@ async fn a_drop_at_any_await_of_a_nested_transaction_commits_no_part() {
                 again => db.assert_once(&key, again.unwrap()).await,
             }
         }
+        db.assert_no_transaction().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/with-servers"]
+async fn the_applications_next_write_commits_after_a_nested_begin_has_failed() {
+    on_each_driver(async |db| {
+        let app = db.app(1).await;
+        app.debit("key", &[Debit, Act::Swallow("SELECT 1 / 0"), Act::NestedDebit]).await.unwrap_err();
+        app.run("INSERT INTO debits VALUES ('own', 1)").await.unwrap();
+        assert_eq!(db.written("own").await.0, [1]);
+        db.assert_nothing("key").await;
         db.assert_no_transaction().await;
     })
     .await;

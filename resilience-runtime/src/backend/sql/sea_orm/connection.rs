@@ -3,6 +3,9 @@
 //! sea-orm lends a connection only inside a transaction. Its `commit` and `rollback` give the connection up, and go by a
 //! count of nested transactions that we cannot read: with one left open, `commit` commits nothing and gives `Ok`. So we
 //! end the transaction in SQL, and begin an empty one in the same request. The guard's drop rolls that back.
+//!
+//! A nested `begin` that fails or is dropped ends the whole transaction, and the guard's drop then sends nothing. So where
+//! no transaction is open we begin none: it would go back to the pool, and swallow the application's next writes.
 
 use std::ops::{Deref, DerefMut};
 
@@ -20,11 +23,13 @@ pub struct SeaOrmConnection {
     transaction: DatabaseTransaction,
     /// Whether the open transaction is the session's. If not, each statement must commit by itself.
     has_begun: bool,
+    /// Whether the guard's transaction has ended with no empty one in its place.
+    is_outside_transaction: bool,
 }
 
 impl SeaOrmConnection {
     pub(super) fn new(transaction: DatabaseTransaction) -> Self {
-        Self { transaction, has_begun: false }
+        Self { transaction, has_begun: false, is_outside_transaction: false }
     }
 
     async fn commit_unless_begun<T>(&mut self, answer: SqlResult<T>) -> SqlResult<T> {
@@ -65,7 +70,13 @@ impl Connection for SeaOrmConnection {
 
     fn begin(&mut self) -> Reply<'_, ()> {
         self.has_begun = true;
-        Box::pin(async { Ok(()) })
+        Box::pin(async move {
+            if self.is_outside_transaction {
+                self.script("BEGIN").await?;
+                self.is_outside_transaction = false;
+            }
+            Ok(())
+        })
     }
 
     /// Not `COMMIT; BEGIN`: an error of the second would pass for a refusal of the first.
@@ -73,7 +84,7 @@ impl Connection for SeaOrmConnection {
         Box::pin(async move {
             match self.script("COMMIT AND CHAIN").await {
                 // The body has ended the transaction, so what followed has committed by itself.
-                Err(error) if error.has_code(&[NO_TRANSACTION]) => {}
+                Err(error) if error.has_code(&[NO_TRANSACTION]) => self.is_outside_transaction = true,
                 committed => committed?,
             }
             self.has_begun = false;
@@ -83,8 +94,13 @@ impl Connection for SeaOrmConnection {
 
     fn roll_back(&mut self) -> Reply<'_, ()> {
         Box::pin(async move {
-            let mut unread_errors = 0..MAX_UNREAD_ERRORS;
-            while let Err(error) = self.script("ROLLBACK; BEGIN").await {
+            let (mut script, mut unread_errors) = ("ROLLBACK AND CHAIN", 0..MAX_UNREAD_ERRORS);
+            while let Err(error) = self.script(script).await {
+                // An earlier request may have left this error, so a rollback is still due.
+                if error.has_code(&[NO_TRANSACTION]) {
+                    script = "ROLLBACK";
+                    self.is_outside_transaction = true;
+                }
                 if !error.is_answer() || unread_errors.next().is_none() {
                     return Err(error);
                 }
