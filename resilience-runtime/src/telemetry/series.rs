@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI64, AtomicUsize};
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Once, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -50,8 +50,7 @@ pub(super) struct Series {
 impl Series {
     pub(super) fn new(metric: Metric, key: Key) -> Arc<Self> {
         static START: Once = Once::new();
-        // Where no thread can start, nothing is refreshed, and no handle is kept.
-        START.call_once(|| drop(thread::Builder::new().name("resilience-metrics".into()).spawn(keep_refreshing)));
+        START.call_once(start_refreshing);
         let series = Arc::new(Self { metric, key, described_to: 0.into(), level: 0.into() });
         LIVE.lock().push(Arc::downgrade(&series));
         series
@@ -103,10 +102,18 @@ impl Series {
     }
 }
 
-fn keep_refreshing() {
+/// Where no thread can start, nothing is refreshed, and no handle is kept.
+fn start_refreshing() {
+    let (started, has_started) = mpsc::channel();
+    drop(thread::Builder::new().name("resilience-metrics".into()).spawn(move || keep_refreshing(&started)));
+    // Until the thread has found the global recorder, every call would register its series anew.
+    let _ = has_started.recv_timeout(REFRESH);
+}
+
+fn keep_refreshing(started: &mpsc::Sender<()>) {
     loop {
-        let recorder = with_recorder(address);
-        GLOBAL_RECORDER.store(recorder, Relaxed);
+        GLOBAL_RECORDER.store(with_recorder(address), Relaxed);
+        let _ = started.send(());
         thread::sleep(REFRESH);
         let mut live = Vec::new();
         LIVE.lock().retain(|series| series.upgrade().map(|series| live.push(series)).is_some());
