@@ -18,7 +18,7 @@ use crate::{Run, heap};
 /// Calls go to these in turn, and all fit in each cache.
 const KEYS: u64 = 1000;
 const CAPACITY: u64 = 10_000;
-const TTL: Duration = Duration::from_secs(3600);
+const TTL: Duration = Duration::from_hours(1);
 const LARGE_KEY_BYTES: usize = 1000;
 
 static LARGE_KEYS: LazyLock<Vec<String>> =
