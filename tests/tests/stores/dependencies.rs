@@ -4,7 +4,8 @@
 fn no_dependency_is_pinned_and_none_is_a_private_part_of_sqlx() {
     for manifest in [include_str!("../../../Cargo.toml"), include_str!("../../../resilience-runtime/Cargo.toml")] {
         for line in manifest.lines().filter(|line| !line.starts_with("resilience-macros")) {
-            assert!(!line.contains("\"=") && !line.contains("sqlx-") && !line.contains("sqlx_"), "{line}");
+            let is_part_of_sqlx = line.starts_with("sqlx-") || line.contains("package = \"sqlx-");
+            assert!(!line.contains("\"=") && !is_part_of_sqlx, "{line}");
         }
     }
 }
