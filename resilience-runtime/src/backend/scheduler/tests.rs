@@ -43,9 +43,9 @@ struct Bench {
 
 impl Bench {
     fn new(in_flight: u32, model: Model) -> Self {
-        let batches = Arc::default();
-        let batcher = Batcher::new(Writer(model, Arc::clone(&batches)), BatchLimits { writes: 64, in_flight }, None);
-        Self { batcher, batches, writes: JoinSet::new() }
+        let sent = Arc::default();
+        let batcher = Batcher::new(Writer(model, Arc::clone(&sent)), BatchLimits { writes: 64, in_flight }, None);
+        Self { batcher, batches: sent, writes: JoinSet::new() }
     }
 
     fn push(&mut self, keys: impl IntoIterator<Item = u8>) {
