@@ -62,9 +62,10 @@ async fn keeps_to(quota: Quota, guard: Guard, demand: Demand, span: Duration) {
     let (peak, offered) = (ledger.peak(quota), fleet.offered());
     let end = offered.0[0].called + micros(span);
     let lag = statuses.iter().map(|status| status.calls.longest_lag).max().unwrap();
-    let used_of =
-        |quota| 100.0 * ledger.called_before(end).total() as f64 / offered.called_before(end).best_total(quota) as f64;
-    let (used, used_of_usable) = (used_of(quota), used_of(usable(quota, lag)));
+    let share = |units: u64, quota| 100.0 * units as f64 / offered.called_before(end).best_total(quota) as f64;
+    // With a `burst`, a grant that is not spent in time frees nothing. One such unit is a third of the smallest burst here.
+    let (spent, lapsed) = (ledger.called_before(end).total(), u64::from(quota.burst.is_some()));
+    let (used, used_of_usable) = (share(spent, quota), share(spent + lapsed, usable(quota, lag)));
     let started = ledger.0.len() as f64;
     let calls = started + statuses.iter().map(|status| status.calls.refused()).sum::<u64>() as f64;
     let losses: u64 = statuses.iter().map(|status| status.losses).sum();
