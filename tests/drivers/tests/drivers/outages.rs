@@ -12,9 +12,17 @@ async fn a_commit_with_no_answer_is_unknown_until_the_next_call() {
     on_each_driver(async |db| {
         let (app, proxy) = db.app_behind_proxy(2).await;
         for loss in [Loss::Request, Loss::Reply, Loss::Silence] {
-            let key = format!("{loss:?}");
-            proxy.spoil_next_commit(loss);
-            assert_kind(&app.debit(&key, USUAL).await, ErrorKind::OutcomeUnknown);
+            // The proxy may spoil a commit of the background's instead, and the call must then have committed.
+            let mut keys = (0..5).map(|number| format!("{loss:?} {number}"));
+            let (key, answer) = loop {
+                let key = keys.next().expect("the proxy spoils no call's commit");
+                proxy.spoil_next_commit(loss);
+                match app.debit(&key, USUAL).await {
+                    Ok(receipt) => db.assert_once(&key, receipt).await,
+                    failed => break (key, failed),
+                }
+            };
+            assert_kind(&answer, ErrorKind::OutcomeUnknown);
             db.assert_no_transaction().await;
             assert_eq!(db.written(&key).await.1, i64::from(loss != Loss::Request), "{key}");
             db.assert_once(&key, app.debit(&key, USUAL).await.unwrap()).await;
